@@ -1,0 +1,1 @@
+"""From a model and schedules to native code. Never searches, never opens the log."""

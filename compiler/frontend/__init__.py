@@ -1,0 +1,1 @@
+"""ONNX loading and validation, and the translation of its operators to graphs."""

@@ -1,0 +1,33 @@
+"""The table of supported operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Builder = Callable[..., Any]
+F = TypeVar("F", bound=Builder)
+
+OPERATORS: dict[tuple[str, str], dict[int, Builder]] = {}
+
+
+def operator(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
+    """Register a function as an operator, by default under its own name, from opset `since` until a later version.
+
+    Inputs arrive by position: a `Tensor`, a list of them for a sequence, or None if absent. Attributes arrive by
+    keyword, as `int`, `float`, `str`, `Tensor`, a subgraph, or a tuple of these. A keyword `outputs` receives the
+    number of outputs that the node has, and `opset` the model's version of the domain. The function returns one value
+    or a tuple, and raises `OperandError` for what it cannot accept.
+    """
+
+    def register(builder: F) -> F:
+        for name in names or (builder.__name__,):
+            OPERATORS.setdefault((domain, name), {})[since] = builder
+        return builder
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Builder | None:
+    versions = OPERATORS.get((domain, name), {})
+    return versions.get(max((since for since in versions if since <= opset), default=0))

@@ -1,0 +1,1 @@
+"""The intermediate representations: sizes, elements, graphs, kernels, programs and loops."""

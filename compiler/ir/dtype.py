@@ -1,0 +1,79 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+class DType(Enum):
+    """An element type, valued by its NumPy name. Booleans and 4-bit integers take a byte each."""
+
+    BOOL = "bool"
+    I4 = "int4"
+    I8 = "int8"
+    I16 = "int16"
+    I32 = "int32"
+    I64 = "int64"
+    U4 = "uint4"
+    U8 = "uint8"
+    U16 = "uint16"
+    U32 = "uint32"
+    U64 = "uint64"
+    F16 = "float16"
+    BF16 = "bfloat16"
+    F32 = "float32"
+    F64 = "float64"
+
+    @staticmethod
+    def of(dtype: DTypeLike) -> DType:
+        return DType(np.dtype(dtype).name)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(getattr(ml_dtypes, self.value, self.value))
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes of storage for one element."""
+        return self.numpy.itemsize
+
+    @cached_property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @cached_property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @cached_property
+    def is_signed(self) -> bool:
+        return self.value.startswith("int")
+
+    @cached_property
+    def widened(self) -> DType:
+        """The type that arithmetic runs in: CPUs store half floats and nibbles, but do not compute on them."""
+        wider = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.I4: DType.I8, DType.U4: DType.U8}
+        return wider.get(self, self)
+
+    @cached_property
+    def lowest(self) -> int | float:
+        if self.is_integer:
+            return int(ml_dtypes.iinfo(self.numpy).min)
+        return -np.inf if self.is_float else False
+
+    @cached_property
+    def highest(self) -> int | float:
+        if self.is_integer:
+            return int(ml_dtypes.iinfo(self.numpy).max)
+        return np.inf if self.is_float else True
+
+    def __str__(self) -> str:
+        return self.name.lower()

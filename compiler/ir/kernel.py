@@ -1,0 +1,93 @@
+"""Kernels: fused groups of index expressions, free of names and weights, so that equal ones compile and tune once."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Axis, Symbol
+from tilewright.compiler.ir.expr import Call, Expr, Load, Reduce
+from tilewright.compiler.ir.graph import Routine
+from tilewright.compiler.ir.loops import Buffer
+from tilewright.compiler.ir.term import Term, cached, walk
+
+
+class Stage(Term):
+    """`place = value` at every point of `axes`, which are listed outermost in memory first.
+
+    A stage's axis that has the name of one of the kernel's shared axes moves with it: by `scales[n]` steps for each
+    step of shared axis `n`.
+    """
+
+    axes: tuple[Axis, ...]
+    scales: tuple[int, ...]
+    place: Load
+    value: Expr
+
+    @cached
+    def reduce(self) -> Reduce | None:
+        return next(iter(walk(self.value, Reduce)), None)
+
+    @property
+    def reduce_axes(self) -> tuple[Axis, ...]:
+        return () if self.reduce is None else self.reduce.axes
+
+    @cached
+    def flops(self) -> int:
+        """Operations at the hinted sizes. An elementary function counts as one."""
+        inner = 0 if self.reduce is None else len(walk(self.reduce, Call))
+        steps = dim.value_of(dim.product(axis.extent for axis in self.reduce_axes)) if self.reduce_axes else 0
+        points = dim.value_of(dim.product(axis.extent for axis in self.axes))
+        return points * (len(walk(self.value, Call)) - inner + (inner + 1) * steps)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Stages that run in order within each tile of the `shared` axes, or else a routine.
+
+    `buffers` and `sizes` are the arguments. Each is flat: a load from it has one index. A stage passes values to later
+    ones through a scratch buffer, indexed by each shared axis and then by one flat index; only a tile of it ever exists.
+    """
+
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Symbol, ...]
+    shared: tuple[Axis, ...]
+    stages: tuple[Stage, ...]
+    routine: Routine | None = None
+
+    @cached
+    def text(self) -> str:
+        from tilewright.compiler.ir.printer import show_kernel  # noqa: PLC0415 - the printer knows every level
+
+        return show_kernel(self)
+
+    @cached
+    def family(self) -> str:
+        """Identifies the code: kernels of one family differ only in the sizes that they expect at run time."""
+        return _digest(self.text)
+
+    @cached
+    def key(self) -> str:
+        """Identifies what is tuned: the family at these hints. For a static kernel, that is the family."""
+        return _digest(f"{self.family} {self.hints}") if self.sizes else self.family
+
+    @property
+    def hints(self) -> tuple[int, ...]:
+        return tuple(dim.value_of(size) for size in self.sizes)
+
+    @property
+    def flops(self) -> int:
+        return sum(stage.flops for stage in self.stages)
+
+    @property
+    def bytes(self) -> int:
+        """The size of all arguments, at the hinted sizes."""
+        return sum(dim.value_of(buffer.size) * buffer.dtype.size for buffer in self.buffers)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,0 +1,163 @@
+"""What every level of the IR is made of: immutable, interned terms, and the traversals over them.
+
+Building a term that already exists returns the existing object. So equality is identity, hashing takes constant time,
+and a common subexpression is shared from the moment it is built.
+"""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, dataclass_transform, overload
+from weakref import WeakValueDictionary
+
+T = TypeVar("T")
+
+_LIVING: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_CREATING = threading.RLock()
+
+
+class cached(Generic[T]):  # noqa: N801 - reads as a decorator
+    """`functools.cached_property` without its lock, which costs more than most of what is cached here."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class _Interned(type):
+    def __init__(cls, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        dataclass(frozen=True, eq=False, repr=False)(cls)  # type: ignore[arg-type]
+
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        term = _LIVING.get(key)
+        if term is None:
+            with _CREATING:
+                term = _LIVING.setdefault(key, super().__call__(*fields))
+        return term
+
+
+class Term(metaclass=_Interned):
+    """A frozen dataclass, built from positional fields. Its children are the terms in its fields, in tuples too."""
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return tuple([self.__dict__[name] for name in self.__dataclass_fields__])
+
+    @cached
+    def children(self) -> tuple[Term, ...]:
+        return tuple(_terms_in(self.fields))
+
+    def rebuild(self, *fields: Any) -> Any:
+        """This kind of term over other fields, simplified. An index may simplify to a plain `int`."""
+        return type(self)(*fields)
+
+    @cached
+    def variables(self) -> frozenset[Term]:
+        """Every `Variable` in this term."""
+        return frozenset().union(*[child.variables for child in self.children])
+
+    @cached
+    def sort_key(self) -> str:
+        """Orders terms alike in every process, which keeps kernel keys stable."""
+        return f"~{type(self).__name__}{zlib.crc32(repr(_map_terms(self.fields, lambda t: t.sort_key)).encode())}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.fields
+
+    def __repr__(self) -> str:
+        from tilewright.compiler.ir.printer import show  # noqa: PLC0415 - the printer knows every kind of term
+
+        return show(self)
+
+
+class Variable(Term):
+    """A term that stands for something else, and that `substitute` can replace."""
+
+    @property
+    def variables(self) -> frozenset[Term]:  # type: ignore[override]
+        # Not cached: a term that held itself would outlive its last user.
+        return frozenset((self,)).union(*[child.variables for child in self.children])
+
+
+def _terms_in(fields: Iterable[Any]) -> list[Term]:
+    found: list[Term] = []
+    for field in fields:
+        if type(field) is tuple:
+            found += _terms_in(field)
+        elif isinstance(field, Term):
+            found.append(field)
+    return found
+
+
+def _map_terms(field: Any, change: Callable[[Any], Any]) -> Any:
+    if type(field) is tuple:
+        return tuple([_map_terms(item, change) for item in field])
+    return change(field) if isinstance(field, Term) else field
+
+
+def variables(root: object) -> frozenset[Term]:
+    """The variables of a term, an integer, or a tuple of them."""
+    if isinstance(root, Term):
+        return root.variables
+    return frozenset().union(*[term.variables for term in _terms_in([root])])
+
+
+@overload
+def walk(root: object) -> list[Term]: ...
+@overload
+def walk(root: object, kind: type[T]) -> list[T]: ...
+def walk(root: object, kind: type[Any] = Term) -> list[Any]:
+    """Each distinct term of this kind under `root`, children first."""
+    seen: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        if term not in seen:
+            for child in term.children:
+                visit(child)
+            seen[term] = None
+
+    for term in _terms_in([root]):
+        visit(term)
+    return [term for term in seen if isinstance(term, kind)]
+
+
+def transform(root: T, change: Callable[[Any], Any]) -> T:
+    """Rebuild bottom-up. `change` sees each term after its children, and returns a replacement or None."""
+    done: dict[Term, Any] = {}
+
+    def visit(term: Term) -> Any:
+        if term not in done:
+            rebuilt = term
+            if any([visit(child) is not child for child in term.children]):  # noqa: C419 - visits them all
+                rebuilt = term.rebuild(*_map_terms(term.fields, visit))
+            changed = change(rebuilt) if type(rebuilt) is type(term) else None
+            done[term] = rebuilt if changed is None else changed
+        return done[term]
+
+    result: T = _map_terms(root, visit)
+    return result
+
+
+def substitute(root: T, values: Mapping[Any, Any]) -> T:
+    """Replace variables, all at once, and simplify what that makes possible."""
+    done = dict(values)
+    replaced = frozenset(values)
+
+    def visit(term: Term) -> Any:
+        result = done.get(term)
+        if result is None:
+            untouched = replaced.isdisjoint(term.variables)
+            result = done[term] = term if untouched else term.rebuild(*_map_terms(term.fields, visit))
+        return result
+
+    result: T = _map_terms(root, visit)
+    return result

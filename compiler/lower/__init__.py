@@ -1,0 +1,1 @@
+"""From a kernel and a schedule to a loop program."""

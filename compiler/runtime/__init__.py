@@ -1,0 +1,1 @@
+"""Memory plans, threads, loaded code, and the compiled model."""

@@ -1,0 +1,1 @@
+"""Tilewright compiles ONNX models to tuned CPU code."""
