@@ -1,15 +1,6 @@
 """Errors that a user can act on. Any other exception is a fault in Tilewright."""
 
-
-class TilewrightError(Exception):
-    """Says what is wrong and, in `remedy`, what to do about it."""
-
-    def __init__(self, message: str, remedy: str = "") -> None:
-        super().__init__(message, remedy)
-        self.message, self.remedy = message, remedy
-
-    def __str__(self) -> str:
-        return f"{self.message}\n  try: {self.remedy}" if self.remedy else self.message
+from tilewright.errors import TilewrightError as TilewrightError
 
 
 class ModelError(TilewrightError):
