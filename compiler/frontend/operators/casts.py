@@ -1,0 +1,46 @@
+"""Changes of element type."""
+
+from __future__ import annotations
+
+from onnx import helper
+
+from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir.graph import Tensor
+
+
+def element_type(code: int) -> DType:
+    try:
+        return DType.of(helper.tensor_dtype_to_np_dtype(code))
+    except (KeyError, ValueError):
+        raise OperandError(f"element type {code} is not supported") from None
+
+
+@operator(since=6)
+def Cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """`saturate` and `round_mode` apply to 8-bit floats alone."""
+    return x.cast(element_type(to))
+
+
+@operator(since=15)
+def CastLike(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.cast(like.dtype)
+
+
+@operator(since=26)
+def BitCast(x: Tensor, *, to: int) -> Tensor:
+    dtype = element_type(to)
+    if _bits(dtype) != _bits(x.dtype):
+        raise OperandError(f"cannot read the bits of {x.dtype.value} as {dtype.value}: their widths differ")
+    if dtype in _NIBBLES:
+        return x.cast(dtype)
+    # A boolean in memory is 0 or 1, whatever byte it came from.
+    return x.ne(0) if dtype is DType.BOOL else x.cast(dtype) if x.dtype is DType.BOOL else x.bitcast(dtype)
+
+
+_NIBBLES = (DType.I4, DType.U4)
+
+
+def _bits(dtype: DType) -> int:
+    return 4 if dtype in _NIBBLES else 8 * dtype.size
