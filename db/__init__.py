@@ -1,1 +1,1 @@
-"""The tuning log."""
+"""The tuning log. It holds plain data, and knows nothing of the compiler."""

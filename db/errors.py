@@ -1,0 +1,11 @@
+"""What can go wrong with a tuning log."""
+
+from tilewright.errors import TilewrightError
+
+
+class LogError(TilewrightError):
+    """The log cannot be opened, read or written."""
+
+
+class MissingLogError(LogError):
+    """Nothing has been written there yet."""

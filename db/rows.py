@@ -1,0 +1,129 @@
+"""What goes into the log and comes out of it. A schedule is JSON text here: only the compiler knows what it says."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["ok", "crashed", "timeout", "wrong", "error"]
+Verdict = Literal["unconfirmed", "confirmed", "rejected"]
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a time depends on, besides the kernel and its schedule."""
+
+    target: str
+    threads: int
+    codegen: int
+
+
+@dataclass(frozen=True)
+class TargetRow:
+    key: str
+    name: str
+    description: str
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    structure: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A kernel apart from its sizes, as a `digest`, and then its `extents`. Those at positions `free` are hints."""
+
+    digest: str
+    extents: tuple[int, ...]
+    free: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    key: str
+    family: str
+    hints: tuple[int, ...]
+    outline: Outline
+    description: str
+    text: str
+    flops: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One schedule, timed in turns with the best before it, its rival. A failure has a status and no time.
+
+    A machine's speed drifts, so `seconds` of two trials do not compare. `relative`, the time over the default
+    schedule's, does. `point` holds the knobs that gave the schedule, and `predicted` what was expected of `relative`.
+    """
+
+    schedule: str
+    status: Status
+    seconds: float | None = None
+    relative: float | None = None
+    samples: tuple[float, ...] = ()
+    rival_samples: tuple[float, ...] = ()
+    point: dict[str, str] = field(default_factory=dict)
+    predicted: float | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """The trial that has beaten all others of a kernel in one setting, and how it fared inside a whole model."""
+
+    kernel: str
+    outline: Outline
+    setting: Setting
+    schedule: str
+    relative: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class PlannedKernel:
+    """Without a schedule, the kernel has not been tuned. Times are per run of the model, over all its launches."""
+
+    key: str
+    outline: Outline
+    schedule: str | None
+    launches: int
+    before: float | None
+    after: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to compile one model at one size, and the samples of whole runs, untuned and tuned, that confirmed it."""
+
+    shapes: Shapes
+    symbolic: bool
+    choices: dict[str, str]
+    kernels: tuple[PlannedKernel, ...]
+    before: tuple[float, ...]
+    after: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Best:
+    """A record, for people."""
+
+    kernel: str
+    description: str
+    target: str
+    target_key: str
+    threads: int
+    codegen: int
+    schedule: str
+    seconds: float
+    default_seconds: float
+    verdict: Verdict
+    trials: int
+
+    @property
+    def speedup(self) -> float:
+        return self.default_seconds / self.seconds

@@ -1,0 +1,157 @@
+"""Writing a log. Each call is one transaction, so whatever has returned survives a kill."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Table, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from tilewright.db import migrations, schema
+from tilewright.db.database import Database
+from tilewright.db.errors import LogError, MissingLogError
+from tilewright.db.location import Location
+from tilewright.db.log import Log, open_log
+from tilewright.db.rows import KernelRow, ModelRow, Plan, TargetRow, Trial, Verdict
+from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
+
+
+@contextmanager
+def open_job(
+    location: Location,
+    model: ModelRow,
+    target: TargetRow,
+    *,
+    threads: int,
+    codegen: int,
+    budget: float,
+    options: Mapping[str, object],
+) -> Iterator[JobLog]:
+    """Start a job, in a new log if need be. How the block ends becomes the job's status."""
+    with suppress(MissingLogError), open_log(location):
+        pass  # A writer's connection changes the file at once, so a reader makes sure that the file is ours.
+    with closing(Database(location, writable=True)) as database:
+        with database.transaction() as connection:
+            if database.revision(connection) != schema.REVISIONS[-1]:
+                migrations.upgrade(connection)
+            name = model.name.replace("\0", "").encode(errors="replace").decode()
+            model_id = _ensure(connection, models, {"structure": model.structure, "name": name})
+            target_id = _ensure(
+                connection, targets, {"key": target.key}, name=target.name, description=target.description
+            )
+            setting = {"target_id": target_id, "threads": threads, "codegen": codegen}
+            job_id = _add(
+                connection, jobs, **setting, model_id=model_id, budget=budget, options=_json(options), status="running"
+            )
+        job = JobLog(database, job_id, model_id, setting)
+        try:
+            yield job
+        except BaseException as error:
+            with suppress(LogError):
+                job.finish("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+            raise
+        job.finish("finished")
+
+
+class JobLog(Log):
+    """A log as one job sees it: all that it writes belongs to its model and setting."""
+
+    def __init__(self, database: Database, job_id: int, model_id: int, setting: Mapping[str, int]) -> None:
+        super().__init__(database)
+        self._job_id, self._model_id, self._setting = job_id, model_id, dict(setting)
+        self._kernel_ids: dict[str, int] = {}
+
+    def add_kernels(self, rows: Iterable[KernelRow]) -> None:
+        """Kernels of the job's model. Trials and plans refer to them by key."""
+        with self._database.transaction() as connection:
+            for row in rows:
+                self._kernel_ids[row.key] = kernel_id = _ensure(connection, kernels, {"key": row.key}, **_columns(row))
+                _ensure(connection, model_kernels, {"model_id": self._model_id, "kernel_id": kernel_id})
+
+    def add_trial(self, kernel: str, trial: Trial, *, is_record: bool) -> None:
+        identity = self._record_of(kernel)
+        values = {
+            name: _json(value) if isinstance(value, dict | tuple) else value for name, value in vars(trial).items()
+        }
+        with self._database.transaction() as connection:
+            trial_id = _add(connection, trials, job_id=self._job_id, **identity, **values)
+            if is_record:
+                record: dict[str, Any] = {"trial_id": trial_id, "verdict": "unconfirmed"}
+                _ensure(connection, records, identity, **record)
+                connection.execute(update(records).where(*_equal(records, identity)).values(record))
+
+    def add_plan(self, plan: Plan, verdicts: Mapping[tuple[str, str], Verdict]) -> None:
+        """`verdicts` tell how schedules, by kernel and text, fared in the model. They go to the records."""
+        with self._database.transaction() as connection:
+            plan_id = _add(
+                connection,
+                plans,
+                job_id=self._job_id,
+                model_id=self._model_id,
+                **self._setting,
+                shapes=_json(plan.shapes),
+                symbolic=plan.symbolic,
+                choices=_json(plan.choices),
+                before_samples=_json(plan.before),
+                after_samples=_json(plan.after),
+            )
+            for entry in plan.kernels:
+                place = {"plan_id": plan_id, "kernel_id": self._kernel_ids[entry.key], "launches": entry.launches}
+                times = {"before_seconds": entry.before, "after_seconds": entry.after}
+                connection.execute(insert(plan_kernels), {**place, **times, "schedule": entry.schedule})
+            held = select(trials.c.schedule).where(trials.c.id == records.c.trial_id).scalar_subquery()
+            for (kernel, schedule), verdict in verdicts.items():
+                judged = update(records).where(*_equal(records, self._record_of(kernel)), held == schedule)
+                connection.execute(judged.values(verdict=verdict))
+
+    def finish(self, status: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(jobs).where(jobs.c.id == self._job_id).values(status=status, finished_at=_now()))
+
+    def _record_of(self, kernel: str) -> dict[str, int]:
+        return {"kernel_id": self._kernel_ids[kernel], **self._setting}
+
+
+def _columns(kernel: KernelRow) -> dict[str, object]:
+    return {
+        "family": kernel.family,
+        "hints": _json(kernel.hints),
+        "outline": kernel.outline.digest,
+        "extents": _json(kernel.outline.extents),
+        "free": _json(kernel.outline.free),
+        "description": kernel.description,
+        "text": kernel.text,
+        "flops": float(kernel.flops),
+        "bytes": float(kernel.bytes),
+    }
+
+
+def _add(connection: Connection, table: Table, **values: object) -> int:
+    row = {"uid": uuid.uuid4().hex, "created_at": _now(), **values}
+    return int(connection.execute(insert(table), row).inserted_primary_key_rows[0][0])
+
+
+def _ensure(connection: Connection, table: Table, identity: Mapping[str, object], **values: object) -> int:
+    """The first column of the row with this identity, which is added if no writer has added it before."""
+    find = select(table.c[0]).where(*_equal(table, identity))
+    if connection.scalar(find) is None:
+        with suppress(IntegrityError), connection.begin_nested():
+            connection.execute(insert(table), {**identity, **values})
+    return int(connection.execute(find).scalar_one())
+
+
+def _equal(table: Table, values: Mapping[str, object]) -> list[ColumnElement[bool]]:
+    return [table.c[name] == value for name, value in values.items()]
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
