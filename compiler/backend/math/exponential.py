@@ -1,0 +1,116 @@
+"""exp, and the functions built on it.
+
+Softmax and the activations spend their time here, so the float32 forms count every instruction.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tilewright.compiler.backend.math import coefficients
+from tilewright.compiler.backend.math.floats import FORMATS, bits, flip_sign, horner, odd_polynomial
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Expr
+
+LN2 = math.log(2)
+
+# The first part is so short that its product with any exponent is exact, with or without FMA.
+LN2_PARTS = {
+    DType.F32: (0.693145751953125, 1.4286068203094173e-06),
+    DType.F64: (0.6931471805598903, 5.497923018708371e-14),
+}
+
+# Past these, tanh rounds to 1 and expm1 to -1.
+_TANH_SATURATES = 20.0
+_EXPM1_SATURATES = -40.0
+
+
+def _nearest_power(x: Expr, step: float, shift: int) -> tuple[Expr, Expr]:
+    """The integer `n` nearest to `x / step`, and `2**(n + shift)`, which is 0 just below the normal numbers."""
+    form = FORMATS[x.dtype]
+    rounder = form.rounder + form.bias + shift
+    biased = x.fma(1 / step, rounder)
+    return biased - rounder, (bits(biased) << form.fraction_bits).bitcast(x.dtype)
+
+
+def minus_ln2_times(n: Expr, x: Expr, sign: int = 1) -> Expr:
+    """`x - sign * n * log(2)`, to the precision of the difference."""
+    high, low = LN2_PARTS[x.dtype]
+    return n.fma(-sign * low, n.fma(-sign * high, x))
+
+
+def _exp_factors(x: Expr, sign: int = 1, shift: int = 0) -> tuple[Expr, Expr]:
+    """Two factors of `exp(sign * x) * 2**shift`.
+
+    The polynomial is doubled and the power of two halved. So the power stays finite until the product overflows, and
+    is 0 before the product could be denormal, which would cost a microcode assist for each masked attention score.
+    """
+    bias = FORMATS[x.dtype].bias
+    low, high = sorted(sign * (n - shift) * LN2 for n in (1 - bias, bias + 1.25))
+    x = x.larger(low).smaller(high)
+    n, power = _nearest_power(x, sign * LN2, shift - 1)
+    doubled = [2 * c * sign**k for k, c in enumerate(coefficients.EXP[x.dtype])]
+    return horner(minus_ln2_times(n, x, sign), doubled), power
+
+
+def exp(x: Expr) -> Expr:
+    fraction, power = _exp_factors(x)
+    return fraction * power
+
+
+def sigmoid(x: Expr) -> Expr:
+    fraction, power = _exp_factors(x, sign=-1)
+    return 1 / fraction.fma(power, 1)
+
+
+def expm1(x: Expr) -> Expr:
+    clamped = x.larger(_EXPM1_SATURATES).smaller((FORMATS[x.dtype].bias + 1.25) * LN2)
+    n, half_power = _nearest_power(clamped, LN2, -1)
+    r = minus_ln2_times(n, clamped)
+    near_zero = r * horner(r, coefficients.EXPM1[x.dtype])
+    return n.eq(0).where(near_zero, half_power.fma(near_zero, half_power - 0.5) * 2)
+
+
+def tanh(x: Expr) -> Expr:
+    """tanh(a + r) = (tanh a + tanh r) / (1 + tanh a tanh r), where tanh a = (2**n - 1) / (2**n + 1).
+
+    Unlike one rational function of `x`, this never passes 1 and ends there exactly, with no clamp after it.
+    """
+    x = x.larger(-_TANH_SATURATES).smaller(_TANH_SATURATES)
+    n, power = _nearest_power(x, LN2 / 2, 0)
+    rest = odd_polynomial(n.fma(-LN2 / 2, x), coefficients.TANH)
+    total, difference = 1 + power, 1 - power
+    return total.fma(rest, -difference) / (-difference).fma(rest, total)
+
+
+def _half_exp(x: Expr) -> Expr:
+    fraction, power = _exp_factors(abs(x), shift=-1)
+    return fraction * power
+
+
+def sinh(x: Expr) -> Expr:
+    half = _half_exp(x)
+    return (abs(x) < 1).where(odd_polynomial(x, coefficients.SINH), flip_sign(half - 0.25 / half, x))
+
+
+def cosh(x: Expr) -> Expr:
+    half = _half_exp(x)
+    return half + 0.25 / half
+
+
+def erf(x: Expr) -> Expr:
+    return _erf_from_odds(x) if x.dtype is DType.F32 else _erf_in_two_ranges(x)
+
+
+def _erf_from_odds(x: Expr) -> Expr:
+    """erf = u / (1 + |u|) for u = erf / erfc. This damps the errors of `u`, never passes 1, and ends there exactly."""
+    x = x.larger(-4.5).smaller(4.5)
+    root = horner(abs(x), coefficients.ERF_ODDS[x.dtype])
+    square = root * root
+    slope = square * square
+    return x * slope / abs(x).fma(slope, 1)
+
+
+def _erf_in_two_ranges(x: Expr) -> Expr:
+    tail = exp(horner(abs(x).smaller(6) - 1, coefficients.ERFC_LOG[x.dtype]))
+    return (abs(x) < 1).where(odd_polynomial(x, coefficients.ERF), flip_sign(1 - tail, x))
