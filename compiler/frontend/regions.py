@@ -1,0 +1,137 @@
+"""Cuts a graph into regions, at the points where a shape or a branch depends on data.
+
+A region runs as soon as it is cut, since tracing cannot go on without the value that it reads. So what it must hand on
+is decided from what is still pending at that moment. A value that it fails to hand on is computed again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.dim import Dims, Loaded, Symbol
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.expr import Load
+from tilewright.compiler.ir.graph import Graph, Input, Repeat, Result, Routine, Tensor, ancestors, placeholder
+from tilewright.compiler.ir.term import Term, substitute, variables, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`graph` takes the content of `needs` and computes that of `gives`, one for one.
+
+    `read` is one of `gives`, or None in the last region. Its elements become the sizes named `symbols`.
+    """
+
+    graph: Graph
+    needs: tuple[Tensor, ...]
+    gives: tuple[Tensor, ...]
+    read: Tensor | None
+    symbols: tuple[str, ...]
+
+
+Observer = Callable[[Region], Array]
+
+
+class Cutter:
+    def __init__(self, inputs: Iterable[Tensor], observe: Observer) -> None:
+        self.observe = observe
+        self.regions: list[Region] = []
+        self.pending: Counter[Tensor] = Counter()  # The nodes yet to be traced, and tensors yet to run, that read it.
+        self._available = dict.fromkeys(inputs)
+        self._waiting: set[Tensor] = set()  # Those that count as pending readers of their operands.
+        self._loop_variables: dict[Tensor, frozenset[Term]] = {}
+        self._sizes: dict[Tensor, Dims] = {}
+        self._taken = {s.name for tensor in self._available for s in walk(tensor.shape, Symbol)}
+
+    def add(self, tensor: Tensor) -> None:
+        """Learn of a tensor, once, and after its operands."""
+        if not tensor.is_constant and tensor not in self._available:
+            self.pending.update(tensor.operands)
+            self._waiting.add(tensor)
+            if varying := self._varying(tensor):
+                self._loop_variables[tensor] = varying
+
+    def read(self, tensor: Tensor) -> Dims:
+        """A size for each element. Ends a region, unless this tensor has been read before."""
+        if tensor in self._loop_variables:
+            raise guards.UndecidableError("a value that is needed for a shape changes from step to step of a loop")
+        if tensor not in self._sizes:
+            names = tuple(self._fresh(f"read{len(self.regions)}_{n}") for n in range(guards.concrete(tensor.size)))
+            region = self._cut(self._handed_on(tensor), tensor, names)
+            self._available |= dict.fromkeys(region.gives)
+            self._sizes[tensor] = tuple(map(guards.free_size, names, self.observe(region).ravel().tolist()))
+        return self._sizes[tensor]
+
+    def finish(self, outputs: Iterable[Tensor]) -> tuple[Region, ...]:
+        self._cut(tuple(dict.fromkeys(outputs)), None, ())
+        return tuple(self.regions)
+
+    def _varying(self, tensor: Tensor) -> frozenset[Term]:
+        """The states and counters, of loops around it, that it depends on."""
+        primitive = tensor.primitive
+        if isinstance(primitive, Input):
+            return frozenset([tensor])
+        found: set[Term] = {v for v in variables(primitive) if isinstance(v, Symbol) and v.hint is None}
+        found.update(*[self._loop_variables.get(operand, ()) for operand in tensor.operands])
+        if isinstance(primitive, Result) and isinstance(primitive.of, Repeat):
+            found -= {primitive.of.step, *primitive.of.states}
+        return frozenset(found)
+
+    def _handed_on(self, read: Tensor) -> tuple[Tensor, ...]:
+        """The read itself, and those of its ancestors that something else is still waiting for."""
+        gives = {read: None}
+        for tensor in reversed(ancestors([read], stop=lambda t: t.is_constant or t in self._available)):
+            if tensor not in self._loop_variables:
+                if isinstance(tensor.primitive, Result):
+                    gives |= dict.fromkeys(_results(tensor.primitive.of))
+                elif self.pending[tensor] > 0 and tensor is not read:
+                    if _is_free(tensor):
+                        continue  # It will be rebuilt, so its operands stay pending.
+                    gives[tensor] = None
+            if tensor in self._waiting:
+                self._waiting.remove(tensor)
+                self.pending.subtract(tensor.operands)
+        return tuple(gives)
+
+    def _cut(self, gives: tuple[Tensor, ...], read: Tensor | None, symbols: tuple[str, ...]) -> Region:
+        members = ancestors(gives, stop=lambda t: t.is_constant or t in self._available)
+        used = (*(operand for tensor in members for operand in tensor.operands), *gives)
+        needs = tuple(dict.fromkeys(tensor for tensor in used if tensor in self._available))
+        self.regions.append(Region(_detached(needs, members, gives), needs, gives, read, symbols))
+        return self.regions[-1]
+
+    def _fresh(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        return name
+
+
+def _is_free(tensor: Tensor) -> bool:
+    """Whether it is a view, or follows from sizes alone. Either folds into its readers."""
+    return not tensor.operands or (isinstance(tensor.body, Load) and not walk(tensor.body, Loaded))
+
+
+def _results(of: Routine | Repeat) -> list[Tensor]:
+    """All of them, since to get one later would mean to run the whole thing again."""
+    if isinstance(of, Routine):
+        types = [(output.dtype, output.shape) for output in of.outputs]
+    else:
+        types = [(x.dtype, x.shape) for x in of.states] + [(x.dtype, (of.trips, *x.shape)) for x in of.records]
+    return [Tensor(dtype, shape, Result(of, n)) for n, (dtype, shape) in enumerate(types)]
+
+
+def _detached(needs: Sequence[Tensor], members: Sequence[Tensor], gives: Sequence[Tensor]) -> Graph:
+    """The same computation, from placeholders for what earlier regions have computed."""
+    copies = {
+        tensor: placeholder(next(iter(tensor.origins), "earlier"), tensor.dtype, tensor.shape)
+        for tensor in needs
+        if not isinstance(tensor.primitive, Input)
+    }
+    for tensor in members:
+        if replaced := {operand: copies[operand] for operand in tensor.operands if operand in copies}:
+            copies[tensor] = Tensor(tensor.dtype, tensor.shape, substitute(tensor.primitive, replaced))
+            copies[tensor].origins.update(tensor.origins)
+    return Graph(tuple(copies.get(t, t) for t in needs), tuple(copies.get(t, t) for t in gives))

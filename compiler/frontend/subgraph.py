@@ -1,0 +1,25 @@
+"""What an operator receives for an attribute that is a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tilewright.compiler.frontend.model import Body, Value
+from tilewright.compiler.ir.expr import OperandError
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Calling it traces its nodes anew, within the scope of the node that holds it."""
+
+    body: Body
+    inline: Callable[[Sequence[Value]], tuple[Value, ...]]
+
+    def __call__(self, *arguments: Value) -> tuple[Value, ...]:
+        expected = len(self.body.inputs)
+        if len(arguments) > expected or any(
+            name not in self.body.constants for name in self.body.inputs[len(arguments) :]
+        ):
+            raise OperandError(f"its subgraph takes {expected} inputs, but is given {len(arguments)}")
+        return self.inline(arguments)
