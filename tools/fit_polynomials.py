@@ -17,7 +17,7 @@ Function = Callable[[Any], Any]
 
 mp.dps = 60
 GRID_POINTS = 600
-EXCHANGES = 8
+EXCHANGES = 12
 TWO_OVER_PI_BITS = 1280  # The exponent range of float64, and four significands more.
 
 
@@ -33,6 +33,7 @@ class Fit:
     degrees: dict[str, int]
     starts_with_one: bool = True  # An exact constant term makes the result exact at 0.
     weight: Function | None = None  # Relative error, if left out.
+    divisor_degree: int = 0  # Of q, for a rational function p / q.
 
 
 def over_root(odd: Function) -> Function:
@@ -40,8 +41,8 @@ def over_root(odd: Function) -> Function:
     return lambda z: odd(mp.sqrt(z)) / mp.sqrt(z)
 
 
-def erf_odds_root(x: Any) -> Any:
-    return mp.root(mp.erf(x) / mp.erfc(x) / x, 4)
+def erf_gap(x: Any) -> Any:
+    return mp.sqrt(x / mp.erf(x) - x)
 
 
 HALF_STEP = mp.log(2) / 2 * 1.001  # The margins allow for rounding while the argument is reduced.
@@ -58,8 +59,8 @@ FITS = (
     Fit("ATAN", "atan(x) = x p(x^2)", over_root(mp.atan), 0, 0.25, {"F32": 5, "F64": 12}),
     Fit("ERF", "erf(x) = x p(x^2)", over_root(mp.erf), 0, 1, {"F64": 11}, starts_with_one=False),
     Fit(
-        "ERF_ODDS", "erf(x) / erfc(x) = x p(x)^4", erf_odds_root, 0, 3.9, {"F32": 9},
-        starts_with_one=False, weight=lambda x: 4 * mp.erfc(x) / erf_odds_root(x),
+        "ERF_GAP", "erf(x) = x / (x + (p(x) / q(x))^2)", erf_gap, 0, 3.9, {"F32": 5}, divisor_degree=2,
+        starts_with_one=False, weight=lambda x: 2 * mp.erfc(x) / erf_gap(x) * (mp.erf(x) + 0.2) / 1.2,
     ),
     Fit(
         "ERFC_LOG", "log(erfc(1 + x)) = p(x)", lambda x: mp.log(mp.erfc(1 + x)), 0, 5, {"F64": 17},
@@ -68,26 +69,37 @@ FITS = (
 )  # fmt: skip
 
 
-def remez(fit: Fit, degree: int) -> tuple[list[float], float]:
-    """The coefficients from the constant term up, and the largest weighted error."""
+def remez(fit: Fit, degree: int) -> tuple[list[Any], list[Any], float]:
+    """The coefficients of p and of q, from the constant term up, and the largest weighted error."""
     middle, radius = (fit.high + fit.low) / mp.mpf(2), (fit.high - fit.low) / mp.mpf(2)
     grid = [middle - radius * mp.cospi((i + mp.mpf(0.5)) / GRID_POINTS) for i in range(GRID_POINTS)]
-    # The fixed term is taken out by fitting (f(x) - 1) / x.
-    fixed = [1] if fit.starts_with_one else []
     values = [fit.function(x) for x in grid]
     weights = [fit.weight(x) if fit.weight else 1 / value for x, value in zip(grid, values, strict=True)]
-    if fixed:
+    fixed = [1] if fit.starts_with_one else []
+    if fixed:  # Fit (f(x) - 1) / x.
         values = [(value - 1) / x for x, value in zip(grid, values, strict=True)]
         weights = [weight * abs(x) for x, weight in zip(grid, weights, strict=True)]
     terms = degree + 1 - len(fixed)
-    nodes = [(2 * i + 1) * GRID_POINTS // (2 * terms + 2) for i in range(terms + 1)]
+    unknowns = terms + fit.divisor_degree + 1  # The last is the error.
+    nodes = [(2 * i + 1) * GRID_POINTS // (2 * unknowns) for i in range(unknowns)]
+    q = [1]
     for _ in range(EXCHANGES):
-        rows = [[grid[i] ** k for k in range(terms)] + [(-1) ** n / weights[i]] for n, i in enumerate(nodes)]
+        # p - f q = ±error * q / weight is linear, if the q on the right is that of the round before.
+        rows = [
+            [grid[i] ** k for k in range(terms)]
+            + [-values[i] * grid[i] ** (k + 1) for k in range(fit.divisor_degree)]
+            + [(-1) ** n * value_at(q, grid[i]) / weights[i]]
+            for n, i in enumerate(nodes)
+        ]
         *solution, _ = mp.lu_solve(rows, [values[i] for i in nodes])
-        fitted = [mp.fsum(c * x**k for k, c in enumerate(solution)) for x in grid]
-        errors = [(p - value) * weight for p, value, weight in zip(fitted, values, weights, strict=True)]
-        nodes = alternating_peaks(errors, terms + 1)
-    return [float(c) for c in fixed + solution], float(max(map(abs, errors)))
+        p, q = solution[:terms], [1, *solution[terms:]]
+        errors = [(value_at(p, x) / value_at(q, x) - f) * w for x, f, w in zip(grid, values, weights, strict=True)]
+        nodes = alternating_peaks(errors, unknowns)
+    return fixed + p, q, float(max(map(abs, errors)))
+
+
+def value_at(coefficients: list[Any], x: Any) -> Any:
+    return mp.fsum(c * x**k for k, c in enumerate(coefficients))
 
 
 def alternating_peaks(errors: list[Any], count: int) -> list[int]:
@@ -99,12 +111,19 @@ def alternating_peaks(errors: list[Any], count: int) -> list[int]:
 
 
 def table(fit: Fit) -> str:
-    lines = [f"# {fit.meaning}", f"{fit.name} = {{"]
+    lines, divisors = [f"# {fit.meaning}", f"{fit.name} = {{"], []
     for dtype, degree in fit.degrees.items():
-        coefficients, error = remez(fit, degree)
-        numbers = " ".join(f"{c!r}," if dtype == "F64" else f"{c:.9e}," for c in coefficients)
-        lines += [f"    DType.{dtype}: (  # Error {error:.1e}", *wrapped(numbers, 8), "    ),"]
-    return "\n".join([*lines, "}"])
+        p, q, error = remez(fit, degree)
+        lines += [f"    DType.{dtype}: (  # Error {error:.1e}", *wrapped(numbers(p, dtype), 8), "    ),"]
+        divisors.append(f"DType.{dtype}: ({numbers(q, dtype).rstrip(',')})")
+    lines.append("}")
+    if fit.divisor_degree:
+        lines.append(f"{fit.name}_DIVISOR = {{{', '.join(divisors)}}}")
+    return "\n".join(lines)
+
+
+def numbers(coefficients: list[Any], dtype: str) -> str:
+    return " ".join(f"{float(c)!r}," if dtype == "F64" else f"{float(c):.9e}," for c in coefficients)
 
 
 def two_over_pi() -> str:

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilewright.compiler.backend.math import exponential, logarithm, narrow, power, remainder, trigonometric
-from tilewright.compiler.backend.target import Target
 from tilewright.compiler.ir.expr import Call, Expr
+from tilewright.compiler.target import Target
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,

@@ -20,7 +20,8 @@ LN2_PARTS = {
     DType.F64: (0.6931471805598903, 5.497923018708371e-14),
 }
 
-# Past these, tanh rounds to 1 and expm1 to -1.
+# Past these, float32's erf and any tanh round to 1, and expm1 to -1.
+_ERF_SATURATES = 4.0
 _TANH_SATURATES = 20.0
 _EXPM1_SATURATES = -40.0
 
@@ -99,16 +100,15 @@ def cosh(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    return _erf_from_odds(x) if x.dtype is DType.F32 else _erf_in_two_ranges(x)
+    return _erf_as_share(x) if x.dtype is DType.F32 else _erf_in_two_ranges(x)
 
 
-def _erf_from_odds(x: Expr) -> Expr:
-    """erf = u / (1 + |u|) for u = erf / erfc. This damps the errors of `u`, never passes 1, and ends there exactly."""
-    x = x.larger(-4.5).smaller(4.5)
-    root = horner(abs(x), coefficients.ERF_ODDS[x.dtype])
-    square = root * root
-    slope = square * square
-    return x * slope / abs(x).fma(slope, 1)
+def _erf_as_share(x: Expr) -> Expr:
+    """erf = x / (|x| + gap**2), where the gap falls to 0. So this never passes 1, and ends there exactly."""
+    x = x.larger(-_ERF_SATURATES).smaller(_ERF_SATURATES)
+    gap, divisor = (horner(abs(x), table[x.dtype]) for table in (coefficients.ERF_GAP, coefficients.ERF_GAP_DIVISOR))
+    weight = divisor * divisor
+    return x * weight / abs(x).fma(weight, gap * gap)
 
 
 def _erf_in_two_ranges(x: Expr) -> Expr:

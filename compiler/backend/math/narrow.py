@@ -26,8 +26,8 @@ def through_wide_types(call: Call) -> Expr:
         wide = Expr.call(call.op, *operands)
         return wide if call.op in ops.COMPARISONS else _narrow(wide, call.dtype)
     (x,) = operands
-    if x.dtype is DType.F64 and call.dtype is DType.F16:
-        return _to_f16(_round_to_odd(x))
+    if x.dtype is DType.F64 and call.dtype.is_float:
+        x = _round_to_odd(x)
     return _narrow(x.cast(call.dtype.widened), call.dtype)
 
 
@@ -81,6 +81,7 @@ def _to_f16(x: Expr) -> Expr:
 
 def _round_to_odd(x: Expr) -> Expr:
     """A float64 as a float32 whose last bit records any loss, so that rounding it again acts like rounding once."""
-    dropped = (1 << 29) - 1
-    sticky = (bits(x) & dropped) + dropped
-    return ((bits(x) | sticky) & ~dropped).bitcast(DType.F64).cast(DType.F32)
+    nearest = x.cast(DType.F32)
+    back = nearest.cast(DType.F64)
+    truncated = bits(nearest) - (abs(back) > abs(x)).cast(DType.I32)
+    return (truncated | back.ne(x).cast(DType.I32)).bitcast(DType.F32)
