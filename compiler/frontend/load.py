@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend.convert import Context, Converter, closed, opsets_of, text
-from tilewright.compiler.frontend.model import Body, Model, Port
+from tilewright.compiler.frontend.model import Declaration, Model, Port
 from tilewright.compiler.frontend.storage import Memory, Storage, open_storage
 from tilewright.compiler.frontend.weights import Weights
 from tilewright.compiler.frontend.wire import parse_without_weights
@@ -76,15 +76,11 @@ def _model(proto: ModelProto, weights: Weights, name: str) -> Model:
     body = converter.graph(proto.graph, Context(opsets))
     converter.refuse_unsupported()
     closed(body)
-    inputs = tuple(_port(body, "input", port) for port in body.inputs)
-    outputs = tuple(_port(body, "output", port) for port in dict.fromkeys(body.outputs))
+    for untyped in set(body.inputs) - set(body.declared):
+        raise ModelError(f"the input {untyped!r} has no type")
+    inputs = tuple(body.declared[port] for port in body.inputs)
+    outputs = tuple(body.declared.get(port, Declaration(port, None, None)) for port in dict.fromkeys(body.outputs))
     for port in inputs:
         if port.has_default and (port.kind != "tensor" or body.constants[port.name].dtype is not port.dtype):
             raise ModelError(f"the input {port.name!r} and its initializer have different types")
     return Model(name or text(proto.graph.name) or "model", inputs, outputs, opsets, body)
-
-
-def _port(body: Body, role: str, name: str) -> Port:
-    if name not in body.declared:
-        raise ModelError(f"the {role} {name!r} has no type", "run onnx.shape_inference on the model")
-    return body.declared[name]

@@ -16,22 +16,30 @@ from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.graph import Tensor
 
 Value: TypeAlias = Tensor | list[Tensor] | None  # A tensor, a sequence, or an optional that holds nothing.
+Kind: TypeAlias = Literal["tensor", "sequence", "optional"]
 Attribute: TypeAlias = "int | float | str | Tensor | Body | tuple[Attribute, ...] | None"
 
 
 @dataclass(frozen=True)
-class Port:
-    """An input or output as the model declares it. A free dimension is its name or None, an unknown rank None.
+class Declaration:
+    """An input or output as the model declares it. What it leaves open is None, and a free dimension may have a name.
 
-    An optional holds a tensor, or a sequence if `holds_sequence` is set. Type and shape are those of the tensors inside.
+    An optional holds a tensor, or a sequence if `holds_sequence` is set. Type and shape are those of the tensors in it.
     """
 
     name: str
-    dtype: DType
+    dtype: DType | None
     shape: tuple[int | str | None, ...] | None
     has_default: bool = False
-    kind: Literal["tensor", "sequence", "optional"] = "tensor"
+    kind: Kind = "tensor"
     holds_sequence: bool = False
+
+
+@dataclass(frozen=True)
+class Port(Declaration):
+    """One that states its type, as every input of a model does."""
+
+    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -105,7 +113,7 @@ class Body:
 class Model:
     name: str
     inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    outputs: tuple[Declaration, ...]
     opsets: Mapping[str, int]
     body: Body
 

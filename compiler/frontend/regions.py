@@ -48,6 +48,8 @@ class Cutter:
 
     def add(self, tensor: Tensor) -> None:
         """Learn of a tensor, once, and after its operands."""
+        if _counters(tensor.shape):
+            raise guards.UndecidableError("a shape changes from step to step of a loop")
         if not tensor.is_constant and tensor not in self._available:
             self.pending.update(tensor.operands)
             self._waiting.add(tensor)
@@ -74,7 +76,7 @@ class Cutter:
         primitive = tensor.primitive
         if isinstance(primitive, Input):
             return frozenset([tensor])
-        found: set[Term] = {v for v in variables(primitive) if isinstance(v, Symbol) and v.hint is None}
+        found = _counters(primitive)
         found.update(*[self._loop_variables.get(operand, ()) for operand in tensor.operands])
         if isinstance(primitive, Result) and isinstance(primitive.of, Repeat):
             found -= {primitive.of.step, *primitive.of.states}
@@ -107,6 +109,10 @@ class Cutter:
         while name in self._taken:
             name += "_"
         return name
+
+
+def _counters(root: object) -> set[Term]:
+    return {variable for variable in variables(root) if isinstance(variable, Symbol) and variable.hint is None}
 
 
 def _is_free(tensor: Tensor) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tilewright.compiler.frontend.model import Body, Value
 from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir.graph import Tensor
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Subgraph:
     """Calling it traces its nodes anew, within the scope of the node that holds it."""
 
     body: Body
+    captured: frozenset[Tensor]  # What it reads from that scope.
     inline: Callable[[Sequence[Value]], tuple[Value, ...]]
 
     def __call__(self, *arguments: Value) -> tuple[Value, ...]:

@@ -25,7 +25,7 @@ __all__ = ["Region", "TensorType", "Trace", "trace"]
 _Scope = ChainMap[str, Value]
 
 # Operators check what they must. Nonsense that they do not foresee, such as a stride of 0, surfaces as one of these.
-_REJECTIONS = (ValueError, LookupError, ArithmeticError)
+_REJECTIONS = (ValueError, LookupError, ArithmeticError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ def trace(model: Model, inputs: Mapping[str, TensorType | list[TensorType] | Non
     with values.reading(tracer.read):
         results = dict(zip(model.body.outputs, tracer.inline(model.body, given, ChainMap()), strict=True))
     for port in model.outputs:
-        _check_output(port, results[port.name])
+        if isinstance(port, Port):
+            _check_output(port, results[port.name])
     return Trace(given, cutter.finish(tensor for value in results.values() for tensor in tensors_in(value)), results)
 
 
@@ -67,8 +68,12 @@ class _Tracer:
         self.adopted: dict[Tensor, Tensor] = {}
         self.node: Node | None = None  # The model's node that is being traced. Those of an expansion are not its own.
         self.is_expanding = False
+        self.traced = 0
 
     def inline(self, body: Body, arguments: Mapping[str, Value], outer: _Scope) -> tuple[Value, ...]:
+        self.traced += len(body.nodes) + 1
+        if self.traced > 2 * limits.NODES:
+            raise ModelError(f"with its loops unrolled, the model is far over the limit of {limits.NODES:,} nodes")
         scope = outer.new_child()
         for name, value in {**dict.fromkeys(body.inputs), **body.constants, **arguments}.items():
             self._bind(scope, body, name, value)
@@ -116,7 +121,7 @@ class _Tracer:
             finally:
                 self.is_expanding = outer
         attributes: dict[str, Any] = {
-            name: Subgraph(value, functools.partial(self._call, value, scope)) if isinstance(value, Body) else value
+            name: self._subgraph(value, scope) if isinstance(value, Body) else value
             for name, value in node.attributes.items()
         }
         returned = node.definition(*operands, **attributes)
@@ -126,6 +131,10 @@ class _Tracer:
         return tuple(
             self._finished(value) if name else None for name, value in zip(node.outputs, results, strict=False)
         )
+
+    def _subgraph(self, body: Body, scope: _Scope) -> Subgraph:
+        captured = frozenset(tensor for name in body.captures for tensor in tensors_in(scope[name]))
+        return Subgraph(body, captured, functools.partial(self._call, body, scope))
 
     def _call(self, body: Body, scope: _Scope, arguments: Sequence[Value]) -> tuple[Value, ...]:
         return self.inline(body, dict(zip(body.inputs, arguments, strict=False)), scope)

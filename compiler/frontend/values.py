@@ -7,9 +7,11 @@ region of the graph and makes the value one more symbol.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,14 +19,29 @@ from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim, Dims, Symbol
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.evaluate import evaluate
-from tilewright.compiler.ir.expr import Call, Check, Const, Expr, Load, OperandError, Reduce, as_dim, as_expr, choose
+from tilewright.compiler.ir.expr import (
+    Call,
+    Check,
+    Const,
+    Expr,
+    Load,
+    OperandError,
+    Reduce,
+    Source,
+    as_dim,
+    as_expr,
+    choose,
+)
 from tilewright.compiler.ir.graph import Assemble, Tensor, ancestors, compute, constant
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
 
 SMALL = 32  # Shapes, paddings and their kin have at most this many elements.
+MOST_SIZES = 2**16
+_LARGEST_ELEMENT = 64  # In terms. It bounds the work per node, and how deep a traversal of an expression recurses.
 
 Reader = Callable[[Tensor], Dims]
 _READER: ContextVar[Reader] = ContextVar("reader")
+_ELEMENTS: WeakKeyDictionary[Source, list[Expr] | None] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -44,15 +61,26 @@ def from_sizes(values: Sequence[Dim]) -> Tensor:
 
 def sizes(tensor: Tensor) -> Dims:
     """The elements of an integer or boolean tensor, in row-major order. They stay symbolic where they can."""
-    tensor = simplified(tensor.cast(DType.I64))
+    known = known_sizes(tensor)
+    if known is not None:
+        return known
+    tensor = tensor.cast(DType.I64) if tensor.dtype is not DType.I64 else tensor
     shape = tuple(guards.concrete(extent) for extent in tensor.shape)
+    return _READER.get()(tensor if shape == tensor.shape else compute(shape, tensor.__getitem__))
+
+
+def known_sizes(tensor: Tensor) -> Dims | None:
+    """`sizes`, or None if they would have to be read."""
+    shape = tuple(guards.concrete(extent) for extent in tensor.shape)
+    if math.prod(shape) > MOST_SIZES:
+        raise OperandError(f"a tensor of shape {list(shape)} is too large to hold sizes, axes or other settings")
+    tensor = simplified(compute(shape, lambda i: tensor[i].cast(DType.I64)))
     if tensor.is_constant:
         return tuple(evaluate(tensor).ravel().tolist())
-    if not tensor.operands and tensor.body is not None:
-        found = [_as_size(_at(tensor.body, tensor, point)) for point in np.ndindex(shape)]
-        if None not in found:
-            return tuple(size for size in found if size is not None)
-    return _READER.get()(compute(shape, tensor.__getitem__))
+    if tensor.operands or tensor.body is None:
+        return None
+    found = [_as_size(_at(tensor.body, tensor, point)) for point in np.ndindex(shape)]
+    return None if None in found else tuple(size for size in found if size is not None)
 
 
 def integers(tensor: Tensor) -> tuple[int, ...]:
@@ -72,9 +100,9 @@ def array(tensor: Tensor) -> Array:
 
 def simplified(tensor: Tensor) -> Tensor:
     """The same tensor, free of operands if it is small and follows from constants and sizes alone."""
-    for step in ancestors([tensor], stop=lambda t: "elements" in t.__dict__):
-        step.__dict__["elements"] = _elements(step)
-    elements = tensor.__dict__["elements"]
+    for step in ancestors([tensor], stop=_ELEMENTS.__contains__):
+        _ELEMENTS[step] = _elements(step)
+    elements = _ELEMENTS[tensor]
     if elements is None or not tensor.operands:
         return tensor
     return _from_elements(tensor.dtype, tensor.shape, elements)
@@ -89,34 +117,41 @@ def _from_elements(dtype: DType, shape: Dims, elements: list[Expr]) -> Tensor:
 
 def _elements(tensor: Tensor) -> list[Expr] | None:
     """Each element as an expression over sizes, given that its operands have been visited."""
-    if not isinstance(tensor.size, int) or tensor.size > SMALL:
+    if not _is_small(tensor.size):
         return None
     if tensor.is_constant:
         return [Const(tensor.dtype, value.tobytes()) for value in evaluate(tensor).ravel()]
-    if any(operand.__dict__["elements"] is None for operand in tensor.operands):
+    if any(_ELEMENTS[operand] is None for operand in tensor.operands):
         return None
     if isinstance(tensor.primitive, Assemble):
         placed = {
             substitute(dim.flatten(piece.place, tensor.shape), _binding(piece.tensor, point)): element
             for piece in tensor.primitive.pieces
-            for point, element in zip(_points(piece.tensor), piece.tensor.__dict__["elements"], strict=True)
+            for point, element in zip(_points(piece.tensor), _known_elements(piece.tensor), strict=True)
         }
-        return [placed[offset] for offset in range(tensor.size)]
+        return [placed[offset] for offset in range(len(placed))]
     if tensor.body is None:
         return None
     elements = [transform(_at(tensor.body, tensor, point), _known) for point in _points(tensor)]
-    unknown = walk(tuple(elements), Load) or len(walk(tuple(elements))) > 8 * SMALL
-    return None if unknown else elements
+    return None if any(walk(e, Reduce) or len(walk(e)) > _LARGEST_ELEMENT for e in elements) else elements
+
+
+def _known_elements(source: Source) -> list[Expr]:
+    return _ELEMENTS[source] or []
 
 
 def _known(term: Term) -> Expr | None:
     if isinstance(term, Load):
-        return choose(term.offset, term.source.__dict__["elements"])
-    if isinstance(term, Reduce) and all(isinstance(axis.extent, int) for axis in term.axes):
+        return choose(term.offset, _known_elements(term.source))
+    if isinstance(term, Reduce) and _is_small(dim.product(axis.extent for axis in term.axes)):
         points = np.ndindex(*[dim.value_of(axis.extent) for axis in term.axes])
         values = [substitute(term.value, dict(zip(term.axes, point, strict=True))) for point in points]
         return functools.reduce(lambda a, b: Expr.call(term.op, a, b), values)
     return None
+
+
+def _is_small(count: Dim) -> bool:
+    return isinstance(count, int) and count <= SMALL
 
 
 def _points(tensor: Tensor) -> Iterator[tuple[int, ...]]:
