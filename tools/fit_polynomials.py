@@ -59,8 +59,8 @@ FITS = (
     Fit("ATAN", "atan(x) = x p(x^2)", over_root(mp.atan), 0, 0.25, {"F32": 5, "F64": 12}),
     Fit("ERF", "erf(x) = x p(x^2)", over_root(mp.erf), 0, 1, {"F64": 11}, starts_with_one=False),
     Fit(
-        "ERF_GAP", "erf(x) = x / (x + (p(x) / q(x))^2)", erf_gap, 0, 3.9, {"F32": 5}, divisor_degree=2,
-        starts_with_one=False, weight=lambda x: 2 * mp.erfc(x) / erf_gap(x) * (mp.erf(x) + 0.2) / 1.2,
+        "ERF_GAP", "erf(x) = x / (x + (p(x) / q(x))^2)", erf_gap, 0, 3.9, {"F32": 4}, divisor_degree=4,
+        starts_with_one=False, weight=lambda x: 2 * mp.erfc(x) / erf_gap(x) * (mp.erf(x) + 0.6) / 1.6,
     ),
     Fit(
         "ERFC_LOG", "log(erfc(1 + x)) = p(x)", lambda x: mp.log(mp.erfc(1 + x)), 0, 5, {"F64": 17},

@@ -26,8 +26,8 @@ def through_wide_types(call: Call) -> Expr:
         wide = Expr.call(call.op, *operands)
         return wide if call.op in ops.COMPARISONS else _narrow(wide, call.dtype)
     (x,) = operands
-    if x.dtype is DType.F64 and call.dtype.is_float:
-        x = _round_to_odd(x)
+    if call.dtype.is_float and x.dtype.size >= 4 and x.dtype is not DType.F32:
+        x = _round_to_odd(x.cast(DType.F64))
     return _narrow(x.cast(call.dtype.widened), call.dtype)
 
 
