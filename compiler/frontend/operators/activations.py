@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.compiler.frontend.operators.arguments import require_choice
+from tilewright.compiler.frontend.operators.arguments import require_choice, require_shape
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr
@@ -99,12 +99,17 @@ def Gelu(x: Expr, *, approximate: str = "none") -> Expr:
 
 @operator(since=28)
 def SwiGLU(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return Swish(gate, alpha=alpha) * x
+    return _gated(Swish(gate.cast(gate.dtype.widened), alpha=alpha), x)
 
 
 @operator(since=29)
 def GeGLU(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return Gelu(gate, approximate=approximate) * x
+    return _gated(Gelu(gate.cast(gate.dtype.widened), approximate=approximate), x)
+
+
+def _gated(gate: Tensor, x: Tensor) -> Tensor:
+    require_shape(x, "the second input", gate.shape)
+    return (gate * x.cast(x.dtype.widened)).cast(x.dtype)
 
 
 @operator()

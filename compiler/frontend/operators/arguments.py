@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tilewright.compiler.frontend import values
-from tilewright.compiler.ir.dim import Dim
-from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.dim import Dim, Dims
+from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.tensors import axis_number, reshape
 
@@ -16,6 +17,12 @@ def scalar(x: Tensor, name: str) -> Tensor:
     if x.size != 1:
         raise OperandError(f"{name} must be a single value, but has the shape {list(x.shape)}")
     return reshape(x, ()) if x.rank else x
+
+
+def value(x: Tensor, name: str) -> Expr:
+    """The single element. It is no load if it follows from constants and sizes."""
+    x = values.simplified(scalar(x, name))
+    return x[()] if x.operands or x.body is None else x.body
 
 
 def size(x: Tensor, name: str) -> Dim:
@@ -36,6 +43,11 @@ def distinct_axes(axes: Iterable[int], rank: int) -> list[int]:
 def require_rank(x: Tensor, name: str, rank: int, or_more: bool = False) -> None:
     if x.rank < rank or (x.rank > rank and not or_more):
         raise OperandError(f"{name} must have rank {rank}{' or more' * or_more}, but has the shape {list(x.shape)}")
+
+
+def require_shape(x: Tensor, name: str, shape: Dims) -> None:
+    if x.rank != len(shape) or not all(map(guards.same, x.shape, shape)):
+        raise OperandError(f"{name} must have the shape {list(shape)}, not {list(x.shape)}")
 
 
 def require_choice(value: str, name: str, options: Iterable[str]) -> None:

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from onnx import helper
-
+from tilewright.compiler.frontend.element_types import element_type
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor
 
-
-def element_type(code: int) -> DType:
-    try:
-        return DType.of(helper.tensor_dtype_to_np_dtype(code))
-    except (KeyError, ValueError):
-        raise OperandError(f"element type {code} is not supported") from None
+_NIBBLES = (DType.I4, DType.U4)
 
 
 @operator(since=6)
@@ -37,9 +31,6 @@ def BitCast(x: Tensor, *, to: int) -> Tensor:
         return x.cast(dtype)
     # A boolean in memory is 0 or 1, whatever byte it came from.
     return x.ne(0) if dtype is DType.BOOL else x.cast(dtype) if x.dtype is DType.BOOL else x.bitcast(dtype)
-
-
-_NIBBLES = (DType.I4, DType.U4)
 
 
 def _bits(dtype: DType) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilewright.compiler.frontend import values
-from tilewright.compiler.frontend.operators.arguments import distinct_axes, require_rank
+from tilewright.compiler.frontend.operators.arguments import distinct_axes, require_rank, require_shape
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.dim import Dim, Dims
@@ -104,8 +104,7 @@ def GatherND(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 @operator(since=10)
 def ReverseSequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     batch_axis, time_axis = distinct_axes((batch_axis, time_axis), x.rank)
-    if lengths.rank != 1 or not guards.same(lengths.shape[0], x.shape[batch_axis]):
-        raise OperandError(f"sequence_lens must have the shape [{x.shape[batch_axis]}], not {list(lengths.shape)}")
+    require_shape(lengths, "sequence_lens", (x.shape[batch_axis],))
     steps = x.shape[time_axis]
     safe = elementwise(lambda n: n.checked((n >= 0) & (n <= steps), "a sequence length is out of range"), lengths)
 
