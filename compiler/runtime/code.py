@@ -1,0 +1,82 @@
+"""One kernel under one schedule as object code, with all that it takes to launch it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.compiler.backend import cache, jit
+from tilewright.compiler.backend.emit import emit
+from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
+from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.lower.lower import lower
+from tilewright.compiler.lower.packing import Packing
+from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.compiler.target import Target
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`tasks` and `scratch_bytes` are in terms of `sizes`. There is a packing, or None, for each buffer."""
+
+    sizes: tuple[Symbol, ...]
+    tasks: Dim
+    grain: int
+    parallel: bool
+    scratch_bytes: Dim
+    packings: tuple[Packing | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """`image` defines one function, `name`."""
+
+    name: str
+    image: bytes
+    interface: Interface
+
+
+_STORED: dict[str, Any] = {kind.__name__: kind for kind in (Interface, Packing, Symbol, Sum, Quotient, Least)}
+
+
+def compile_kernel(kernel: Kernel, schedule: Schedule, target: Target, use_cache: bool = True) -> Code:
+    """A hit in the cache skips lowering too. Kernels of one family share their code."""
+    key = cache.digest(kernel.family, str([size.low for size in kernel.sizes]), schedule.to_json(), target.key)
+    name = f"kernel_{key[:24]}"
+    build = functools.partial(_build, kernel, schedule, target, name)
+    interface, _, image = (cache.fetch(key, build) if use_cache else build()).partition(b"\n")
+    return Code(name, image, _from_plain(json.loads(interface)))
+
+
+def link(codes: Sequence[Code]) -> jit.Library:
+    images = {code.name: code.image for code in codes}
+    return jit.Library(images.values(), images)
+
+
+def _build(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> bytes:
+    lowered = lower(kernel, schedule, target)
+    loops = lowered.program
+    packings = tuple(lowered.packings.get(position) for position in range(len(kernel.buffers)))
+    interface = Interface(loops.sizes, loops.task.extent, loops.grain, loops.parallel, loops.scratch_bytes, packings)
+    return json.dumps(_to_plain(interface)).encode() + b"\n" + jit.compile_object(emit(loops, name, target), target)
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_to_plain(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        return {type(value).__name__: [_to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)]}
+    return value
+
+
+def _from_plain(plain: Any) -> Any:
+    if isinstance(plain, list):
+        return tuple(_from_plain(item) for item in plain)
+    if isinstance(plain, dict):
+        ((kind, fields),) = plain.items()
+        return _STORED[kind](*_from_plain(fields))
+    return plain

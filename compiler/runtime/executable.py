@@ -1,0 +1,190 @@
+"""A program as native code, with its weights packed and its memory planned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.compiler.backend import host
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Symbol
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
+from tilewright.compiler.ir.term import walk
+from tilewright.compiler.runtime.code import compile_kernel, link
+from tilewright.compiler.runtime.limits import require_memory
+from tilewright.compiler.runtime.memory import Arena
+from tilewright.compiler.runtime.picks import Pick
+from tilewright.compiler.runtime.plan import Slot, plan_memory, planned_bytes
+from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.runtime.script import Script, ScriptWriter, Word
+from tilewright.compiler.runtime.weights import Weight, Weights
+from tilewright.compiler.target import Target
+
+
+def distinct_kernels(program: Program) -> list[Kernel]:
+    """In the order of their first launches."""
+    return list({launch.kernel.key: launch.kernel for launch in program.launches}.values())
+
+
+class Executable:
+    """`picks` has one for each of `distinct_kernels(program)`: in that order, or by the kernel's key.
+
+    Executables that are given the same `weights` and `arenas` share that memory.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        picks: Sequence[Pick] | Mapping[str, Pick],
+        target: Target,
+        threads: int,
+        weights: Weights | None = None,
+        arenas: list[Arena] | None = None,
+    ) -> None:
+        host.require_runnable(target)
+        kernels = distinct_kernels(program)
+        keys = [kernel.key for kernel in kernels]
+        self.picks = (
+            {key: picks[key] for key in keys} if isinstance(picks, Mapping) else dict(zip(keys, picks, strict=True))
+        )
+        self.program, self.launches = program, program.launches
+        self.symbols = sorted(_free_symbols(program))
+        self._threads = min(threads, MAX_THREADS)
+        self._arenas = [] if arenas is None else arenas
+        self._slots = plan_memory(program)
+        self.arena_bytes = planned_bytes(self._slots)
+        results = sum(dim.value_of(storage.bytes) for storage in program.outputs)
+        require_memory(self.arena_bytes + results, "the results and intermediate results")
+        self._codes = {
+            kernel.key: compile_kernel(kernel, self.picks[kernel.key].schedule, target) for kernel in kernels
+        }
+        self._library = link(list(self._codes.values()))
+        self._weights = (weights or Weights()).pack(self._weights_in_order())
+        self._script = self._write(profiled=False)
+
+    def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+        """The outputs as flat bytes, since a program knows no types or shapes."""
+        arrays = self._arguments(inputs, sizes)
+        self.call(arrays)
+        return list(arrays[len(inputs) : -1])
+
+    def profile(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[float]:
+        """The seconds that each of `launches` took in one run, summed over the steps of the loops around it."""
+        laps = np.zeros(len(self.launches) + 1, np.int64)
+        if fault := self._profiled((*self._arguments(inputs, sizes), laps)):
+            raise self._error(fault)
+        return [int(lap) / 1e9 for lap in laps[:-1]]
+
+    def call(self, arrays: tuple[Array, ...]) -> None:
+        """Run on the inputs, the outputs, and an int64 array with the values of `symbols`. Nothing is checked."""
+        if fault := self._script(arrays):
+            raise self._error(fault)
+
+    def _arguments(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Array, ...]:
+        given = [np.require(array, requirements="CAE") for array in inputs]
+        expected = [dim.value_of(storage.bytes, sizes) for storage in self.program.inputs]
+        if [array.nbytes for array in given] != expected:
+            raise ValueError(f"expected inputs of {expected} bytes, got {[array.nbytes for array in given]}")
+        lengths = [dim.value_of(storage.bytes, sizes) for storage in self.program.outputs]
+        require_memory(sum(lengths), "the results")
+        outputs = [np.empty(length, np.uint8) for length in lengths]
+        return (*given, *outputs, np.array([sizes[name] for name in self.symbols], np.int64))
+
+    def _error(self, fault: int) -> InputError:
+        number, status = divmod(fault, 1 << 32)
+        return InputError(self.launches[number].faults[status - 1])
+
+    def _weights_in_order(self) -> Iterator[Weight]:
+        for launch in self.launches:
+            for buffer, packing in zip(launch.buffers, self._codes[launch.kernel.key].interface.packings, strict=True):
+                if isinstance(buffer, Tensor):
+                    yield buffer, packing
+
+    def _address(self, weight: Weight) -> int:
+        return self._weights[weight].addresses[weight]
+
+    @cached_property
+    def _profiled(self) -> Script:
+        return self._write(profiled=True)
+
+    def _write(self, profiled: bool) -> Script:
+        steps = _Steps(self.program, self.symbols, self._slots, profiled)
+        numbers = {launch: number for number, launch in enumerate(self.launches)}
+
+        def launch(step: Launch) -> None:
+            code = self._codes[step.kernel.key]
+            buffers = [
+                self._address((buffer, packing)) if isinstance(buffer, Tensor) else steps.addresses[buffer]
+                for buffer, packing in zip(step.buffers, code.interface.packings, strict=True)
+            ]
+            sizes = [steps.size(size) for size in step.sizes]
+            steps.script.launch(numbers[step], self._library[code.name], code.interface, buffers, sizes, self._threads)
+            steps.lap(numbers[step])
+
+        steps.lap(steps.spare_lap)
+        steps.write(self.program.steps, launch)
+        return steps.script.finish(self._arenas)
+
+
+class _Steps:
+    """Gives a program's storage and symbols their places in a script, and writes its copies and loops."""
+
+    def __init__(self, program: Program, symbols: Sequence[str], slots: Sequence[Slot], profiled: bool) -> None:
+        self.script = script = ScriptWriter()
+        callers = (*program.inputs, *program.outputs)
+        self.addresses: dict[Storage, Word] = {storage: script.argument(n) for n, storage in enumerate(callers)}
+        values = script.argument(len(callers))
+        self.symbols: dict[str, Word] = {name: script.load(values, 8 * n) for n, name in enumerate(symbols)}
+        self.laps = script.argument(len(callers) + 1) if profiled else None
+        self.spare_lap = len(program.launches)  # Takes the time that belongs to no launch.
+        for slot in slots:
+            address = script.reserve(self.size(size) for size in {storage.bytes for storage in slot})
+            self.addresses |= dict.fromkeys(slot, address)
+
+    def size(self, size: dim.Dim) -> Word:
+        return self.script.size(size, self.symbols)
+
+    def lap(self, position: int) -> None:
+        if self.laps is not None:
+            self.script.lap(self.laps, position)
+
+    def write(self, steps: Sequence[Step], launch: Callable[[Launch], None]) -> None:
+        for step in steps:
+            match step:
+                case Launch():
+                    launch(step)
+                case Copy():
+                    target = self.script.add(self.addresses[step.target], self.size(step.offset))
+                    if step.source is None:
+                        self.script.zero(target, self.size(step.bytes))
+                    else:
+                        self.script.copy(target, self.addresses[step.source], self.size(step.bytes))
+                    self.lap(self.spare_lap)
+                case Loop():
+                    proceed = None if step.proceed is None else self.addresses[step.proceed]
+                    with self.script.loop(self.size(step.trips), proceed) as counter:
+                        self.symbols[step.step.name] = counter
+                        self.write(step.body, launch)
+
+
+def _free_symbols(program: Program) -> set[str]:
+    """The names of the sizes that a run must be given."""
+    sizes: list[dim.Dim] = []
+    counters, pending = set(), list(program.steps)
+    for step in pending:
+        match step:
+            case Launch():
+                sizes += [*step.sizes, *(buffer.bytes for buffer in step.buffers if isinstance(buffer, Storage))]
+            case Copy():
+                sizes += [step.offset, step.bytes, step.target.bytes, 0 if step.source is None else step.source.bytes]
+            case Loop():
+                sizes.append(step.trips)
+                counters.add(step.step.name)
+                pending += step.body
+    return {symbol.name for symbol in walk(tuple(sizes), Symbol)} - counters
