@@ -1,10 +1,14 @@
-"""What the layers of neural networks ask of their operands."""
+"""How the layers of neural networks check and arrange their operands."""
 
 from __future__ import annotations
 
-from tilewright.compiler.ir import guards
+from collections.abc import Sequence
+
+from tilewright.compiler.frontend.operators.arguments import require_rank
+from tilewright.compiler.ir import guards, tensors
 from tilewright.compiler.ir.dim import Dim, Dims
-from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor, broadcast_shape, compute
 
 
@@ -28,8 +32,7 @@ def shaped(name: str, x: Tensor, *shape: Dim | None) -> Dims:
 
 def ranked(name: str, x: Tensor, least: int) -> Dims:
     """The shape of an operand that must have at least this rank."""
-    if x.rank < least:
-        raise OperandError(f"{name} must have at least {least} axes, but has the shape {list(x.shape)}")
+    require_rank(x, name, least, or_more=True)
     return x.shape
 
 
@@ -53,6 +56,23 @@ def per_channel(name: str, values: Tensor, like: Tensor, axis: int = 1) -> Tenso
     return compute((*values.shape, *[1] * (like.rank - axis - 1)), lambda i: values[i[0]])
 
 
-def one_of(name: str, value: object, *options: object) -> None:
-    if value not in options:
-        raise OperandError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+def row_of(table: Tensor, index: Expr) -> Dim:
+    """Data as an index into the first axis. The run fails if there is no such row."""
+    number = index.cast(DType.I64)
+    found = number.checked((number >= 0) & (number < table.shape[0]), "an index is out of range")
+    return found.as_index(table.shape[0])
+
+
+def looked_up(table: Tensor, indices: Tensor) -> Tensor:
+    """The rows of a matrix that the indices name."""
+    _, width = shaped("a table", table, None, None)
+    return compute((*indices.shape, width), lambda i: table[row_of(table, indices[i[:-1]]), i[-1]])
+
+
+def slab(x: Tensor, index: Dim) -> Tensor:
+    """`x[index]`, along the first axis."""
+    return compute(x.shape[1:], lambda i: x[index, *i])
+
+
+def stacked(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return tensors.concat([tensors.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewright.compiler.frontend.operators.layers import fitting, narrowed, per_channel, ranked, widened
+from tilewright.compiler.frontend.element_types import element_type
+from tilewright.compiler.frontend.operators.layers import fitting, narrowed, per_channel, ranked, share, widened
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, tensors
-from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.ir.graph import Tensor, reduction
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -41,7 +41,7 @@ def LayerNormalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
     y, mean, inverse = standardized(widened(x), _trailing(x, axis), epsilon)
-    stash = {11: DType.F64, 16: DType.BF16}.get(stash_type, DType.F32)
+    stash = element_type(stash_type)
     return narrowed(affine(y, scale, bias), x), mean.cast(stash), inverse.cast(stash)
 
 
@@ -68,3 +68,64 @@ def BatchNormalization(
     if spatial and len(ranked("the input", x, 1)) > 1:
         factor, shift = per_channel("the scale", factor, x), per_channel("the bias", shift, x)
     return narrowed(affine(wide, factor, shift), x)
+
+
+@operator(since=23)
+def RMSNormalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+    return SimplifiedLayerNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)[0]
+
+
+@operator()
+@operator(domain="com.microsoft")
+def SimplifiedLayerNormalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, Tensor]:
+    wide = widened(x)
+    inverse = inverse_rms(wide, _trailing(x, axis), epsilon)
+    return narrowed(affine(wide * inverse, scale, None), scale), inverse.cast(element_type(stash_type))
+
+
+@operator(since=6)
+def InstanceNormalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    y, _, _ = standardized(widened(x), range(2, len(ranked("the input", x, 2))), epsilon)
+    return narrowed(affine(y, per_channel("the scale", scale, x), per_channel("the bias", bias, x)), x)
+
+
+@operator(since=18)
+def GroupNormalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
+) -> Tensor:
+    """Before opset 21 there is one scale and one bias for each group, not for each channel."""
+    batch, channels, *space = ranked("the input", x, 2)
+    grouped = tensors.reshape(widened(x), (batch, num_groups, share("channels", channels, num_groups), *space))
+    y, _, _ = standardized(grouped, range(2, grouped.rank), epsilon)
+    if opset >= 21:
+        y = tensors.reshape(y, x.shape)
+    y = affine(y, per_channel("the scale", scale, y), per_channel("the bias", bias, y))
+    return narrowed(tensors.reshape(y, x.shape), x)
+
+
+@operator(since=9)
+def MeanVarianceNormalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    chosen = sorted({tensors.axis_number(axis, x.rank) for axis in axes or range(x.rank)})
+    centred = widened(x) - _mean(widened(x), chosen)
+    return narrowed(centred * (1 / (_mean(centred * centred, chosen).sqrt() + epsilon)), x)
+
+
+@operator()
+def LpNormalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise OperandError(f"p must be 1 or 2, not {p}")
+    wide = widened(x)
+    norm = tensors.reduce("add", abs(wide), [axis]) if p == 1 else tensors.reduce("add", wide * wide, [axis]).sqrt()
+    return narrowed(wide / norm.eq(0).where(1, norm), x)
+
+
+@operator()
+def LRN(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    if size < 1:
+        raise OperandError(f"size must be at least 1, not {size}")
+    wide, rest = widened(x), [0] * (len(ranked("the input", x, 2)) - 2)
+    squares = tensors.pad(wide * wide, (0, (size - 1) // 2, *rest), (0, size // 2, *rest))
+    energy = reduction("add", x.shape, [size], lambda i, r: squares[i[0], i[1] + r[0], *i[2:]])
+    return narrowed(wide * (energy * (alpha / size) + bias).pow(-beta), x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewright.compiler.frontend.operators.layers import narrowed, one_of, ranked, widened
+from tilewright.compiler.frontend.operators.layers import narrowed, ranked, widened
 from tilewright.compiler.frontend.operators.windows import Ints, Slide, Windows, sliding
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, tensors
@@ -25,7 +25,6 @@ def _pool(op: str, x: Tensor, windows: Windows) -> Tensor:
 def MaxPool(
     x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, outputs: int, **geometry: Any
 ) -> Tensor | tuple[Tensor, Tensor]:
-    one_of("storage_order", storage_order, 0, 1)
     windows = sliding(x.shape[2:], kernel_shape, **geometry)
     y = _pool("larger", x, windows)
     if outputs == 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.compiler.frontend.operators.layers import fitting, narrowed, ranked, shaped, widened
+from tilewright.compiler.frontend.operators.layers import fitting, looked_up, narrowed, ranked, row_of, shaped, widened
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import guards, tensors
 from tilewright.compiler.ir.dim import Dims
@@ -54,13 +54,28 @@ def Gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    opset: int,
 ) -> Tensor:
-    shaped("A", a, None, None)
+    if opset < 29:
+        shaped("A", a, None, None)
     shaped("B", b, None, None)
     y = _scaled(matmul(widened(transposed(a) if transA else a), widened(transposed(b) if transB else b)), alpha)
     if c is not None and beta != 0:
         y = y + _scaled(widened(fitting("C", c, y.shape)), beta)
     return narrowed(y, a)
+
+
+@operator(since=29)
+def GroupedMatMul(x: Tensor, w: Tensor, indices: Tensor, bias: Tensor | None = None, *, transB: int = 0) -> Tensor:
+    a, b = widened(x), widened(transposed(w) if transB else w)
+    rows, depth = shaped("the input", a, None, None)
+    groups, _, columns = shaped("the weights", b, None, depth, None)
+    shape = (*shaped("group_indices", indices, rows, None), columns)
+    y = reduction("add", shape, [depth], lambda i, r: a[i[0], r[0]] * b[row_of(b, indices[i[:2]]), r[0], i[2]])
+    if bias is not None:
+        shaped("the bias", bias, groups, columns)
+        y = y + widened(looked_up(bias, indices))
+    return narrowed(y, x)
 
 
 @operator(domain="com.microsoft")

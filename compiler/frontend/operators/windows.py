@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.compiler.frontend.operators.layers import one_of
-from tilewright.compiler.ir import dim, tensors
+from tilewright.compiler.frontend.operators.arguments import require_choice
+from tilewright.compiler.ir import dim, guards, tensors
 from tilewright.compiler.ir.arithmetic import Number
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor
 
 Ints = tuple[int, ...]
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,13 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
     return tuple(values or (least,) * count)
 
 
+def check_kernel(kernel: Dims, rank: int, declared: Ints | None = None) -> None:
+    if not rank or len(kernel) != rank or any(size < 1 for size in kernel):
+        raise OperandError(f"a kernel of shape {list(kernel)} cannot slide over {rank} spatial axes")
+    if declared and (len(declared) != rank or not all(map(guards.same, kernel, declared))):
+        raise OperandError(f"kernel_shape is {list(declared)}, but the weights have {list(kernel)}")
+
+
 def split_padding(total: Dim, auto_pad: str) -> tuple[Dim, Dim]:
     half = total // 2
     return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
@@ -93,11 +101,8 @@ def sliding(
 ) -> Windows:
     """The windows that ONNX's attributes describe."""
     rank = len(space)
-    one_of("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
-    if not rank or len(kernel) != rank or any(size < 1 for size in kernel):
-        raise OperandError(f"a kernel of shape {list(kernel)} cannot slide over spatial axes of shape {list(space)}")
-    if kernel_shape and (len(kernel_shape) != rank or any(a - b for a, b in zip(kernel, kernel_shape, strict=True))):
-        raise OperandError(f"kernel_shape is {list(kernel_shape)}, but the weights have {list(kernel)}")
+    require_choice(auto_pad, "auto_pad", AUTO_PADS)
+    check_kernel(kernel, rank, kernel_shape)
     steps, gaps = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
     explicit = auto_pad in ("NOTSET", "")
     widths = per_axis("pads", pads if explicit else None, 2 * rank, 0)
