@@ -1,0 +1,1 @@
+"""Random ONNX graphs, compared with ONNX Runtime. `python -m fuzz --help`, from tests/, runs any range of seeds."""
