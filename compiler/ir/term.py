@@ -68,7 +68,7 @@ class Term(metaclass=_Interned):
     @cached
     def sort_key(self) -> str:
         """Orders terms alike in every process, which keeps kernel keys stable."""
-        return f"~{type(self).__name__}{zlib.crc32(repr(_map_terms(self.fields, lambda t: t.sort_key)).encode())}"
+        return f"~{type(self).__name__}{zlib.crc32(repr(map_terms(self.fields, lambda t: t.sort_key)).encode())}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.fields
@@ -98,9 +98,9 @@ def _terms_in(fields: Iterable[Any]) -> list[Term]:
     return found
 
 
-def _map_terms(field: Any, change: Callable[[Any], Any]) -> Any:
+def map_terms(field: Any, change: Callable[[Any], Any]) -> Any:
     if type(field) is tuple:
-        return tuple([_map_terms(item, change) for item in field])
+        return tuple([map_terms(item, change) for item in field])
     return change(field) if isinstance(field, Term) else field
 
 
@@ -138,12 +138,12 @@ def transform(root: T, change: Callable[[Any], Any]) -> T:
         if term not in done:
             rebuilt = term
             if any([visit(child) is not child for child in term.children]):  # noqa: C419 - visits them all
-                rebuilt = term.rebuild(*_map_terms(term.fields, visit))
+                rebuilt = term.rebuild(*map_terms(term.fields, visit))
             changed = change(rebuilt) if type(rebuilt) is type(term) else None
             done[term] = rebuilt if changed is None else changed
         return done[term]
 
-    result: T = _map_terms(root, visit)
+    result: T = map_terms(root, visit)
     return result
 
 
@@ -156,8 +156,8 @@ def substitute(root: T, values: Mapping[Any, Any]) -> T:
         result = done.get(term)
         if result is None:
             untouched = replaced.isdisjoint(term.variables)
-            result = done[term] = term if untouched else term.rebuild(*_map_terms(term.fields, visit))
+            result = done[term] = term if untouched else term.rebuild(*map_terms(term.fields, visit))
         return result
 
-    result: T = _map_terms(root, visit)
+    result: T = map_terms(root, visit)
     return result

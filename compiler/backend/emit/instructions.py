@@ -1,0 +1,107 @@
+"""The basic operations of `ir.ops` as LLVM instructions. None has undefined behaviour, whatever its operands."""
+
+from __future__ import annotations
+
+from tilewright.compiler.backend.emit.writer import Value, Writer, literal, register_type
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.target import Target
+
+_ROUNDING = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
+_PAIR_PRODUCTS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+
+
+def operate(out: Writer, target: Target, op: str, dtype: DType, operands: list[Value]) -> Value:
+    """`dtype` is the type of the operands, which all have one width."""
+    if op == "select":
+        return out.select(*operands)
+    if op == "pair_product":
+        return _pair_product(out, target, *operands)
+    return _on_floats(out, op, operands) if dtype.is_float else _on_integers(out, op, dtype.is_signed, operands)
+
+
+def _on_floats(out: Writer, op: str, operands: list[Value]) -> Value:
+    match op, operands:
+        case "add" | "sub" | "mul" | "div", [a, b]:
+            return out.binary(f"f{op}", a, b)
+        case "lt" | "le" | "eq" | "ne", [a, b]:
+            return out.binary("fcmp une" if op == "ne" else f"fcmp o{op}", a, b)
+        case "larger" | "smaller", [a, b]:
+            return out.select(out.binary("fcmp ogt" if op == "larger" else "fcmp olt", b, a), b, a)
+        case "max" | "min", [a, b]:
+            ordinary = _on_floats(out, "larger" if op == "max" else "smaller", operands)
+            return out.select(out.binary("fcmp uno", b, b), b, ordinary)
+        case "fma", _:
+            return out.intrinsic("fmuladd", *operands)
+        case "neg", [a]:
+            return out.value(f"fneg {a}", a.scalar, a.width)
+    return out.intrinsic("fabs" if op == "abs" else _ROUNDING[op], *operands)
+
+
+def _on_integers(out: Writer, op: str, signed: bool, operands: list[Value]) -> Value:
+    sign = "s" if signed else "u"
+    match op, operands:
+        case "add" | "sub" | "mul" | "and" | "or" | "xor", [a, b]:
+            return out.binary(op, a, b)
+        case "lt" | "le" | "eq" | "ne", [a, b]:
+            return out.binary(f"icmp {sign if op[0] == 'l' else ''}{op}", a, b)
+        case "max" | "larger" | "min" | "smaller", _:
+            return out.intrinsic(sign + ("max" if op in ("max", "larger") else "min"), *operands)
+        case "div" | "rem", [a, b]:
+            return _divide(out, op, signed, a, b)
+        case "shl" | "shr", [a, count]:
+            last_bit = literal(int(a.scalar[1:]) - 1, a.scalar, a.width)
+            if op == "shr" and signed:
+                return out.binary("ashr", a, out.intrinsic("umin", count, last_bit))
+            shifted = out.binary("shl" if op == "shl" else "lshr", a, count)
+            return out.select(out.binary("icmp ule", count, last_bit), shifted, _zero(a))
+        case "fma", [a, b, c]:
+            return out.binary("add", out.binary("mul", a, b), c)
+        case "neg", [a]:
+            return out.binary("sub", _zero(a), a)
+        case "not", [a]:
+            return out.binary("xor", a, -1)
+        case "abs", [a]:
+            return out.intrinsic("smax", a, out.binary("sub", _zero(a), a)) if signed else a
+    raise ValueError(f"no instruction for {op} on integers")
+
+
+def _zero(like: Value) -> Value:
+    return like._replace(name="zeroinitializer")
+
+
+def _divide(out: Writer, op: str, signed: bool, a: Value, b: Value) -> Value:
+    """x86 traps on a divisor of 0, and on the lowest integer over -1. Both divide by 1 instead, and are put right."""
+    by_zero = out.binary("icmp eq", b, 0)
+    negates = out.binary("icmp eq", b, -1) if signed else literal("false", "i1", a.width)
+    safe = out.select(out.binary("or", by_zero, negates), literal(1, a.scalar, a.width), b)
+    result = out.binary(("s" if signed else "u") + op, a, safe)
+    if op == "rem":
+        return result
+    return out.select(by_zero, _zero(a), out.select(negates, out.binary("sub", _zero(a), a), result))
+
+
+def _pair_product(out: Writer, target: Target, a: Value, b: Value) -> Value:
+    if target.architecture == "x86_64" and a.width in _PAIR_PRODUCTS and 4 * a.width <= target.vector_bytes:
+        return out.call(_PAIR_PRODUCTS[a.width], a, *[out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)])
+    low = [out.binary("ashr", out.binary("shl", x, 16), 16) for x in (a, b)]
+    high = [out.binary("ashr", x, 16) for x in (a, b)]
+    return out.binary("add", out.binary("mul", *low), out.binary("mul", *high))
+
+
+def cast(out: Writer, operand: Value, source: DType, to: DType) -> Value:
+    scalar = register_type(to)
+    if to is DType.BOOL:
+        return out.binary("fcmp une" if source.is_float else "icmp ne", operand, _zero(operand))
+    if source.is_float and to.is_float:
+        return out.convert("fpext" if to.size > source.size else "fptrunc", operand, scalar)
+    if to.is_float:
+        return out.convert("sitofp" if source.is_signed else "uitofp", operand, scalar)
+    if source.is_float:
+        # As C compilers do: through a signed integer that holds the whole range, and so wraps narrow ones around.
+        through = "i64" if to.size == 8 or to is DType.U32 else "i32"
+        whole = out.convert("fptoui" if to is DType.U64 else "fptosi", operand, through)
+        operand = out.value(f"freeze {whole}", through, whole.width)  # Out of range is poison, until frozen.
+    if operand.scalar == scalar:
+        return operand
+    narrows = int(scalar[1:]) < int(operand.scalar[1:])
+    return out.convert("trunc" if narrows else "sext" if source.is_signed else "zext", operand, scalar)

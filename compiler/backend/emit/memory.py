@@ -1,0 +1,121 @@
+"""Loads and stores. The step from lane to lane picks the instruction: none, one element, a few, or anything."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from tilewright.compiler.backend.emit.indices import Indices, lane_of
+from tilewright.compiler.backend.emit.writer import Value, Writer, literal, stored_type, vector
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Dim, Lane
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Load, Source
+
+SHUFFLED_STRIDE = 4  # Up to this stride, loading the whole span and shuffling beats a gather.
+
+
+def _split(offset: Dim) -> tuple[Dim, int]:
+    """The varying part and the constant one, which becomes the instruction's displacement."""
+    monomial, constant = dim.terms(offset)[-1]
+    return (offset, 0) if monomial else (offset - constant, constant)
+
+
+class Memory:
+    def __init__(self, out: Writer, indices: Indices) -> None:
+        self.out, self.indices = out, indices
+        self.bases: dict[Source, Value] = {}
+
+    def pointer(self, source: Source, offset: Dim) -> Value:
+        element = stored_type(source.dtype)
+        varying, constant = _split(offset)
+        base = self.indices.once(
+            (source, varying), varying, lambda: self.out.address(self.bases[source], element, self.indices(varying))
+        )
+        return self.out.address(base, element, literal(constant, "i64", base.width)) if constant else base
+
+    def load(self, load: Load) -> Value:
+        value = self._load(load)
+        return self.out.binary("icmp ne", value, 0) if load.dtype is DType.BOOL else value
+
+    def _load(self, load: Load) -> Value:
+        lane = lane_of(load.offset)
+        if lane is None:
+            return self._whole(load.source, load.offset, 1)
+        stride = dim.coefficient(load.offset, lane)
+        if stride == 1 and lane.extent == lane.width:
+            return self._whole(load.source, load.offset - lane, lane.width)
+        if isinstance(stride, int) and (stride == -1 or 1 < stride <= SHUFFLED_STRIDE) and lane.extent == lane.width:
+            lowest = min(0, stride * (lane.width - 1))
+            span = self._whole(load.source, load.offset - stride * lane + lowest, abs(stride) * (lane.width - 1) + 1)
+            return self.out.shuffle(span, None, [n * stride - lowest for n in range(lane.width)])
+        zeros = Value("zeroinitializer", stored_type(load.dtype), lane.width)
+        where = self._lanes(load, lane, stride)
+        name = f"llvm.masked.{'load' if stride == 1 else 'gather'}.{zeros.suffix}.{where.suffix}"
+        return self.out.call(name, zeros, where, literal(load.dtype.size, "i32"), self.indices.mask(lane), zeros)
+
+    def _whole(self, source: Source, offset: Dim, width: int) -> Value:
+        like = Value("", stored_type(source.dtype), width)
+        instruction = f"load {like.type}, {self.pointer(source, offset)}, align {source.dtype.size}"
+        return self.out.value(instruction, like.scalar, width)
+
+    def _lanes(self, place: Load, lane: Lane, stride: Dim | None) -> Value:
+        """The address of a contiguous vector, else the address of each lane."""
+        if stride == 1:
+            return self.pointer(place.source, place.offset - lane)
+        if isinstance(stride, int) and abs(stride) * lane.width < 2**31:
+            steps = vector((n * stride for n in range(lane.width)), "i32")
+            first = self.pointer(place.source, place.offset - stride * lane)
+            return self.out.address(first, stored_type(place.dtype), steps)
+        return self.pointer(place.source, place.offset)
+
+    def transposed(self, loads: Iterable[Load]) -> dict[Load, Value]:
+        """Strided vectors that start at neighbouring elements: loaded by rows, and transposed in registers."""
+        columns: dict[tuple[Source, Dim, Lane, Dim], dict[int, Load]] = defaultdict(dict)
+        for load in loads:
+            lane = lane_of(load.offset)
+            if lane is not None and lane.extent == lane.width and load.dtype is not DType.BOOL:
+                stride = dim.coefficient(load.offset, lane)
+                if stride is not None and stride != 1:
+                    varying, constant = _split(load.offset - stride * lane)
+                    columns[load.source, varying, lane, stride][constant] = load
+        found: dict[Load, Value] = {}
+        for (source, varying, lane, stride), waiting in columns.items():
+            while waiting:
+                first, count = min(waiting), 1
+                while count < lane.width and all(first + n in waiting for n in range(2 * count)):
+                    count *= 2
+                block = [waiting.pop(first + n) for n in range(count)]
+                if count > 1:
+                    rows = [self._whole(source, varying + first + n * stride, count) for n in range(lane.width)]
+                    found.update(zip(block, self._transpose(rows), strict=True))
+        return found
+
+    def _transpose(self, rows: list[Value]) -> list[Value]:
+        """Join rows into full vectors. Each round of taking even, then odd elements sorts one bit of the column."""
+        width = len(rows)
+        while rows[0].width < width:
+            rows = [self.out.shuffle(a, b, range(2 * a.width)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        for _ in range(len(rows).bit_length() - 1):
+            pairs = list(zip(rows[::2], rows[1::2], strict=True))
+            rows = [self.out.shuffle(a, b, range(parity, 2 * width, 2)) for parity in (0, 1) for a, b in pairs]
+        return rows
+
+    def store(self, place: Load, value: Value) -> None:
+        if place.dtype is DType.BOOL:
+            value = self.out.convert("zext", value, "i8")
+        lane = lane_of(place.offset)
+        if lane is None:
+            self.out.do(f"store {value}, {self.pointer(place.source, place.offset)}, align {place.dtype.size}")
+            return
+        value, stride = self.out.widen(value, lane.width), dim.coefficient(place.offset, lane)
+        where = self._lanes(place, lane, stride)
+        if stride == 1 and lane.extent == lane.width:
+            self.out.do(f"store {value}, {where}, align {place.dtype.size}")
+        else:
+            name = f"llvm.masked.{'store' if stride == 1 else 'scatter'}.{value.suffix}.{where.suffix}"
+            self.out.call(name, None, value, where, literal(place.dtype.size, "i32"), self.indices.mask(lane))
+
+    def prefetch(self, place: Load, level: int) -> None:
+        read, locality, data = (literal(n, "i32") for n in (0, 4 - level, 1))
+        self.out.call("llvm.prefetch.p0", None, self.pointer(place.source, place.offset), read, locality, data)

@@ -1,0 +1,173 @@
+"""One stage as a loop nest, built once from its schedule:
+
+    for each block of the reduction:          (depth)
+      copy the packed operands of this block  (pack)
+      for each register tile:                 (tile, in order)
+        set the accumulators
+        for each step of the reduction:       (unroll)
+          prefetch, accumulate
+        store the epilogue of the accumulators
+
+Products, convolutions, pools and plain maps differ only in the expression that is evaluated over the tile.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Axis, Lane
+from tilewright.compiler.ir.expr import TRUE, Call, Expr, Load, Reduce, as_expr, const
+from tilewright.compiler.ir.kernel import Stage
+from tilewright.compiler.ir.loops import Across, Assign, Buffer, Builder, Register, Store
+from tilewright.compiler.ir.ops import identity
+from tilewright.compiler.ir.term import Term, transform, walk
+from tilewright.compiler.lower.packing import Packing, panel_offset, panel_shape
+from tilewright.compiler.lower.points import Instances, Point
+from tilewright.compiler.lower.prefetch import Panel, prefetch_ahead, prefetch_next_panel
+from tilewright.compiler.lower.tiling import Span, Tile, lanes, tiles
+from tilewright.compiler.schedule import access
+from tilewright.compiler.schedule.schedule import StageSchedule
+
+Tiles = Mapping[Axis, Tile]
+
+
+def _points(tiled: Tiles) -> list[Point]:
+    every = itertools.product(*(tile.points for tile in tiled.values()))
+    return [dict(zip(tiled, indices, strict=True)) for indices in every]
+
+
+def _replace(root: Expr, old: Term, new: Expr) -> Expr:
+    return transform(root, lambda term: new if term is old else None)
+
+
+class Nest:
+    def __init__(self, code: Builder, stage: Stage, plan: StageSchedule, spans: Mapping[Axis, Span]) -> None:
+        self.code, self.stage, self.plan = code, stage, plan
+        self.spans = {**{axis: Span.whole(axis.extent) for axis in stage.reduce_axes}, **spans}
+        by_name = {axis.name: axis for axis in stage.axes}
+        self.order = [by_name[name] for name, _ in plan.tile]
+        self.vector = next((axis for axis in self.spans if axis.name == plan.vector), None)
+        self.sizes = {by_name[name]: size for name, size in plan.tile} | self._unrolled()
+        self.instances = Instances()
+        self.panels: list[Panel] = []
+        self.starts, self.ends = TRUE, TRUE  # Whether the current block is the reduction's first, and its last.
+
+    def write(self) -> dict[Buffer, Packing]:
+        """Add the loops to the code. Returns how the constants that it reads must be packed."""
+        reduce = self.stage.reduce
+        if reduce is None:
+            for tiled in self._loops(self.order, {}):
+                self._store([(self.stage.place, self.stage.value, point) for point in _points(tiled)])
+            return {}
+        outermost, depth = reduce.axes[0], self.plan.depth
+        blocks = dim.ceil_div(outermost.extent, depth) if depth else 1
+        with self.code.loop(blocks, f"{outermost.name}_block") as block:
+            if blocks != 1:
+                self.spans[outermost] = Span.tile(outermost.extent, depth, block)
+                self.starts, self.ends = as_expr(block).eq(0), as_expr(block).eq(blocks - 1)
+            term = reduce.value
+            for load in walk(reduce, Load):
+                if load.source.sort_key in self.plan.pack:
+                    term = _replace(term, load, self._packed(load))
+            for tiled in self._loops(self.order, {}):
+                self._reduce(reduce, term, tiled)
+        return {panel.source: panel.packing for panel in self.panels}
+
+    def _unrolled(self) -> dict[Axis, int]:
+        """Spend the unrolling on the reduction axes from the innermost: whole axes while they fit, then part of one."""
+        sizes, left = {}, self.plan.unroll
+        for axis in reversed(self.stage.reduce_axes):
+            width = self._width(axis)
+            steps = dim.ceil_div(axis.extent, width)
+            taken = min(steps, left) if isinstance(steps, int) else left
+            sizes[axis], left = taken * width, left // taken if taken == steps else 1
+        return sizes
+
+    def _width(self, axis: Axis) -> int:
+        return self.plan.width if axis is self.vector else 1
+
+    def _loops(self, axes: Sequence[Axis], outer: Tiles, sizes: Mapping[Axis, int] | None = None) -> Iterator[Tiles]:
+        """Open a loop for each axis, and yield inside each form of the innermost body."""
+        if not axes:
+            yield outer
+            return
+        axis, sizes = axes[0], sizes or self.sizes
+        for tile in tiles(self.code, axis.name, self.spans[axis], sizes[axis], self._width(axis)):
+            yield from self._loops(axes[1:], {**outer, axis: tile}, sizes)
+
+    def _store(self, writes: Sequence[tuple[Load, Expr, Point]]) -> None:
+        at = self.instances.at
+        self.code.add(Store(tuple(at(p, point) for p, _, point in writes), tuple(at(v, p) for _, v, p in writes)))
+
+    def _packed(self, load: Load) -> Expr:
+        """The same element, read from panels. An operand that is not constant is copied into them here."""
+        axes = access.axes_in(load, [*self.order, *self.stage.reduce_axes])
+        periods = tuple(self.sizes[axis] if axis in self.order or axis is self.vector else 1 for axis in axes)
+        innermost = axes.index(self.vector) if self.vector in axes else len(axes) - 1
+        source = load.source
+        if isinstance(source, Buffer) and source.role == "constant":
+            extents = tuple(dim.value_of(axis.extent) for axis in axes)
+            strides = tuple(access.stride(load, axis) for axis in axes)
+            packing = Packing(dim.value_of(load.offset), strides, extents, periods, innermost)
+            self.panels.append(Panel(source, packing, tuple(axes)))
+            return source[panel_offset(tuple(axes), extents, periods, innermost)]
+        lengths = tuple(self.spans[axis].longest for axis in axes)
+        copy = Buffer(load.dtype, (dim.product(panel_shape(lengths, periods)),), f"{source.sort_key}_packed", "scratch")
+        offset = panel_offset(tuple(axis - self.spans[axis].start for axis in axes), lengths, periods, innermost)
+        place = Load(load.dtype, copy, (offset,))
+        for tiled in self._loops(axes, {}, dict(zip(axes, periods, strict=True))):
+            self._store([(place, load, point) for point in _points(tiled)])
+        return place
+
+    def _reduce(self, reduce: Reduce, term: Expr, tiled: Tiles) -> None:
+        """The body of one register tile."""
+        points = _points(self._for_registers(tiled))
+        across = self.vector in reduce.axes
+        copies = self.sizes[reduce.axes[-1]] // self.plan.width if across else 1
+        totals = [[self.code.declare("acc", reduce.dtype, self.plan.width) for _ in points] for _ in range(copies)]
+        places = tuple(self.instances.at(self.stage.place, point) for point in points)
+        every = tuple(itertools.chain(*totals))
+        fresh = Assign(every, (const(identity(reduce.op, reduce.dtype), reduce.dtype),) * len(every))
+        self.code.branch(self.starts, [fresh], [Assign(every, tuple(place.bitcast(reduce.dtype) for place in places))])
+
+        for steps in self._loops(reduce.axes, {}):
+            for panel in self.panels if self.plan.stream else ():
+                prefetch_next_panel(self.code, panel, {**tiled, **steps}, self.spans, self.sizes)
+            for number, step in enumerate(_points(steps)):
+                for panel in self.panels if self.plan.prefetch else ():
+                    prefetch_ahead(self.code, panel, {**tiled, **steps}, number, self.plan.prefetch)
+                copy = steps[reduce.axes[-1]].points.index(step[reduce.axes[-1]]) if across else 0
+                self._accumulate(reduce.op, term, totals[copy], [{**point, **step} for point in points], across)
+
+        result = self.code.declare("total", reduce.dtype)
+        epilogue = _replace(self.stage.value, reduce, result)
+        sums = [functools.reduce(functools.partial(Expr.call, reduce.op), parts) for parts in zip(*totals, strict=True)]
+        sums = [Across(reduce.dtype, reduce.op, total) for total in sums] if across else sums
+        with self.code.nested() as finish:
+            self._store([(self.stage.place, epilogue, {**p, result: s}) for p, s in zip(points, sums, strict=True)])
+        self.code.branch(self.ends, finish, [Store(places, tuple(total.bitcast(places[0].dtype) for total in sums))])
+
+    def _for_registers(self, tiled: Tiles) -> Tiles:
+        """A step holds one operand's values in registers while it passes over the other's. Hold the fewer."""
+        rows = {axis: tile for axis, tile in tiled.items() if axis is not self.vector}
+        if self.vector not in tiled:
+            return dict(sorted(rows.items(), key=lambda item: -len(item[1].points)))
+        vectors = {self.vector: tiled[self.vector]}
+        return rows | vectors if len(_points(vectors)) <= len(_points(rows)) else vectors | rows
+
+    def _accumulate(self, op: str, term: Expr, totals: list[Register], points: list[Point], across: bool) -> None:
+        updates = []
+        for total, point in zip(totals, points, strict=True):
+            value = self.instances.at(term, point)
+            if op == "add" and isinstance(value, Call) and value.op == "mul":
+                update: Expr = Call(total.dtype, "fma", (*value.operands, total))
+            else:
+                update = Expr.call(op, total, value)
+            if across and self.vector is not None:
+                (lane,) = walk(point[self.vector], Lane)
+                update = (lanes(lane.width) < lane.extent).where(update, total)
+            updates.append(update)
+        self.code.add(Assign(tuple(totals), tuple(updates)))

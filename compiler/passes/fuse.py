@@ -1,0 +1,111 @@
+"""Operator fusion: a tensor is computed inside its reader when that computes no element twice.
+
+Afterwards each remaining tensor is one stage of a kernel: at most one reduction, with a prologue and an epilogue.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Axis, Dims
+from tilewright.compiler.ir.expr import Expr, Load
+from tilewright.compiler.ir.graph import Graph, Tensor
+from tilewright.compiler.ir.term import Term, substitute, transform, variables, walk
+from tilewright.compiler.passes.choices import Choices
+from tilewright.compiler.passes.patterns import Contraction, is_affine, points, real_axes, reduce_in
+from tilewright.compiler.passes.rewriting import Context, binding, computed, inlined, loaded, pinned, rewrite, with_body
+from tilewright.compiler.passes.scopes import scopes
+from tilewright.compiler.target import Target
+
+# A stage is copied for each point of a register tile, and is traversed by recursion. Both need a bound.
+DEEPEST_STAGE = 48
+LARGEST_STAGE = 1000
+
+
+@dataclass(eq=False)
+class _Stage:
+    root: Tensor
+    has_reduce: bool = False
+    terms: int = 0
+
+
+@dataclass(frozen=True)
+class _Use:
+    """One way in which a stage reads a tensor: at `indices`, for each point of `domain`."""
+
+    stage: _Stage
+    indices: Dims
+    domain: tuple[Axis, ...]
+
+
+@dataclass
+class _Plan:
+    uses: dict[Tensor, dict[_Use, int]] = field(default_factory=lambda: defaultdict(dict))  # Each with its depth.
+    inline: set[Tensor] = field(default_factory=set)
+
+    def place(self, tensor: Tensor, body: Expr, use: _Use, depth: int) -> None:
+        """Compute `tensor` at this use, which makes its loads uses in the same stage."""
+        reduce = reduce_in(body)
+        use.stage.has_reduce |= reduce is not None
+        use.stage.terms += len(walk(body, Expr))
+        at, depth = binding(tensor, use.indices), depth + _depth(body)
+        inner = walk(reduce, Load)
+        for load in walk(body, Load):
+            domain = (*use.domain, *reduce.axes) if reduce is not None and load in inner else use.domain
+            known, new = self.uses[loaded(load)], _Use(use.stage, substitute(load.indices, at), domain)
+            known[new] = max(known.get(new, 0), depth)
+
+
+def fuse(graph: Graph, target: Target, choices: Choices) -> Graph:
+    plan, scope, whole = _Plan(), scopes(graph), pinned(graph)
+    for tensor in reversed(computed(graph)):
+        body = tensor.body
+        if body is None:
+            whole.update(tensor.operands)
+            continue
+        (use, depth), *others = plan.uses[tensor].items() or [(None, 0)]
+        only = None if others or tensor in whole else use
+        if only is not None and scope[tensor] == scope[only.stage.root] and _fits(tensor, body, only, depth):
+            plan.inline.add(tensor)
+            only.stage.root.origins.update(tensor.origins)
+            plan.place(tensor, body, only, depth)
+        else:
+            plan.place(tensor, body, _Use(_Stage(tensor), tensor.axes, tuple(real_axes(tensor.axes))), 0)
+    return _inline(graph, plan.inline, target, choices)
+
+
+def _fits(tensor: Tensor, body: Expr, use: _Use, depth: int) -> bool:
+    once = variables(use.indices).issuperset(use.domain) and points(use.domain) <= dim.value_of(tensor.size)
+    if not once or depth + _depth(body) > DEEPEST_STAGE or use.stage.terms > LARGEST_STAGE:
+        return False
+    if reduce_in(body) is None:
+        return True
+    product = Contraction.within(substitute(body, binding(tensor, use.indices)))
+    return not use.stage.has_reduce and (product is None or (is_affine(product.data) and is_affine(product.weight)))
+
+
+def _depth(body: Expr) -> int:
+    depths: dict[Term, int] = {}
+    for term in walk(body):
+        depths[term] = max((depths[child] for child in term.children), default=0) + isinstance(term, Expr)
+    return depths[body] - 1
+
+
+def _inline(graph: Graph, chosen: set[Tensor], target: Target, choices: Choices) -> Graph:
+    bodies: dict[Tensor, Expr] = {}
+
+    def expand(load: Term) -> Expr | None:
+        return inlined(load, bodies[loaded(load)]) if isinstance(load, Load) and load.source in bodies else None
+
+    def absorb(tensor: Tensor, context: Context) -> Tensor | None:
+        if tensor.body is None:
+            return None
+        body = transform(tensor.body, expand)
+        if context.original in chosen:
+            bodies[tensor] = body
+            return None
+        return with_body(tensor, body)
+
+    return rewrite(graph, [absorb], target, choices)

@@ -1,0 +1,120 @@
+"""Stages that share an outer tile, so that what passes between them stays in cache and is never stored whole.
+
+This makes one kernel of a norm or a softmax (by rows), of attention (by blocks of queries), of a depthwise and a
+pointwise convolution (by bands), and of the three steps of Winograd's algorithm (by patches).
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Axis, Dim, Quotient
+from tilewright.compiler.ir.expr import Load
+from tilewright.compiler.ir.graph import Graph, Tensor
+from tilewright.compiler.ir.term import walk
+from tilewright.compiler.passes.patterns import Contraction, is_view, points, real_axes
+from tilewright.compiler.passes.rewriting import computed, pinned
+from tilewright.compiler.passes.scopes import scopes
+
+LONGEST_ROW = 2**15  # Elements of a stage for one point of the shared axes. Longer rows would not stay in cache.
+MOST_STAGES = 8
+MOST_PRODUCTS = 2
+
+
+@dataclass(eq=False)
+class Group:
+    """For each member, last one first, its own axis for each shared one. Only the last member is stored.
+
+    The last member may move by several steps for each step of the others: `scales`.
+    """
+
+    members: dict[Tensor, list[Axis]]
+    scales: list[int] = field(default_factory=list)
+
+    @property
+    def last(self) -> Tensor:
+        return next(iter(self.members))
+
+    @staticmethod
+    def alone(tensor: Tensor) -> Group:
+        rows = real_axes(tensor.axes)[:-1]  # The innermost axis is for the lanes.
+        return Group({tensor: rows}, [1] * len(rows))
+
+
+def groups(graph: Graph) -> dict[Tensor, Group]:
+    """The group of each tensor that is an index expression."""
+    tensors, scope, stored = computed(graph), scopes(graph), pinned(graph)
+    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+    found: dict[Tensor, Group] = {}
+    for tensor in reversed(tensors):
+        for operand in tensor.operands:
+            readers[operand].append(tensor)
+        if tensor.body is not None:
+            group, *others = {found.get(reader) for reader in readers[tensor]} or {None}
+            private = group is not None and not others and tensor not in stored and scope[tensor] == scope[group.last]
+            joined = private and group is not None and _join(group, tensor)
+            found[tensor] = group if joined and group is not None else Group.alone(tensor)
+    return found
+
+
+def _join(group: Group, tensor: Tensor) -> bool:
+    """Add a tensor that only the group reads, if it can move with enough of the shared axes, and that pays."""
+    matches = _shared_prefix(group, tensor)
+    scales = [scale for _, scale in matches.values()]
+    members = {member: [axes[slot] for slot in matches] for member, axes in group.members.items()}
+    members[tensor] = [axis for axis, _ in matches.values()]
+    narrows = len(group.members) > 1 and scales != group.scales
+    if len(members) > MOST_STAGES or any(dim.value_of(t.size) > LONGEST_ROW * points(a) for t, a in members.items()):
+        return False
+    if any(Contraction.within(member.body) for member in members):
+        if narrows or not matches or not _pays_with_products(group.last, tensor, members):
+            return False
+    elif is_view(group.last) or (len(group.members) > 1 and any(scale > 1 for scale in [*scales, *group.scales])):
+        return False
+    group.members, group.scales = members, scales
+    return True
+
+
+def _shared_prefix(group: Group, tensor: Tensor) -> dict[int, tuple[Axis, int]]:
+    """The leading axes of the tensor that every load of it indexes by a shared axis: by its slot, with the scale."""
+    loads = [(m, load) for m in group.members for load in walk(m.body, Load) if load.source is tensor]
+    matches: dict[int, tuple[Axis, int]] = {}
+    for position, axis in enumerate(tensor.axes):
+        if isinstance(axis, Axis):
+            match, *others = {_slot(group, member, load.indices[position], axis) for member, load in loads}
+            if match is None or others or match[0] <= max(matches, default=-1):
+                break
+            matches[match[0]] = axis, match[1]
+    return matches
+
+
+def _slot(group: Group, member: Tensor, index: Dim, axis: Axis) -> tuple[int, int] | None:
+    """The shared axis that this index of `axis` is, and the scale that the group's last member then has."""
+    own, scale = (index.dividend, index.divisor) if isinstance(index, Quotient) else (index, 1)
+    if not isinstance(own, Axis) or own not in group.members[member] or not isinstance(scale, int):
+        return None
+    slot = group.members[member].index(own)
+    if dim.ceil_div(own.extent, scale) != axis.extent:
+        return None
+    if member is not group.last:
+        return (slot, group.scales[slot]) if scale == 1 else None
+    return (slot, scale) if len(group.members) == 1 or scale == group.scales[slot] else None
+
+
+def _pays_with_products(last: Tensor, tensor: Tensor, members: dict[Tensor, list[Axis]]) -> bool:
+    """A product in a group reads its weights again for each tile, and splits over threads by rows only.
+
+    That is worth it for an intermediate which is larger than both the group's result and those weights.
+    """
+    products = {member: found for member in members if (found := Contraction.within(member.body)) is not None}
+    largest = max(dim.value_of(member.size) for member in members if member is not last)
+    is_end = tensor in products or len(members) == 2
+    if len(products) > MOST_PRODUCTS or (is_end and dim.value_of(tensor.size) <= dim.value_of(last.size)):
+        return False
+    for member, product in products.items():
+        axes = [*real_axes(member.axes), *product.reduce.axes]
+        if points(axis for axis in axes if axis in product.weight.variables) > largest:
+            return False
+    return True

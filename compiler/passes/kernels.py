@@ -1,0 +1,134 @@
+"""Stages over tensors become a kernel over anonymous buffers, and the launch that binds them again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Axis, Symbol
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Check, Const, Expr, Load
+from tilewright.compiler.ir.graph import Routine, Tensor, constant
+from tilewright.compiler.ir.kernel import Kernel, Stage
+from tilewright.compiler.ir.loops import Buffer
+from tilewright.compiler.ir.program import Launch, Storage
+from tilewright.compiler.ir.term import Term, substitute, transform, walk
+from tilewright.compiler.passes.canonical import canonical_stage
+from tilewright.compiler.passes.grouping import Group
+from tilewright.compiler.passes.patterns import real_axes
+from tilewright.compiler.passes.rewriting import loaded
+
+T = TypeVar("T")
+
+_STEMS = {"input": "in", "constant": "w", "output": "out"}
+ROUND_BITS = 12  # Numbers with no more significant bits are part of the code. Others may be weights, and are data.
+
+
+class KernelMaker:
+    """`resolve` turns a load of a tensor into a load of the tensor that holds it, whose memory `storage` gives."""
+
+    def __init__(self, resolve: Callable[[Load], Load], storage: Callable[[Tensor], Storage]) -> None:
+        self.resolve, self.storage = resolve, storage
+
+    def for_group(self, group: Group) -> Launch:
+        last, *locals_ = group.members
+        if not locals_:
+            return self.for_writes([(last, Load(last.dtype, last, last.axes), _body(last))], [last])
+        extents = tuple(axis.extent for axis in group.members[locals_[0]])
+        scratch = {
+            tensor: Buffer(tensor.dtype, (*extents, _row(tensor, group.members[tensor])), f"tmp{n}", "scratch")
+            for n, tensor in enumerate(reversed(locals_))
+        }
+        stages = []
+        for tensor, shared in reversed(group.members.items()):
+            write = self._resolved((Load(tensor.dtype, tensor, tensor.axes), _body(tensor)), scratch)
+            own = [axis for axis in real_axes(tensor.axes) if axis not in shared]
+            scales = tuple(group.scales) if tensor is last else (1,) * len(shared)
+            stages.append(canonical_stage(shared, own, scales, write, alone=False))
+        shared_axes = tuple(Axis(f"i{n}", extent) for n, extent in enumerate(extents))
+        return self._launch(shared_axes, tuple(stages), None, list(reversed(group.members)))
+
+    def for_writes(self, writes: Sequence[tuple[Tensor, Load, Expr]], origins: Sequence[Tensor]) -> Launch:
+        """Independent stages, each over the axes of its tensor. Several run one after another, in a single task."""
+        alone = len(writes) == 1
+        stages = tuple(
+            canonical_stage((), real_axes(tensor.axes), (), self._resolved((place, value), {}), alone)
+            for tensor, place, value in writes
+        )
+        return self._launch(stages[0].axes if alone else (), stages, None, origins)
+
+    def for_routine(self, routine: Routine, results: Sequence[Tensor]) -> Launch:
+        outputs = dict(zip(routine.outputs, results, strict=True))
+        body = self._resolved(substitute(routine.body, outputs), {})
+        return self._launch((), (), Routine(routine.name, (), routine.task, body), results)
+
+    def _resolved(self, root: T, scratch: Mapping[Tensor, Buffer]) -> T:
+        def resolve(load: Term) -> Expr | None:
+            if not isinstance(load, Load):
+                return None
+            buffer = scratch.get(loaded(load))
+            if buffer is None:
+                return self.resolve(load)
+            indices = [index for index, extent in zip(load.indices, load.source.shape, strict=True) if extent != 1]
+            shape, shared = [extent for extent in load.source.shape if extent != 1], buffer.rank - 1
+            return buffer[(*indices[:shared], dim.flatten(tuple(indices[shared:]), tuple(shape[shared:])))]
+
+        return transform(root, resolve)
+
+    def _launch(
+        self, shared: tuple[Axis, ...], stages: tuple[Stage, ...], routine: Routine | None, origins: Sequence[Tensor]
+    ) -> Launch:
+        arguments = _Arguments(set(origins) if routine is not None else set())
+        stages = tuple(arguments.stage(stage) for stage in stages)
+        routine = transform(routine, arguments.anonymous)
+        buffers = tuple(arguments.buffers.values())
+        symbols = walk((shared, stages, routine, buffers), Symbol)
+        sizes = {symbol: Symbol(f"n{n}", symbol.hint or 0, 0) for n, symbol in enumerate(symbols)}
+        kernel = Kernel(*substitute((buffers, tuple(symbols), shared, stages, routine), sizes))
+        bound = tuple(tensor if tensor.is_constant else self.storage(tensor) for tensor, _ in arguments.buffers)
+        names = tuple({name: None for tensor in origins for name in tensor.origins})
+        return Launch(kernel, bound, tuple(symbols), tuple(arguments.faults), names)
+
+
+def _body(tensor: Tensor) -> Expr:
+    assert tensor.body is not None
+    return tensor.body
+
+
+def _row(tensor: Tensor, shared: Sequence[Axis]) -> dim.Dim:
+    return dim.product(axis.extent for axis in real_axes(tensor.axes) if axis not in shared)
+
+
+class _Arguments:
+    """Takes out of a kernel all that belongs to one model: tensors, odd numbers and messages."""
+
+    def __init__(self, written: set[Tensor]) -> None:
+        self.written = written
+        self.buffers: dict[tuple[Tensor, str], Buffer] = {}
+        self.faults: list[str] = []
+
+    def stage(self, stage: Stage) -> Stage:
+        value = transform(stage.value, self.anonymous)
+        place = stage.place if isinstance(stage.place.source, Buffer) else self._flat(stage.place, "output")
+        return Stage(stage.axes, stage.scales, place, value)
+
+    def anonymous(self, term: Term) -> Expr | None:
+        match term:
+            case Load(source=Tensor() as tensor):
+                role = "constant" if tensor.is_constant else "output" if tensor in self.written else "input"
+                return self._flat(term, role)
+            case Const(dtype=DType.F32) if math.isfinite(term.value) and math.frexp(term.value)[0] * 2**ROUND_BITS % 1:
+                return self._flat(Load(term.dtype, constant(term.array), ()), "constant")
+            case Check(fault=str() as message):
+                self.faults += [message] * (message not in self.faults)
+                return Check(term.dtype, term.value, term.ok, self.faults.index(message) + 1)
+        return None
+
+    def _flat(self, load: Load, role: str) -> Load:
+        key = loaded(load), role
+        if key not in self.buffers:
+            number = sum(buffer.role == role for buffer in self.buffers.values())
+            self.buffers[key] = Buffer(load.dtype, (load.source.size,), f"{_STEMS[role]}{number}", role)
+        return Load(load.dtype, self.buffers[key], (load.offset,))

@@ -1,0 +1,58 @@
+"""The schedule that serves where no record exists: the best that the analytic estimate finds, knob by knob."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+from tilewright.compiler.ir.dim import Symbol
+from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.ir.term import substitute
+from tilewright.compiler.schedule.estimate import estimate
+from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.compiler.schedule.space import Space
+from tilewright.compiler.target import Target
+
+ROUNDS = 2
+SMALL_HINT, LARGE_HINT = 16, 96  # Code for run-time sizes must do well at more than the size that came first.
+
+
+@functools.lru_cache(maxsize=1024)
+def default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
+    space = Space(kernel, target, threads)
+    return space.schedule(default_point(space))
+
+
+def default_point(space: Space) -> dict[str, int]:
+    kernels = {_hinted(space.kernel, SMALL_HINT, min), space.kernel, _hinted(space.kernel, LARGE_HINT, max)}
+
+    @functools.cache
+    def cost(schedule: Schedule) -> float:
+        return math.prod(sorted(estimate(kernel, schedule, space.target, space.threads).cycles for kernel in kernels))
+
+    point = _start(space)
+    for _ in range(ROUNDS):
+        for knob, options in space.knobs.items():
+            tried = [point] + [{**point, knob: position} for position in range(len(options))]
+            point = min(tried, key=lambda candidate: cost(space.schedule(candidate)))
+    return point
+
+
+def _start(space: Space) -> dict[str, int]:
+    """Settings that the estimate values only together with others: threads need tiles, streaming needs its order."""
+    point = dict.fromkeys(space.knobs, 0)
+    for knob, options in space.knobs.items():
+        if knob == "parallel" or knob.startswith("stream"):
+            point[knob] = len(options) - 1
+        elif knob.startswith("unroll"):
+            point[knob] = min(2, len(options) - 1)
+        elif knob.startswith("order") and f"stream{knob.removeprefix('order')}" in space.knobs:
+            point[knob] = len(options) - 1
+    return point
+
+
+def _hinted(kernel: Kernel, bound: int, pick: Callable[[int, int], int]) -> Kernel:
+    sizes = {size: Symbol(size.name, pick(size.hint or 0, bound), size.low) for size in kernel.sizes}
+    return Kernel(*substitute(tuple(getattr(kernel, field.name) for field in dataclasses.fields(kernel)), sizes))

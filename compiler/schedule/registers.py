@@ -1,0 +1,101 @@
+"""The register tiles that suit a stage: which axis runs along the lanes, and how many values along each axis."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tilewright.compiler.schedule.estimate import live_registers, tile_cycles
+from tilewright.compiler.schedule.schedule import MOST_TILE_POINTS, StageSchedule, Tiles
+from tilewright.compiler.schedule.work import Work
+from tilewright.compiler.target import Target
+
+KEPT_TILES = 16
+WORST_KEPT = 2.0  # Tiles whose arithmetic alone takes this many times the best one's are not worth timing.
+
+
+class RegisterTile(NamedTuple):
+    vector: str
+    width: int
+    points: Tiles  # Values along each axis that has more than one: vectors along the vector axis, else elements.
+
+    def size(self, axis: str) -> int:
+        return dict(self.points).get(axis, 1) * (self.width if axis == self.vector else 1)
+
+
+def register_tiles(work: Work, target: Target) -> tuple[RegisterTile, ...]:
+    """The most promising tiles that do not spill, in an order that puts similar ones side by side."""
+    costs = {
+        tile: _cycles(work, tile, target)
+        for vector, width in _vector_axes(work, target)
+        for tile in _tiles(work, vector, width, target)
+    }
+    best = sorted(costs, key=costs.__getitem__)[:KEPT_TILES]
+    kept = [tile for tile in best if costs[tile] <= WORST_KEPT * costs[best[0]]]
+    return tuple(sorted(kept, key=lambda tile: (tile.vector, tile.size(tile.vector), tile.points)))
+
+
+def _vector_axes(work: Work, target: Target) -> Iterator[tuple[str, int]]:
+    """The innermost axis of the output, any along which an operand is contiguous, and no axis at all."""
+    operands = [load for load in (*work.step.accesses, *work.epilogue.accesses) if load.role != "constant"]
+    contiguous = [
+        axis for axis in (*work.spatial, *work.reduced[-1:]) if any(a.strides.get(axis) == 1 for a in operands)
+    ]
+    for axis in dict.fromkeys([*work.spatial[-1:], *contiguous]):
+        width = target.vector_bytes // work.element_bytes
+        while width > 4 and work.extents[axis] <= width // 2 and axis in work.static:
+            width //= 2
+        yield axis, width
+    yield "", 1
+
+
+def _tiles(work: Work, vector: str, width: int, target: Target) -> Iterator[RegisterTile]:
+    fixed = {axis: granule for axis, granule in work.granules.items() if granule > 1 and axis != vector}
+    if math.prod(fixed.values()) > MOST_TILE_POINTS:
+        fixed = {}
+    ranges = {axis: [size] for axis, size in fixed.items()}
+    if vector in work.spatial:
+        most = 1 if fixed else 8 if work.reduced else 4
+        ranges[vector] = list(range(1, min(most, math.ceil(work.extents[vector] / width)) + 1))
+    for axis in _row_axes(work, vector, exclude={vector, *fixed}):
+        ranges[axis] = _row_counts(work, axis, width)
+    for counts in itertools.product(*ranges.values()):
+        points = dict(zip(ranges, counts, strict=True))
+        if math.prod(counts) <= MOST_TILE_POINTS and live_registers(work, points, 1, target) <= target.vector_registers:
+            if not work.reduced or math.prod(counts) <= target.vector_registers:
+                yield RegisterTile(vector, width, tuple(sorted((a, n) for a, n in points.items() if n > 1)))
+    if fixed and work.reduced:
+        yield RegisterTile(vector, width, ())
+
+
+def _row_axes(work: Work, vector: str, exclude: set[str]) -> list[str]:
+    """Where more than one row pays: for reuse, for independent sums, or to transpose in registers."""
+    others = [axis for axis in work.spatial if axis not in exclude]
+    if not work.reduced:
+        strided = [load for load in work.epilogue.accesses if load.strides.get(vector, 0) > 1]
+        return [axis for axis in others if any(load.strides.get(axis) == 1 for load in strided)][-1:]
+    reusing = [axis for axis in others if any(axis not in load.strides for load in work.step.accesses)]
+    return reusing[-2:] or others[-1:]
+
+
+def _row_counts(work: Work, axis: str, width: int) -> list[int]:
+    extent = work.extents[axis] if axis in work.static else max(work.extents[axis], 64)
+    if not work.reduced:
+        return [count for count in (1, 2, 4, 8, 16) if count <= min(extent, width)]
+    # Of the sizes that give one number of tiles, only the smallest is worth having.
+    return sorted({math.ceil(extent / math.ceil(extent / count)) for count in range(1, min(extent, 16) + 1)})
+
+
+def _cycles(work: Work, tile: RegisterTile, target: Target) -> float:
+    plan = StageSchedule((), tile.vector, tile.width, 4, pack=work.constants)
+    forms = []
+    for axis in work.spatial:
+        extent, size, width = work.extents[axis], tile.size(axis), tile.width if axis == tile.vector else 1
+        parts = ((size, extent // size), (extent % size, 1))
+        forms.append([(axis, math.ceil(length / width), times) for length, times in parts if length and times])
+    return sum(
+        math.prod(times for _, _, times in form) * tile_cycles(work, {a: n for a, n, _ in form}, plan, target)
+        for form in itertools.product(*forms)
+    )

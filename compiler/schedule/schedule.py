@@ -1,0 +1,149 @@
+"""Schedules: how a kernel's loops are tiled, ordered, vectorized and spread over threads.
+
+A schedule is plain data that names axes and holds no extents. Tiles need not divide anything, so one schedule is legal
+for every kernel of the same form.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.compiler.errors import TilewrightError
+from tilewright.compiler.ir.dim import Axis
+from tilewright.compiler.ir.kernel import Kernel, Stage
+from tilewright.compiler.schedule import access
+from tilewright.compiler.target import Target
+
+FORMAT = 1
+WHOLE = 0  # As the size of a tile: all of the axis.
+
+# Limits that bound the size of the code, whatever a stored schedule asks for.
+MOST_TILE_POINTS = 64
+MOST_UNROLLED_STEPS = 64
+MOST_STEP_OPERATIONS = 512
+LARGEST_NUMBER = 2**24
+
+Tiles = tuple[tuple[str, int], ...]
+
+
+class ScheduleError(TilewrightError):
+    """A schedule is malformed, or does not fit its kernel."""
+
+
+@dataclass(frozen=True)
+class StageSchedule:
+    tile: Tiles  # Each axis of the stage, in loop order, with the size of its register tile in elements.
+    vector: str = ""  # The axis along the lanes: one of the above, or the innermost reduction axis.
+    width: int = 1
+    unroll: int = 1  # Reduction steps in one iteration. A vectorized reduction gives each an accumulator of its own.
+    depth: int = WHOLE  # A cache tile of the outermost reduction axis. Partial results wait in the output.
+    pack: tuple[str, ...] = ()  # Operands laid out in the order of use: constants when compiling, others by each task.
+    prefetch: int = 0  # Fetch packed constants into L1 this many reduction steps ahead.
+    stream: bool = False  # While one panel of packed constants is being reused, fetch the next into L2.
+
+    def __str__(self) -> str:
+        options = [f"{name}={value}" for name in ("unroll", "depth", "prefetch") if (value := getattr(self, name)) > 1]
+        vector = [f"vector={self.vector}:{self.width}"] if self.vector else []
+        packed = [f"pack={','.join(self.pack)}"] if self.pack else []
+        return " ".join([f"registers({_show(self.tile)})", *vector, *options, *packed, *["stream"] * self.stream])
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tile: Tiles  # Each shared axis, in loop order, with the size of its outer tile.
+    parallel: int  # How many of them, from the outermost, are spread over threads. A routine's tasks count as one.
+    grain: int  # Outer tiles that a thread claims at once.
+    stages: tuple[StageSchedule, ...]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, separators=(",", ":"))
+
+    @staticmethod
+    def from_json(text: str) -> Schedule:
+        try:
+            fields = json.loads(text)
+            _require(fields.pop("format") == FORMAT, "it has an unknown format")
+            stages = tuple(StageSchedule(**_frozen(stage)) for stage in fields.pop("stages"))
+            schedule = Schedule(**_frozen(fields), stages=stages)
+            _check_types(schedule)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise ScheduleError(f"the schedule is malformed: {error!r}") from None
+        return schedule
+
+    def __str__(self) -> str:
+        threads = f"parallel={self.parallel} grain={self.grain}" if self.parallel else "serial"
+        return "; ".join([f"tiles({_show(self.tile)}) {threads}", *map(str, self.stages)])
+
+
+def _show(tiles: Tiles) -> str:
+    return " ".join(f"{name}={size or 'all'}" for name, size in tiles)
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    def freeze(value: Any) -> Any:
+        return tuple(map(freeze, value)) if isinstance(value, list) else value
+
+    return {name: freeze(value) for name, value in fields.items()}
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ScheduleError(f"the schedule does not fit: {otherwise}")
+
+
+def _check_types(schedule: Schedule) -> None:
+    tiles = [pair for part in (schedule, *schedule.stages) for pair in part.tile]
+    numbers = [schedule.parallel, schedule.grain, *(size for _, size in tiles)]
+    names = [name for name, _ in tiles]
+    for stage in schedule.stages:
+        numbers += [stage.width, stage.unroll, stage.depth, stage.prefetch]
+        names += [stage.vector, *stage.pack]
+        _require(type(stage.stream) is bool and type(stage.pack) is tuple, "a field has the wrong type")
+    _require(all(type(n) is int and 0 <= n <= LARGEST_NUMBER for n in numbers), "a number is out of range")
+    _require(all(type(name) is str for name in names), "a name is no text")
+
+
+def validate(kernel: Kernel, schedule: Schedule, target: Target) -> None:
+    """Raise `ScheduleError` unless lowering gives right code of bounded size."""
+    _check_types(schedule)
+    _require(_covers(schedule.tile, kernel.shared), "its outer tile names other axes")
+    _require(schedule.parallel <= max(len(kernel.shared), 1) and schedule.grain > 0, "its threads have no such work")
+    _require(len(schedule.stages) == len(kernel.stages), "it has another number of stages")
+    for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
+        _validate_tile(stage, plan, target)
+        _validate_reduction(kernel, stage, plan, dict(schedule.tile))
+
+
+def _covers(tiles: Tiles, axes: tuple[Axis, ...]) -> bool:
+    return sorted(name for name, _ in tiles) == sorted(axis.name for axis in axes)
+
+
+def _validate_tile(stage: Stage, plan: StageSchedule, target: Target) -> None:
+    _require(_covers(plan.tile, stage.axes), "a register tile names other axes")
+    sizes = dict(plan.tile)
+    if plan.vector:
+        _require(plan.vector in [axis.name for axis in (*stage.axes, *stage.reduce_axes[-1:])], "no such vector axis")
+        _require(plan.width > 1 and target.vector_bytes % plan.width == 0, "the target has no such vectors")
+        _require(sizes.get(plan.vector, 0) % plan.width == 0, "a register tile holds part of a vector")
+    else:
+        _require(plan.width == 1, "it has a width but no vector axis")
+    points = math.prod(sizes.values()) // (plan.width if plan.vector in sizes else 1)
+    _require(0 < points <= MOST_TILE_POINTS, "a register tile is empty or too large")
+    _require(0 < plan.unroll <= min(MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // points), "it unrolls too far")
+
+
+def _validate_reduction(kernel: Kernel, stage: Stage, plan: StageSchedule, outer: dict[str, int]) -> None:
+    sizes = dict(plan.tile)
+    if plan.depth:
+        spatial = not plan.vector or plan.vector in sizes
+        _require(access.can_block_reduction(stage) and spatial, "this reduction cannot be split")
+    packable = {load.source.sort_key: load for load in access.packable(kernel, stage)}
+    _require(len(set(plan.pack)) == len(plan.pack) and set(plan.pack) <= set(packable), "no such operand to pack")
+    for name in plan.pack:
+        for axis in access.axes_in(packable[name], stage.axes):
+            aligned = outer.get(axis.name, WHOLE) % sizes[axis.name] == 0
+            _require(aligned, "an outer tile cuts through a packed panel")

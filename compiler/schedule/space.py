@@ -1,0 +1,128 @@
+"""The schedules worth trying for a kernel, as independent knobs. Every setting of them is a legal schedule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Axis
+from tilewright.compiler.ir.kernel import Kernel, Stage
+from tilewright.compiler.ir.term import walk
+from tilewright.compiler.schedule import access
+from tilewright.compiler.schedule.estimate import live_registers
+from tilewright.compiler.schedule.registers import RegisterTile, register_tiles
+from tilewright.compiler.schedule.schedule import (
+    MOST_STEP_OPERATIONS,
+    MOST_UNROLLED_STEPS,
+    WHOLE,
+    Schedule,
+    StageSchedule,
+)
+from tilewright.compiler.schedule.work import Work, work_of
+from tilewright.compiler.target import Target
+
+SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 4096)
+DEPTHS = (1024, 512, 256, 128, 64)  # Reduction steps in one block.
+PREFETCH_STEPS = (0, 8, 16, 32)
+
+Options = tuple[Hashable, ...]
+
+
+class Space:
+    """`knobs` lists each knob's options, with similar ones side by side. A stage's knobs end in its number."""
+
+    def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
+        self.kernel, self.target, self.threads = kernel, target, threads
+        self._works = [work_of(stage) for stage in kernel.stages]
+        self._packable = [access.packable(kernel, stage) for stage in kernel.stages]
+        self.knobs: dict[str, Options] = {}
+        for number, (stage, work) in enumerate(zip(kernel.stages, self._works, strict=True)):
+            self.knobs |= {
+                f"{name}{number}": options for name, options in self._stage_knobs(number, stage, work).items()
+            }
+        for axis in kernel.shared:
+            extent = max(dim.value_of(axis.extent), 1)
+            self.knobs[f"split_{axis.name}"] = (*(n for n in SPLITS if n < extent), extent)
+        names = tuple(axis.name for axis in kernel.shared)
+        self.knobs["order"] = tuple(dict.fromkeys([names, names[-1:] + names[:-1]]))
+        has_tasks = threads > 1 and (kernel.routine is not None or bool(names))
+        self.knobs["parallel"] = tuple(range(max(len(names), 1) + 1)) if has_tasks else (0,)
+        self.knobs["grain"] = (1, 2, 4) if has_tasks and names else (1, 16, 256) if has_tasks else (1,)
+
+    def _stage_knobs(self, number: int, stage: Stage, work: Work) -> dict[str, Options]:
+        knobs: dict[str, Options] = {"registers": register_tiles(work, self.target), "order": _orders(work)}
+        if work.reduced:
+            windows = {math.prod(work.extents[axis] for axis in work.reduced[n:]) for n in range(len(work.reduced))}
+            knobs["unroll"] = tuple(sorted(n for n in {1, 2, 4, 8} | windows if n <= min(work.steps, 32)))
+            knobs["depth"] = _depths(work) if access.can_block_reduction(stage) else (WHOLE,)
+            roles = {access.role(load) for load in self._packable[number]}
+            knobs["pack"] = (False, True) if "input" in roles and len(work.step.accesses) > 1 else (False,)
+            knobs["prefetch"] = PREFETCH_STEPS if "constant" in roles and work.steps > 32 else (0,)
+            knobs["stream"] = (False, True) if "constant" in roles and work.steps > 32 else (False,)
+        return knobs
+
+    def schedule(self, point: Mapping[str, int]) -> Schedule:
+        """`point` holds the position of an option for each knob."""
+        picked: dict[str, Any] = {name: options[point[name]] for name, options in self.knobs.items()}
+        stages = tuple(self._stage(number, picked) for number in range(len(self._works)))
+        tile = tuple((name, self._outer_tile(name, picked[f"split_{name}"], stages)) for name in picked["order"])
+        return Schedule(tile, picked["parallel"], picked["grain"] if picked["parallel"] else 1, stages)
+
+    def _stage(self, number: int, picked: Mapping[str, Any]) -> StageSchedule:
+        work = self._works[number]
+        registers: RegisterTile = picked[f"registers{number}"]
+        tile = tuple((axis, registers.size(axis)) for axis in picked[f"order{number}"])
+        if not work.reduced:
+            return StageSchedule(tile, registers.vector, registers.width)
+        points, across = dict(registers.points), registers.vector in work.reduced
+        unroll = min(picked[f"unroll{number}"], MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // math.prod(points.values()))
+        while (
+            across and unroll > 1 and live_registers(work, points, unroll, self.target) > self.target.vector_registers
+        ):
+            unroll //= 2
+        # Copying pays only for an operand that is read by vectors: a broadcast does not care about layout.
+        pack = tuple(
+            load.source.sort_key
+            for load in self._packable[number]
+            if access.role(load) == "constant"
+            or (picked[f"pack{number}"] and not across and any(a.name == registers.vector for a in walk(load, Axis)))
+        )
+        depth = WHOLE if across else picked[f"depth{number}"]
+        prefetch, stream = picked[f"prefetch{number}"], picked[f"stream{number}"]
+        return StageSchedule(tile, registers.vector, registers.width, unroll, depth, pack, prefetch, stream)
+
+    def _outer_tile(self, name: str, splits: int, stages: tuple[StageSchedule, ...]) -> int:
+        """About `splits` tiles along a shared axis, each a whole number of register tiles where that matters."""
+        position, axis = next((n, axis) for n, axis in enumerate(self.kernel.shared) if axis.name == name)
+        unit, heaviest = 1, 1
+        for number, plan in sorted(enumerate(stages), key=lambda pair: self.kernel.stages[pair[0]].flops):
+            size, work = dict(plan.tile)[name], self._works[number]
+            heaviest = size // math.gcd(size, self.kernel.stages[number].scales[position])
+            if any(load.name in plan.pack and name in load.strides for load in work.step.accesses):
+                unit = math.lcm(unit, size)
+        unit = math.lcm(unit, heaviest)
+        extent = max(dim.value_of(axis.extent), 1)
+        size = math.ceil(extent / unit / splits) * unit
+        # A run-time extent may be far above its hint, and scratch memory would grow with it.
+        unbounded = isinstance(axis.extent, int) or len(stages) == 1
+        return WHOLE if size >= extent and unbounded and splits == 1 else size
+
+
+def _orders(work: Work) -> Options:
+    """As in memory; with the axes of each operand outermost, so that it is the one to stay in cache; lanes outermost."""
+    orders = [work.spatial]
+    for load in work.step.accesses:
+        common = [axis for axis in work.spatial if all(axis in other.strides for other in work.step.accesses)]
+        own = [axis for axis in work.spatial if axis in load.strides]
+        orders.append(tuple(dict.fromkeys([*common, *own, *work.spatial])))
+    orders.append(work.spatial[-1:] + work.spatial[:-1])
+    return tuple(dict.fromkeys(orders))
+
+
+def _depths(work: Work) -> Options:
+    """Blocks of equal length, each near one of `DEPTHS`."""
+    extent = work.extents[work.reduced[0]]
+    blocks = {min(round(work.steps / depth), extent) for depth in DEPTHS}
+    return (WHOLE, *sorted({math.ceil(extent / count) for count in blocks if count > 1}, reverse=True))
