@@ -87,7 +87,7 @@ class Executable:
             raise self._error(fault)
 
     def _arguments(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Array, ...]:
-        given = [np.require(array, requirements="CAE") for array in inputs]
+        given = [np.require(array, requirements=("C", "A")) for array in inputs]
         expected = [dim.value_of(storage.bytes, sizes) for storage in self.program.inputs]
         if [array.nbytes for array in given] != expected:
             raise ValueError(f"expected inputs of {expected} bytes, got {[array.nbytes for array in given]}")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -23,7 +22,7 @@ _ARRAY_DATA = object.__basicsize__
 
 _WORD = 8
 _TOO_LARGE = "the sizes of this run do not fit 64 bits", "smaller inputs"
-_ARITHMETIC = {
+_ARITHMETIC: dict[Op, Callable[..., int]] = {
     Op.MULTIPLY_ADD: lambda a, b, c: a * b + c,
     Op.DIVIDE: lambda a, b: a // max(b, 1),
     Op.LEAST: min,
@@ -180,17 +179,18 @@ class ScriptWriter:
 
     def _room_for(self, sizes: Iterable[Word]) -> Word:
         distinct = set(sizes)
-        known = max((size for size in distinct if isinstance(size, int)), default=0)
-        unknown = [size for size in distinct if isinstance(size, Register)]
-        if any(size.varies for size in unknown):
-            raise ModelError("a loop's intermediate results change size from step to step, which is not supported")
-        largest: Word = functools.reduce(functools.partial(self._compute, Op.GREATEST), unknown, known)
+        largest: Word = max((size for size in distinct if isinstance(size, int)), default=0)
+        for size in distinct:
+            if isinstance(size, Register):
+                if size.varies:
+                    raise ModelError("a loop's intermediate results change size with its step, which is not supported")
+                largest = self._compute(Op.GREATEST, largest, size)
         lines = self._compute(Op.DIVIDE, self.add(largest, ALIGNMENT - 1), ALIGNMENT)
         return self._compute(Op.MULTIPLY_ADD, lines, ALIGNMENT, 0)
 
     def _compute(self, op: Op, *operands: Word) -> Word:
         if all(isinstance(operand, int) for operand in operands):
-            return int(_ARITHMETIC[op](*operands))
+            return _ARITHMETIC[op](*operands)
         match op, operands:
             case Op.MULTIPLY_ADD, (word, 1, 0) | (1, word, 0) | (0, _, word):
                 return word

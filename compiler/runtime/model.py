@@ -1,0 +1,249 @@
+"""A compiled model: finds the variant that serves a call, and compiles one where none does."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from tilewright.compiler.backend import host
+from tilewright.compiler.errors import InputError, TilewrightError
+from tilewright.compiler.frontend.model import Model
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.ir.program import Launch
+from tilewright.compiler.runtime.inputs import Given, Reader, Shape
+from tilewright.compiler.runtime.outputs import Outputs
+from tilewright.compiler.runtime.picks import Advice, Advisor, Pick
+from tilewright.compiler.runtime.regions import CompiledRegion, RegionCompiler, Site
+from tilewright.compiler.runtime.signature import Form, Free, show
+from tilewright.compiler.runtime.specialize import Specializer
+from tilewright.compiler.runtime.upfront import Expectation
+from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Done, Sample, Sizes, Variant
+from tilewright.compiler.runtime.weights import Weights
+from tilewright.compiler.schedule.default import default_schedule
+from tilewright.compiler.target import Target
+
+MOST_VARIANTS = 32  # Of those compiled on demand. The one that was used longest ago makes room.
+MOST_VARIANTS_UP_FRONT = 128
+_OWN_GUARDS = "a variant must pass its guards on the call that it was traced for"
+
+# Compiling holds the GIL nearly throughout, so one lock for all models costs little. It lets a fork wait until no
+# thread is halfway through a compile. Calls that find their variant never take it.
+_COMPILING = threading.RLock()
+os.register_at_fork(before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release)
+
+
+@dataclass(frozen=True)
+class _Case:
+    """Inputs of certain shapes, and the variants that accept them, best first."""
+
+    form: Form
+    sizes: Sizes
+    advice: Advice
+    variants: tuple[Variant, ...]
+
+
+class CompiledModel:
+    """`shapes` and the shapes of the sample `inputs` are fixed, but for sizes that are given as a `range`.
+
+    If that leaves nothing open, the model compiles at once, unless it is `lazy`. Otherwise it compiles when a call
+    passes the guards of no variant, which `on_miss="error"` forbids.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        target: Target,
+        threads: int,
+        shapes: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        advisor: Advisor | None = None,
+        on_miss: str = "compile",
+        lazy: bool = False,
+        weights: Weights | None = None,
+    ) -> None:
+        if on_miss not in ("compile", "error"):
+            raise InputError(f"on_miss must be 'compile' or 'error', not {on_miss!r}")
+        host.require_runnable(target)
+        self.model, self.target, self.threads, self.on_miss = model, target, threads, on_miss
+        self.variants: tuple[Variant, ...] = ()
+        self.compiles = 0
+        self._advisor = advisor or default_advisor(target, threads)
+        self._regions = RegionCompiler(Site(target, threads, weights or Weights()))
+        self._reader = Reader(model.inputs)
+        self._cases: dict[Given, _Case] = {}
+        expectation = Expectation(model.inputs, {} if shapes is None else shapes, {} if inputs is None else inputs)
+        self._signature = expectation.signature
+        if on_miss == "error" and expectation.open_inputs:
+            raise InputError(
+                f"on_miss='error' needs every input's sizes, and lacks them for {', '.join(expectation.open_inputs)}",
+                "give a size or a range for each dimension in `shapes`",
+            )
+        if not lazy and not expectation.open_inputs:
+            with _COMPILING:
+                self._compile_up_front(expectation)
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> Outputs:
+        """New arrays, in the order of the model's outputs. Those named in `out` are written there instead."""
+        arrays, given = self._reader.read(inputs)
+        case = self._cases.get(given) or self._new_case(given)
+        done: Done = {}
+        for variant in chain(case.variants, self._after_miss(case, arrays, done)):
+            if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
+                variant.last_used = self.compiles
+                return outputs
+        raise AssertionError(_OWN_GUARDS)
+
+    def variant_for(self, inputs: Mapping[str, Any]) -> Variant:
+        """The one that `run` uses for these inputs."""
+        return self._find(inputs)[0]
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[tuple[Launch, float]]:
+        """The seconds that each launch of each region takes in one run."""
+        timed: list[tuple[Launch, float]] = []
+        for sample in self._find(inputs)[1]:
+            executable = sample.region.executable
+            timed += zip(executable.launches, executable.profile(sample.inputs, sample.sizes), strict=True)
+        return timed
+
+    def sketch(self, inputs: Mapping[str, Any], advice: Advice | None = None) -> list[Sample]:
+        """Each region's program at these very sizes, with its inputs. Only regions that end in a read are built."""
+        arrays, given = self._reader.read(inputs)
+        form, sizes = self._signature.match(given)
+        done: Done = {}
+        with _COMPILING:
+            specializer = Specializer(self.model, self._regions, form, sizes, advice or self._advice(form, sizes))
+            samples = specializer.specialize(lambda _: arrays, done).samples(arrays, sizes, done)
+        assert samples is not None
+        return samples
+
+    def _find(self, inputs: Mapping[str, Any]) -> tuple[Variant, list[Sample]]:
+        arrays, given = self._reader.read(inputs)
+        case = self._cases.get(given) or self._new_case(given)
+        done: Done = {}
+        for variant in chain(case.variants, self._after_miss(case, arrays, done)):
+            if (samples := variant.samples(arrays, case.sizes, done)) is not None:
+                return variant, samples
+        raise AssertionError(_OWN_GUARDS)
+
+    def _new_case(self, given: Given) -> _Case:
+        if len(self._cases) >= REMEMBERED_SIZES:
+            self._cases = {}
+        cases = self._cases  # Taken first: if another thread adds a variant meanwhile, this table is dropped.
+        form, sizes = self._signature.match(given)
+        advice = self._advice(form, sizes)
+        case = cases[given] = _Case(form, sizes, advice, tuple(self._accepting(form, sizes, advice)))
+        return case
+
+    def _accepting(self, form: Form, sizes: Sizes, advice: Advice) -> Iterator[Variant]:
+        """Variants from up front serve even on other advice: their purpose is that no call waits for a compile."""
+        for variant in sorted(self.variants, key=lambda variant: variant.advice is not advice):
+            if (variant.advice is advice or variant.is_kept) and variant.form == form and variant.accepts(sizes):
+                yield variant
+
+    def _advice(self, form: Form, sizes: Sizes) -> Advice:
+        return self._advisor(self._tensor_shapes(form, sizes))
+
+    def _tensor_shapes(self, form: Form, sizes: Sizes) -> dict[str, Shape]:
+        ports = zip(self.model.inputs, form.shapes(sizes), strict=True)
+        return {port.name: shapes[0] for port, shapes in ports if shapes and not port.holds_sequence}
+
+    def _after_miss(self, case: _Case, arrays: Sequence[Array], done: Done) -> Iterator[Variant]:
+        """The variants that other threads have made since the case was, and last a new one for this very call."""
+        if self.on_miss == "error":
+            shapes = ", ".join(f"{name!r} {show(s)}" for name, s in self._tensor_shapes(case.form, case.sizes).items())
+            cause = "the shapes that this data leads to" if case.variants else f"the inputs {shapes}"
+            raise InputError(
+                f"nothing was compiled for {cause}, and on_miss='error' forbids compiling now",
+                "cover them with ranges in `shapes` and sample `inputs`, or use on_miss='compile'",
+            )
+        form, sizes, advice, tried = case.form, case.sizes, case.advice, set(case.variants)
+        while True:
+            with _COMPILING:
+                untried = [variant for variant in self._accepting(form, sizes, advice) if variant not in tried]
+                if not untried:
+                    specializer = Specializer(self.model, self._regions, form, sizes, advice)
+                    new = self._as_tuned(form, sizes, advice) or specializer.specialize(lambda _: arrays, done)
+                    self._add(new)
+                    break
+            tried.update(untried)
+            yield from untried
+        yield new
+
+    def _as_tuned(self, form: Form, sizes: Sizes, advice: Advice) -> Variant | None:
+        """The variant for the sizes that the advice was tuned at, if it serves these too."""
+        tuned: list[int] = []
+        for port, patterns in zip(self.model.inputs, form.patterns, strict=True):
+            for pattern in patterns or ():
+                shape = (advice.shapes or {}).get(port.name, ())
+                shape = shape if len(shape) == len(pattern) else (0,) * len(pattern)
+                tuned += [extent for extent, part in zip(shape, pattern, strict=True) if isinstance(part, Free)]
+        hints = tuple(hint if min(hint, size) >= 2 else size for hint, size in zip(tuned, sizes, strict=True))
+        if hints != sizes and not any(known.advice is advice for known in self._accepting(form, hints, advice)):
+            with suppress(TilewrightError):
+                variant = Specializer(self.model, self._regions, form, hints, advice).specialize(_no_data, {})
+                if variant.accepts(sizes):
+                    return variant
+        return None
+
+    def _add(self, variant: Variant) -> None:
+        _ = variant.regions[-1].executable
+        self.compiles += 1
+        variant.last_used = self.compiles
+        on_demand = sorted((known for known in self.variants if not known.is_kept), key=lambda known: -known.last_used)
+        dropped = on_demand[MOST_VARIANTS - 1 :]
+        self.variants = (*(known for known in self.variants if known not in dropped), variant)
+        self._cases = {}
+
+    def _compile_up_front(self, expectation: Expectation) -> None:
+        """Ranges that are independent here may not be so in the model, so sizes that it refuses are passed over."""
+        form, coverage = expectation.coverage()
+        refusals: list[InputError] = []
+
+        def keep(sizes: Sizes) -> None:
+            if len(self.variants) + len(refusals) >= MOST_VARIANTS_UP_FRONT:
+                raise InputError(
+                    f"the ranges in `shapes` need more than {MOST_VARIANTS_UP_FRONT} variants of this model",
+                    "narrower ranges, or ranges with a step",
+                )
+            advice = self._advice(form, sizes)
+            specializer = Specializer(self.model, self._regions, form, sizes, advice)
+            try:
+                data = functools.partial(expectation.data, form, sizes)
+                variant = self._as_tuned(form, sizes, advice) or specializer.specialize(data, {})
+            except InputError as error:
+                refusals.append(error)
+                coverage.cover(specializer.names, specializer.twins, specializer.input_guards)
+            else:
+                variant.is_kept = True
+                self._add(variant)
+                coverage.cover(specializer.names, variant.twins, variant.legs[0].guards)
+
+        while (sizes := coverage.uncovered()) is not None:
+            keep(sizes)
+        for sizes in coverage.landmarks():
+            advice = self._advice(form, sizes)
+            best = next(self._accepting(form, sizes, advice), None)
+            if best is not None and best.advice is not advice:
+                keep(sizes)
+        if not self.variants and (self.on_miss == "error" or not expectation.has_made_up_data):
+            raise refusals[0]
+
+
+def default_advisor(target: Target, threads: int) -> Advisor:
+    def pick(kernels: Sequence[Kernel]) -> list[Pick]:
+        return [Pick(default_schedule(kernel, target, threads), "default", "no log was given") for kernel in kernels]
+
+    advice = Advice(pick)
+    return lambda _: advice
+
+
+def _no_data(_: CompiledRegion) -> Sequence[Array]:
+    raise InputError("there is no data of these sizes")

@@ -1,0 +1,81 @@
+"""Hands a run's results to the caller: as new arrays, or in those given as `out`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.runtime.inputs import Shape, require_known
+
+Outputs = dict[str, Any]  # An array, a list of arrays for a sequence, or None for an empty optional.
+ArrayType = tuple[Shape, np.dtype[Any]]
+Positions = dict[str, int | list[int] | None]  # Of each output's tensors among the results of the last region.
+
+
+def name_results(positions: Positions, results: Sequence[Array]) -> Outputs:
+    """Where two outputs are one tensor, the second is a copy: the caller may change either."""
+    taken: set[int] = set()
+
+    def take(position: int) -> Array:
+        if position in taken:
+            return results[position].copy()
+        taken.add(position)
+        return results[position]
+
+    return {
+        name: None if where is None else take(where) if isinstance(where, int) else [take(n) for n in where]
+        for name, where in positions.items()
+    }
+
+
+class Destinations:
+    """The caller's arrays for some outputs. Code writes straight into those that suit it, and the rest get a copy."""
+
+    def __init__(
+        self, out: Mapping[str, Array], positions: Positions, types: Sequence[ArrayType], operands: Sequence[Array]
+    ) -> None:
+        if not isinstance(out, Mapping):
+            raise InputError(f"`out` must be a dict of arrays by output name, not a {type(out).__name__}")
+        require_known(out, positions, "output")
+        self._out, self._positions = out, positions
+        direct: dict[int, Array] = {}
+        for name, array in out.items():
+            position = positions[name]
+            if not isinstance(position, int):
+                raise InputError(f"the output {name!r} is no tensor, so it cannot be written to `out`")
+            _check(name, array, *types[position])
+            if array.flags.carray and not any(np.may_share_memory(array, operand) for operand in operands):
+                direct[position] = array
+        for (first, a), (second, b) in itertools.combinations(out.items(), 2):
+            if np.shares_memory(a, b):
+                raise InputError(f"the `out` arrays for {first!r} and {second!r} overlap")
+        self.results = [direct[n] if n in direct else np.empty(*kind) for n, kind in enumerate(types)]
+
+    def deliver(self) -> Outputs:
+        """Once the code has written `results`."""
+        outputs = name_results(self._positions, self.results)
+        given = {id(array) for array in self._out.values()}
+        for name, value in outputs.items():
+            if name in self._out:
+                if value is not self._out[name]:
+                    np.copyto(self._out[name], value)
+                outputs[name] = self._out[name]
+            elif isinstance(value, list):
+                outputs[name] = [np.array(item) if id(item) in given else item for item in value]
+            elif id(value) in given:
+                outputs[name] = np.array(value)
+        return outputs
+
+
+def _check(name: str, array: object, shape: Shape, dtype: np.dtype[Any]) -> None:
+    if not isinstance(array, np.ndarray):
+        raise InputError(f"`out` for {name!r} must be a NumPy array, not a {type(array).__name__}")
+    if array.dtype != dtype or array.shape != shape:
+        raise InputError(f"`out` for {name!r} must be {dtype}{list(shape)}, but is {array.dtype}{list(array.shape)}")
+    if not array.flags.writeable:
+        raise InputError(f"`out` for {name!r} is read-only")

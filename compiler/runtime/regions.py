@@ -1,0 +1,89 @@
+"""Compiles the regions of a model, each distinct one once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from weakref import WeakValueDictionary
+
+from tilewright.compiler.ir.dim import Symbol
+from tilewright.compiler.ir.graph import Graph
+from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
+from tilewright.compiler.ir.term import Term, transform
+from tilewright.compiler.passes.choices import Choices, Offer
+from tilewright.compiler.passes.pipeline import partition
+from tilewright.compiler.runtime.executable import Executable, distinct_kernels
+from tilewright.compiler.runtime.memory import Arena
+from tilewright.compiler.runtime.picks import Advice
+from tilewright.compiler.runtime.weights import Weights
+from tilewright.compiler.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Where one model's code runs, and the memory that all of it shares."""
+
+    target: Target
+    threads: int
+    weights: Weights = field(default_factory=Weights)
+    arenas: list[Arena] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledRegion:
+    """`graph` is as it was traced, and `offered` holds the algorithm choices that the passes met in it."""
+
+    graph: Graph
+    program: Program
+    offered: Mapping[str, Offer]
+    advice: Advice
+    site: Site
+
+    @cached_property
+    def executable(self) -> Executable:
+        """Native code is built on first use."""
+        picks, site = self.advice.picker(distinct_kernels(self.program)), self.site
+        return Executable(self.program, picks, site.target, site.threads, site.weights, site.arenas)
+
+
+class RegionCompiler:
+    """Variants that part ways after a read get the very same regions up to it."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._living: WeakValueDictionary[Hashable, CompiledRegion] = WeakValueDictionary()
+
+    def compile(self, graph: Graph, advice: Advice) -> CompiledRegion:
+        """Call this while guards are being recorded."""
+        choices = Choices(advice.choices)
+        program = partition(graph, self._site.target, choices)
+        region = CompiledRegion(graph, program, choices.offered, advice, self._site)
+        return self._living.setdefault((advice, _identity(graph, program)), region)
+
+
+def _identity(graph: Graph, program: Program) -> Hashable:
+    """Equal for regions that compute the same, whatever their hints, and whichever trace made them."""
+    numbers: dict[Storage, int] = {}
+    counters: dict[str, str] = {}
+
+    def placed(buffer: object) -> object:
+        return (numbers.setdefault(buffer, len(numbers)), buffer.bytes) if isinstance(buffer, Storage) else buffer
+
+    def described(steps: Sequence[Step]) -> Iterator[tuple[object, ...]]:
+        for step in steps:
+            match step:
+                case Launch():
+                    yield step.kernel.family, tuple(map(placed, step.buffers)), step.sizes, step.faults, step.origins
+                case Copy():
+                    yield placed(step.source), placed(step.target), step.offset, step.bytes
+                case Loop():
+                    counters[step.step.name] = f"\0{len(counters)}"
+                    yield step.trips, placed(step.proceed), tuple(described(step.body))
+
+    def unhinted(term: Term) -> Symbol | None:
+        return Symbol(counters.get(term.name, term.name), None, term.low) if isinstance(term, Symbol) else None
+
+    callers = tuple(map(placed, (*program.inputs, *program.outputs)))
+    types = tuple((tensor.dtype, tensor.shape) for tensor in graph.outputs)
+    return transform((callers, types, tuple(described(program.steps))), unhinted)

@@ -1,0 +1,161 @@
+"""A variant: the model compiled for all inputs of one form whose sizes, and whose reads, pass its guards."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.passes.choices import Offer
+from tilewright.compiler.runtime.limits import require_memory
+from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions, name_results
+from tilewright.compiler.runtime.picks import Advice
+from tilewright.compiler.runtime.regions import CompiledRegion
+from tilewright.compiler.runtime.signature import Form
+
+Sizes = tuple[int, ...]  # The inputs' free sizes, then the elements of each read so far.
+
+# What regions gave during one call. When a guard fails after a read, the next variant need not run them again.
+Done = dict[Hashable, list[Array]]
+
+REMEMBERED_SIZES = 1024
+
+
+@dataclass(frozen=True)
+class _Layout:
+    results: tuple[ArrayType, ...]
+    symbols: Array
+
+
+@dataclass(eq=False)
+class Leg:
+    """One region's part in a variant. A call keeps a list of values: the inputs, then each region's results."""
+
+    region: CompiledRegion
+    names: tuple[str, ...]  # Of the sizes that are known when it starts.
+    needs: tuple[int, ...]  # Its inputs, among the values.
+    read: int | None  # Among its results.
+    guards: tuple[Guard, ...] = ()  # Those that cannot be checked any earlier.
+    _layouts: dict[Sizes, _Layout | None] = field(default_factory=dict)
+
+    def admits(self, sizes: Sizes) -> bool:
+        named = dict(zip(self.names, sizes, strict=True))
+        return all(guard.holds(named) for guard in self.guards)
+
+    def layout(self, sizes: Sizes) -> _Layout | None:
+        """None if a guard fails."""
+        try:
+            return self._layouts[sizes]
+        except KeyError:
+            if len(self._layouts) >= REMEMBERED_SIZES:
+                self._layouts = {}
+        layout = self._layouts[sizes] = self._lay_out(sizes) if self.admits(sizes) else None
+        return layout
+
+    def advance(self, values: list[Array], sizes: Sizes, done: Done) -> Sizes | None:
+        """Run a region that ends in a read. Appends its results to `values`, and gives the sizes known after it."""
+        layout = self.layout(sizes)
+        if layout is None or self.read is None:
+            return None
+        operands = [values[n] for n in self.needs]
+        key = (self.region, sizes, *map(id, operands))
+        if key not in done:
+            results = [np.empty(*kind) for kind in layout.results]
+            self.region.executable.call((*operands, *results, layout.symbols))
+            done[key] = results
+        values += done[key]
+        return (*sizes, *done[key][self.read].ravel().tolist())
+
+    def _lay_out(self, sizes: Sizes) -> _Layout:
+        named = dict(zip(self.names, sizes, strict=True))
+        outputs = self.region.graph.outputs
+        results = [(tuple([dim.value_of(extent, named) for extent in t.shape]), t.dtype.numpy) for t in outputs]
+        require_memory(sum(math.prod(shape) * dtype.itemsize for shape, dtype in results), "the results")
+        for shape, dtype in results:
+            if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+                raise InputError(f"a result would have the shape {list(shape)}, which no array can have")
+        symbols = np.array([named[name] for name in self.region.executable.symbols], np.int64)
+        return _Layout(tuple(results), symbols)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one region runs on in one call."""
+
+    region: CompiledRegion
+    inputs: list[Array]
+    sizes: dict[str, int]
+
+
+@dataclass(eq=False)
+class Variant:
+    form: Form
+    advice: Advice
+    twins: tuple[tuple[int, int], ...]  # Free sizes that share a symbol, and so must be equal.
+    legs: tuple[Leg, ...]
+    positions: Positions
+    is_kept: bool = False  # It was compiled up front, and never makes room for another.
+    last_used: int = 0
+
+    @property
+    def regions(self) -> list[CompiledRegion]:
+        return [leg.region for leg in self.legs]
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [guard for leg in self.legs for guard in leg.guards]
+
+    @property
+    def offered(self) -> dict[str, Offer]:
+        return {site: offer for region in self.regions for site, offer in region.offered.items()}
+
+    def accepts(self, sizes: Sizes) -> bool:
+        """Whether inputs of its form and these sizes pass the guards that come before any read."""
+        return all(sizes[a] == sizes[b] for a, b in self.twins) and self.legs[0].admits(sizes)
+
+    def run(self, arrays: list[Array], sizes: Sizes, done: Done, out: Mapping[str, Array] | None) -> Outputs | None:
+        """For inputs that it accepts. None if a guard fails after a read, and nothing is written to `out` then."""
+        last = self.legs[-1]
+        if last is not self.legs[0]:
+            if (reached := self._reach_last(arrays, sizes, done)) is None:
+                return None
+            arrays, sizes = reached
+        if (layout := last.layout(sizes)) is None:
+            return None
+        operands = [arrays[n] for n in last.needs]
+        if out is not None:
+            destinations = Destinations(out, self.positions, layout.results, operands)
+            last.region.executable.call((*operands, *destinations.results, layout.symbols))
+            return destinations.deliver()
+        results = [np.empty(shape, dtype) for shape, dtype in layout.results]
+        last.region.executable.call((*operands, *results, layout.symbols))
+        if self._is_one_for_one:
+            return dict(zip(self.positions, results))  # noqa: B905 - checking costs a twentieth of a small run
+        return name_results(self.positions, results)
+
+    def samples(self, arrays: list[Array], sizes: Sizes, done: Done) -> list[Sample] | None:
+        """Runs all regions but the last, to learn what each is given. None if a guard fails."""
+        reached = self._reach_last(arrays, sizes, done)
+        if reached is None or not self.legs[-1].admits(reached[1]):
+            return None
+        values, named = reached[0], dict(zip(self.legs[-1].names, reached[1], strict=True))
+        return [Sample(leg.region, [values[n] for n in leg.needs], named) for leg in self.legs]
+
+    @cached_property
+    def _is_one_for_one(self) -> bool:
+        return list(self.positions.values()) == list(range(len(self.positions)))
+
+    def _reach_last(self, arrays: Sequence[Array], sizes: Sizes, done: Done) -> tuple[list[Array], Sizes] | None:
+        values = list(arrays)
+        for leg in self.legs[:-1]:
+            if (further := leg.advance(values, sizes, done)) is None:
+                return None
+            sizes = further
+        return values, sizes
