@@ -74,9 +74,9 @@ def _divisor(b: Tensor) -> Tensor:
 
 def _floored_remainder(a: Expr, b: Expr) -> Expr:
     rest = a.rem(b)
-    zero = const(0, a.dtype)
-    signed_zero = (b < 0).where(-zero, zero)
-    return rest.eq(0).where(signed_zero, (rest < 0).ne(b < 0).where(rest + b, rest))
+    floored = (b < 0).where(rest > 0, rest < 0).where(rest + b, rest)
+    # A float zero has the divisor's sign too.
+    return (b < 0).where(-abs(floored), abs(floored)) if a.dtype.is_float else floored
 
 
 @operator()

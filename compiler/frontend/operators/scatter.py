@@ -47,7 +47,7 @@ def scatter(data: Tensor, rows: Tensor, updates: Tensor, op: str = "none", batch
 
     `b` is the first `batch` axes. A row has the shape that `updates` has beyond `rows`, and rows are numbered flat.
     """
-    require_choice(op, "reduction", ("none", *_ON_BOOLEANS))
+    require_choice(op, "reduction", ("none", "mean", *_ON_BOOLEANS))
     if updates.size == 0:
         return data
     batches, count = dim.product(rows.shape[:batch]), dim.product(rows.shape[batch:])
@@ -58,7 +58,9 @@ def scatter(data: Tensor, rows: Tensor, updates: Tensor, op: str = "none", batch
         reshape(rows, (batches, count)),
         reshape(updates, (batches, count, width)),
     )
-    return reshape(_overwritten(*operands) if op == "none" else _combined(op, *operands), data.shape)
+    if op == "none":
+        return reshape(_overwritten(*operands), data.shape)
+    return reshape(_averaged(*operands) if op == "mean" else _combined(op, *operands), data.shape)
 
 
 def _overwritten(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
@@ -103,6 +105,17 @@ def _combined(op: str, data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
             code.store(place, Expr.call(op, place, updates[b, update, column]))
 
     return routine("scatter", [(data.dtype, data.shape)], (batches,), write)[0]
+
+
+def _averaged(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """The original value counts as one of the group. Integers round down."""
+    if data.dtype is DType.BOOL:
+        raise OperandError("booleans have no mean")
+    wide = DType.F64 if data.dtype.is_float else DType.I64 if data.dtype.is_signed else DType.U64
+    totals = _combined("add", data.cast(wide), rows, updates.cast(wide))
+    counts = _combined("add", full((*data.shape[:2], 1), 1, wide), rows, full((*rows.shape, 1), 1, wide))
+    means = totals / counts
+    return (means if wide is DType.F64 else means - (totals.rem(counts) < 0).cast(wide)).cast(data.dtype)
 
 
 @operator(since=24)
