@@ -1,0 +1,53 @@
+"""Checks of the arguments that mean the same everywhere. Shapes and arrays are checked against the model, later."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Mapping
+
+from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.runtime.limits import default_threads
+from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.target import Target
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_DURATION = re.compile(rf"(?:({_NUMBER})h)? ?(?:({_NUMBER})m)? ?(?:({_NUMBER})s)?|({_NUMBER})", re.ASCII)
+_UNIT_SECONDS = (3600, 60, 1, 1)
+_LONGEST_BUDGET = 365 * 24 * 3600
+
+
+def budget_seconds(budget: object) -> float:
+    seconds = math.nan
+    if isinstance(budget, str) and (match := _DURATION.fullmatch(budget.strip())):
+        seconds = sum(float(part) * unit for part, unit in zip(match.groups("0"), _UNIT_SECONDS, strict=True))
+    elif isinstance(budget, int | float) and not isinstance(budget, bool):
+        seconds = budget
+    if not 0 < seconds <= _LONGEST_BUDGET:
+        raise InputError(f"the budget must be a time above 0 and up to a year, not {budget!r}", "90s, 2m or 1h30m")
+    return float(seconds)
+
+
+def thread_count(threads: object) -> int:
+    if threads is None:
+        return min(default_threads(), MAX_THREADS)
+    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or not 1 <= int(threads) <= MAX_THREADS:
+        raise InputError(
+            f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}",
+            "leave it out, to use every core",
+        )
+    return int(threads)
+
+
+def target_named(name: object) -> Target:
+    if name is not None and not isinstance(name, str):
+        raise InputError(f"a target is given by its name, not as {type(name).__name__}", "'native' or 'avx2'")
+    return resolve_target(name)
+
+
+def check_by_input_name(**arguments: object) -> None:
+    for argument, value in arguments.items():
+        if value is not None and not isinstance(value, Mapping):
+            raise InputError(f"`{argument}` must be a dict by input name, not a {type(value).__name__}")
