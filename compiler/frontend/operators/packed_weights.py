@@ -12,14 +12,20 @@ from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, full
 
 
+def bit_fields(data: Tensor, bits: int, run: int = 1) -> Tensor:
+    """Split the bytes in each row. A run of bytes gives all of its lowest fields, then all the next ones, and so on."""
+    (rows, count), each = data.shape, 8 // bits
+    shape = (rows, count // run, each, run)
+    fields = compute(shape, lambda i: (data[i[0], i[1] * run + i[3]] >> i[2] * bits) & (2**bits - 1))
+    return tensors.reshape(fields, (rows, count * each))
+
+
 def _unpacked(name: str, packed: Tensor, rows: int, count: int, bits: int) -> Tensor:
     """Rows of whole bytes, each with `count` numbers of so many bits, the first in the lowest bits."""
     if packed.dtype is not DType.U8:
         raise OperandError(f"{name} must be uint8, not {packed.dtype.value}")
-    each = 8 // bits
-    data = tensors.reshape(packed, (rows, dim.ceil_div(count, each))).cast(DType.I32)
-    fields = compute((*data.shape, each), lambda i: (data[i[:2]] >> i[2] * bits) & (2**bits - 1))
-    return tensors.narrow(tensors.reshape(fields, (rows, data.shape[1] * each)), 1, 0, count)
+    data = tensors.reshape(packed, (rows, dim.ceil_div(count * bits, 8))).cast(DType.I32)
+    return tensors.narrow(bit_fields(data, bits), 1, 0, count)
 
 
 @operator(domain="com.microsoft")

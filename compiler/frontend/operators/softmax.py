@@ -32,7 +32,10 @@ def Softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
 def LogSoftmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
     axes = _axes(x, axis, opset)
     shifted = widened(x) - tensors.reduce("larger", widened(x), axes)
-    return narrowed(shifted - tensors.reduce("add", shifted.exp(), axes).log(), x)
+    # The largest element adds exactly 1 to the sum. Leaving it out keeps the digits of a probability close to 1.
+    smaller = tensors.reduce("add", shifted.eq(0).where(0, shifted.exp()), axes)
+    ties = tensors.reduce("add", shifted.eq(0).cast(shifted.dtype), axes) - 1
+    return narrowed(shifted - (smaller + ties).log1p(), x)
 
 
 @operator()

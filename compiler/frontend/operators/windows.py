@@ -111,6 +111,9 @@ def sliding(
         if auto_pad.startswith("SAME"):
             reach = (dim.ceil_div(size, stride) - 1) * stride + (taps - 1) * dilation + 1
             before, after = split_padding(dim.greatest(reach - size, 0), auto_pad)
-        return Slide(size, taps, stride, dilation, before, after, explicit and bool(ceil_mode))
+        found = Slide(size, taps, stride, dilation, before, after, explicit and bool(ceil_mode))
+        if found.count < 0:
+            raise OperandError(f"a window of {found.span} cells does not fit into {before + size + after}")
+        return found
 
     return Windows(map(slide, space, kernel, steps, gaps, widths[:rank], widths[rank:]))

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from onnx_models import check, check_node, fixed, floats, integers, node_model, reference, run_node
+
+import tilewright
+
+MICROSOFT = "com.microsoft"
+PAST = floats(2, 2, 4, 8, seed=1), floats(2, 2, 4, 8, seed=2)
+HIDDEN_ROW = np.array([[True] * 5, [False] * 5, [True, False] * 2 + [True]])
+
+
+@pytest.mark.parametrize(
+    ("rest", "options"),
+    [
+        ([], {"scale": 0.3}),
+        ([HIDDEN_ROW], {"outputs": 4, "qk_matmul_output_mode": 3}),
+        ([floats(4, 3, 9), *PAST], {"is_causal": 1, "softcap": 2.0, "outputs": 4, "qk_matmul_output_mode": 2}),
+        ([floats(3, 4), None, None, np.array([4, 2])], {"is_causal": 1}),
+        ([None, *PAST], {"left_window_size": 2, "right_window_size": 1, "outputs": 3}),
+    ],
+)
+def test_attention(rest, options):
+    operands = floats(2, 4, 3, 8), floats(2, 2, 5, 8), floats(2, 2, 5, 8, seed=1)
+    check_node("Attention", *operands, *rest, opset=25, oracle=reference, **options)
+
+
+def test_attention_with_packed_heads_at_free_lengths():
+    def operands(length, total):
+        return floats(2, length, 12), floats(2, total, 4), floats(2, total, 5)
+
+    options = {"q_num_heads": 3, "kv_num_heads": 1, "is_causal": 1, "opset": 23, "symbolic": True}
+    cases = [node_model("Attention", *operands(*lengths), **options) for lengths in [(3, 7), (19, 21)]]
+    check(cases[0][0], *[feeds for _, feeds in cases], oracle=reference)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize(("shape", "heads"), [((2, 3, 4, 8), {}), ((2, 4, 24), {"num_heads": 3})])
+def test_rotary_embedding(interleaved, shape, heads):
+    operands = floats(*shape), floats(9, 3), floats(9, 3, seed=1), integers(0, 9, 2, 4)
+    check_node("RotaryEmbedding", *operands, interleaved=interleaved, rotary_embedding_dim=6, opset=23, **heads)
+
+
+@pytest.mark.parametrize("positions", [np.array([3]), integers(0, 9, 2, 4)])
+def test_microsoft_rotary_embedding(positions):
+    check_node("RotaryEmbedding", floats(2, 4, 24), positions, floats(9, 4), floats(9, 4, seed=1), domain=MICROSOFT)
+
+
+def int32(*values):
+    return np.array(values, np.int32)
+
+
+@pytest.mark.parametrize(
+    ("rest", "options"),
+    [
+        ([int32(3, 1)], {}),
+        ([int32(3, 2, 1, 0)], {"scale": 0.2}),
+        ([int32([1, 1, 0], [0, 1, 1]), None, floats(1, 2, 3, 3)], {"mask_filter_value": -3.0}),
+        ([integers(0, 2, 2, 3, 3, dtype=np.int32) | np.eye(3, dtype=np.int32)], {"qkv_hidden_sizes": [12, 12, 24]}),
+        ([None, np.stack(PAST)], {"unidirectional": 1, "outputs": 2}),
+    ],
+)
+def test_attention_with_its_projection(rest, options):
+    operands = floats(2, 3, 10), fixed(0.3 * floats(10, 48)), fixed(floats(48))
+    check_node("Attention", *operands, *rest, num_heads=2, domain=MICROSOFT, **options)
+
+
+@pytest.mark.parametrize(
+    ("operands", "options"),
+    [
+        ([floats(2, 5, 16), floats(2, 5, 6), floats(38), int32(5, 2)], {}),
+        ([*PAST, floats(48), None, floats(2, 1, 3, 4)], {"scale": 0.5}),
+        ([floats(2, 3, 16, seed=1), floats(2, 3, 16, seed=2), *[None] * 3, *PAST], {"unidirectional": 1, "outputs": 3}),
+        ([floats(2, 3, 16, seed=1), floats(2, 3, 16, seed=2)], {"unidirectional": 1}),
+    ],
+)
+def test_multi_head_attention(operands, options):
+    check_node("MultiHeadAttention", floats(2, 3, 16), *operands, num_heads=2, domain=MICROSOFT, **options)
+
+
+def grouped(length, kept, ends, total, packed=False, rotary=False):
+    """The operands of GroupQueryAttention with 4 and 2 heads of 16 features."""
+    batch = len(ends)
+    widths = [128] if packed else [64, 32, 32]
+    new = [floats(batch, length, width, seed=n) for n, width in enumerate(widths)] + [None] * (3 - len(widths))
+    past = [None if kept is None else floats(batch, 2, kept, 16, seed=n) for n in range(2)]
+    angles = [fixed(floats(12, 8, seed=n)) if rotary else None for n in range(2)]
+    return *new, *past, int32(*ends) - 1, np.int32(total), *angles
+
+
+GROUPED = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT}
+
+
+@pytest.mark.parametrize(
+    ("operands", "options"),
+    [
+        (grouped(4, None, [4, 4], 4), {"softcap": 2.0, "outputs": 3}),
+        (grouped(1, 5, [6, 6], 6, packed=True, rotary=True), {"do_rotary": 1, "outputs": 3}),
+        (grouped(3, 4, [7], 7, rotary=True), {"do_rotary": 1, "rotary_interleaved": 1, "local_window_size": 3}),
+        (grouped(1, 9, [6, 3], 6), {"smooth_softmax": 1}),
+        ((*grouped(3, 0, [3], 3), None, floats(1, 4, 3, 3), floats(4)), {"scale": 0.2}),
+    ],
+)
+def test_group_query_attention(operands, options):
+    check_node("GroupQueryAttention", *operands, **GROUPED, **{"outputs": 3, **options})
+
+
+def test_a_growing_cache():
+    settings = {**GROUPED, "do_rotary": 1, "outputs": 3, "symbolic": True}
+    cases = [node_model("GroupQueryAttention", *grouped(1, n, [n + 1], n + 1, rotary=True), **settings) for n in (3, 6)]
+    check(cases[0][0], *[feeds for _, feeds in cases])
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "options", "complaint"),
+    [
+        ("Attention", [floats(1, 3, 2, 4), *[floats(1, 2, 2, 4)] * 2], {"opset": 23}, "cannot divide 3 heads"),
+        ("Attention", [*[floats(1, 1, 2, 4)] * 3, floats(2, 3)], {"opset": 23}, "broadcast"),
+        ("Attention", [*[floats(1, 1, 2, 4)] * 2, floats(1, 1, 3, 4)], {"opset": 23}, "values must have the shape"),
+        ("RotaryEmbedding", [floats(1, 1, 1, 4), *[floats(3, 2)] * 2, np.array([[3]])], {"opset": 23}, "out of range"),
+        ("GroupQueryAttention", grouped(1, 4, [9], 5), GROUPED, "does not fit the cache"),
+    ],
+)
+def test_misfits_are_refused(op, operands, options, complaint):
+    with pytest.raises(tilewright.TilewrightError, match=complaint):
+        run_node(op, *operands, **options)
