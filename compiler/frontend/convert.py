@@ -64,6 +64,8 @@ class Converter:
             name = text(sparse.values.name)
             constants[name] = self._tensor(sparse, f"initializer {name!r}")
         inputs, outputs = (tuple(text(info.name) for info in infos) for infos in (proto.input, proto.output))
+        if "" in (*inputs, *outputs):
+            raise ModelError("an input or output of a graph has no name")
         ports = [self._port(info, constants) for info in (*proto.output, *proto.input)]
         declared = {port.name: port for port in ports if port is not None}
         return _checked(Body(inputs, outputs, constants, self._nodes(proto.node, context), declared))
@@ -72,7 +74,7 @@ class Converter:
         defaults = {text(attribute.name): attribute for attribute in proto.attribute_proto}
         context = Context({**caller.opsets, **opsets_of(proto.opset_import)}, {**defaults, **arguments}, caller.depth)
         nodes = self._nodes(proto.node, context.nested())
-        return closed(_checked(Body(tuple(map(text, proto.input)), tuple(map(text, proto.output)), {}, nodes)))
+        return _checked(Body(tuple(map(text, proto.input)), tuple(map(text, proto.output)), {}, nodes))
 
     def _nodes(self, protos: Sequence[NodeProto], context: Context) -> tuple[Node, ...]:
         self.nodes += len(protos)
@@ -97,7 +99,7 @@ class Converter:
             raise OperandError("it has more inputs or outputs than the function that it calls")
         key = (id(function), context.depth, *[attribute.SerializeToString() for attribute in attributes.values()])
         if key not in self.calls:
-            self.calls[key] = self.function(function, attributes, context)
+            self.calls[key] = closed(self.function(function, attributes, context))
         return replace(node, definition=self.calls[key])
 
     def _operator(self, node: Node, domain: str, protos: _Attributes, context: Context) -> Node:
@@ -112,15 +114,32 @@ class Converter:
         if schema is not None:
             schema.check_node(node.inputs, node.outputs, protos)
             if builder is None:
-                return _expanded(replace(node, attributes=attributes), schema, protos, context)
+                return self._expanded(replace(node, attributes=attributes), schema, protos, context)
         assert builder is not None
         signature = signature_of(builder)
         if schema is None:
             signature.check_attributes(protos)
-        implicit = {"outputs": len(node.outputs), "opset": opset}
+        implicit = {"outputs": len(node.outputs), "opset": opset, "site": ()}
         attributes |= {name: value for name, value in implicit.items() if name in signature.keywords}
         inputs = signature.padded(node.inputs, attributes)
         return Node(node.name, node.op, inputs, node.outputs, attributes, builder, (schema or signature).check_types)
+
+    def _expanded(self, node: Node, schema: Schema, attributes: _Attributes, context: Context) -> Node:
+        proto = NodeProto(op_type=node.op, input=node.inputs, output=node.outputs, attribute=attributes.values())
+        serialized, weights = proto.SerializeToString(), self.weights
+
+        def body_for(values: Sequence[Value]) -> Body:
+            function = schema.function(serialized, values)
+            # A definition leaves out the optional outputs that the node does not ask for.
+            function.output[:] = [asked and name for asked, name in zip(node.outputs, function.output, strict=False)]
+            given = {attribute.name: attribute for attribute in NodeProto.FromString(serialized).attribute}
+            converter = Converter(weights)
+            body = converter.function(function, {**schema.defaults, **given}, Context(opsets))
+            converter.refuse_unsupported()
+            return body
+
+        opsets = {**context.opsets, schema.native.domain: schema.function_opset or schema.opset}
+        return replace(node, definition=Expansion(body_for), check_types=schema.check_types)
 
     def _attribute(self, proto: AttributeProto, context: Context) -> Attribute:
         match proto.type:
@@ -214,30 +233,18 @@ def _why_missing(domain: str, op: str, opset: int, schema: Schema | None, has_bu
     """How to name the operator if it is not supported."""
     name = f"{domain}.{op}" if domain else op
     name = name if name.isprintable() and name else repr(name)
+    is_defined = has_builder or (schema is not None and schema.function_opset is not None)
     if domain:
-        return None if has_builder else name
+        return None if is_defined else name
     if schema is None:
-        return f"{name} in opset {opset}" if find_schema(domain, op, NEWEST_OPSET) else name
+        if find_schema(domain, op, NEWEST_OPSET):
+            return f"{name} in opset {opset}"
+        return None if has_builder else name  # ONNX Runtime adds a few operators to ONNX's own domain.
     if opset < OLDEST_OPSET:
         oldest = find_schema(domain, op, OLDEST_OPSET)
         if oldest is None or oldest.native.since_version != schema.native.since_version:
             return f"{name} in opset {opset} (the oldest supported is {OLDEST_OPSET})"
-    return None if has_builder or schema.function_opset is not None else name
-
-
-def _expanded(node: Node, schema: Schema, attributes: _Attributes, context: Context) -> Node:
-    proto = NodeProto(op_type=node.op, input=node.inputs, output=node.outputs, attribute=attributes.values())
-    serialized, opsets = proto.SerializeToString(), {**context.opsets, "": schema.function_opset or schema.opset}
-
-    def body_for(values: Sequence[Value]) -> Body:
-        given = NodeProto.FromString(serialized).attribute
-        arguments = {**schema.defaults, **{attribute.name: attribute for attribute in given}}
-        converter = Converter(Weights())
-        body = converter.function(schema.function(serialized, values), arguments, Context(opsets))
-        converter.refuse_unsupported()
-        return body
-
-    return replace(node, definition=Expansion(body_for), check_types=schema.check_types)
+    return None if is_defined else name
 
 
 def _resolved(attributes: Iterable[AttributeProto], arguments: _Attributes) -> _Attributes:

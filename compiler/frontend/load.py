@@ -46,7 +46,7 @@ def load(source: ModelSource) -> Model:
         proto = _parse(storage, f"'{path}'")
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read the model '{path}': {getattr(error, 'strerror', error)}") from None
-    return _model(proto, Weights(storage, path.parent.resolve()), path.stem)
+    return _model(proto, Weights(storage, path), path.stem)
 
 
 def _parse(storage: Storage, what: str) -> ModelProto:

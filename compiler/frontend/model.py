@@ -83,7 +83,7 @@ class Body:
 
     @cached_property
     def uses(self) -> Counter[str]:
-        return Counter([*(name for node in self.nodes for name in node.reads), *self.outputs])
+        return Counter([*(name for node in self.nodes for name in node.reads), *filter(None, self.outputs)])
 
     @cached_property
     def captures(self) -> tuple[str, ...]:

@@ -16,8 +16,11 @@ def operator(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
 
     Inputs arrive by position: a `Tensor`, a list of them for a sequence, or None if absent. Attributes arrive by
     keyword, as `int`, `float`, `str`, `Tensor`, a subgraph, or a tuple of these. A keyword `outputs` receives the
-    number of outputs that the node has, and `opset` the model's version of the domain. The function returns one value
-    or a tuple, and raises `OperandError` for what it cannot accept.
+    number of outputs that the node has, `opset` the model's version of the domain, and `site` integers that tell this
+    application from every other, in every step of the loops around it.
+
+    The function returns one value or a tuple, and raises `OperandError` for what it cannot accept. The tracer adds the
+    node's name to that message, and to the fault of every `Check`.
     """
 
     def register(builder: F) -> F:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, shape_inference
 
 from tilewright.compiler.frontend.element_types import CODES, type_name
 from tilewright.compiler.frontend.model import Value, tensors_in
@@ -28,7 +28,7 @@ class Schema:
     def __init__(self, schema: defs.OpSchema, opset: int) -> None:
         self.native, self.opset = schema, opset
         self.inputs = [(formal, frozenset(formal.types)) for formal in schema.inputs]
-        self.attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+        self.attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
         self.required = [name for name, attribute in schema.attributes.items() if attribute.required]
         self.has_variadic_outputs = schema.outputs[-1].option == _Option.Variadic
 
@@ -83,11 +83,12 @@ class Schema:
             build = self.native.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
             try:
                 serialized = build(self.function_opset, node, types)
-            except (RuntimeError, defs.SchemaError) as error:
+            except (RuntimeError, defs.SchemaError, shape_inference.InferenceError) as error:
                 raise OperandError(str(error)) from None
         if not serialized:
             raise OperandError(f"ONNX does not define {NodeProto.FromString(node).op_type} for these operands")
-        return FunctionProto.FromString(serialized)
+        function: FunctionProto = FunctionProto.FromString(serialized)
+        return function
 
 
 def find_schema(domain: str, name: str, opset: int) -> Schema | None:

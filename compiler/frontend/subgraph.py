@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from tilewright.compiler.frontend.model import Body, Value
+from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.ir.graph import Tensor, loop_counter
+
+COUNTERS: ContextVar[tuple[Symbol, ...]] = ContextVar("counters", default=())  # Of the loops that are being traced.
+
+
+@contextmanager
+def counting() -> Iterator[Symbol]:
+    """The counter of a native loop, whose step is traced inside."""
+    counter = loop_counter()
+    token = COUNTERS.set((*COUNTERS.get(), counter))
+    try:
+        yield counter
+    finally:
+        COUNTERS.reset(token)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from tilewright.compiler.frontend import limits, values
 from tilewright.compiler.frontend.model import Body, Expansion, Model, Node, Port, Value, tensors_in
 from tilewright.compiler.frontend.regions import Cutter, Observer, Region
 from tilewright.compiler.frontend.schemas import OperandTypeError
-from tilewright.compiler.frontend.subgraph import Subgraph
+from tilewright.compiler.frontend.subgraph import COUNTERS, Subgraph
 from tilewright.compiler.ir.dim import Dims, value_of
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Check, OperandError
@@ -56,9 +57,9 @@ def trace(model: Model, inputs: Mapping[str, TensorType | list[TensorType] | Non
     tracer = _Tracer(cutter, any(_is_free(port) for port in model.inputs if port.name in given))
     with values.reading(tracer.read):
         results = dict(zip(model.body.outputs, tracer.inline(model.body, given, ChainMap()), strict=True))
-    for port in model.outputs:
-        if isinstance(port, Port):
-            _check_output(port, results[port.name])
+    for output in model.outputs:
+        if isinstance(output, Port):
+            _check_output(output, results[output.name])
     return Trace(given, cutter.finish(tensor for value in results.values() for tensor in tensors_in(value)), results)
 
 
@@ -69,6 +70,7 @@ class _Tracer:
         self.node: Node | None = None  # The model's node that is being traced. Those of an expansion are not its own.
         self.is_expanding = False
         self.traced = 0
+        self.sites = itertools.count()
 
     def inline(self, body: Body, arguments: Mapping[str, Value], outer: _Scope) -> tuple[Value, ...]:
         self.traced += len(body.nodes) + 1
@@ -85,7 +87,7 @@ class _Tracer:
                 self._bind(scope, body, name, value)
             for name in node.reads:
                 self.cutter.pending.subtract(tensors_in(scope[name]))
-        return tuple(scope[name] for name in body.outputs)
+        return tuple(scope[name] if name else None for name in body.outputs)
 
     def read(self, tensor: Tensor) -> Dims:
         return self.cutter.read(self._adopt(tensor))
@@ -124,6 +126,8 @@ class _Tracer:
             name: self._subgraph(value, scope) if isinstance(value, Body) else value
             for name, value in node.attributes.items()
         }
+        if "site" in attributes:
+            attributes["site"] = (next(self.sites), *COUNTERS.get())
         returned = node.definition(*operands, **attributes)
         results = (returned if isinstance(returned, tuple) else (returned,))[: len(node.outputs)]
         if any(node.outputs[len(results) :]):

@@ -119,6 +119,8 @@ def _elements(tensor: Tensor) -> list[Expr] | None:
     """Each element as an expression over sizes, given that its operands have been visited."""
     if not _is_small(tensor.size):
         return None
+    if tensor.size == 0:
+        return []
     if tensor.is_constant:
         return [Const(tensor.dtype, value.tobytes()) for value in evaluate(tensor).ravel()]
     if any(_ELEMENTS[operand] is None for operand in tensor.operands):

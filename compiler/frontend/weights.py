@@ -23,10 +23,10 @@ _FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "in
 
 
 class Weights:
-    """Reads the tensors of one model, whose external data is in `folder`. Raises `OperandError` for invalid ones."""
+    """Reads the tensors of one model, whose file is at `path`. Raises `OperandError` for invalid ones."""
 
-    def __init__(self, own: Storage | None = None, folder: Path | None = None) -> None:
-        self.folder = folder
+    def __init__(self, own: Storage | None = None, path: Path | None = None) -> None:
+        self.path = path
         self.files: dict[str, Storage] = {} if own is None else {OWN_FILE: own}
 
     def dense(self, proto: TensorProto) -> Tensor:
@@ -82,12 +82,14 @@ class Weights:
         return storage, offset, length
 
     def _open(self, location: str) -> Storage:
-        if self.folder is None:
+        if self.path is None:
             raise OperandError(f"its data is in the file {location!r}, so the model must be given by its path")
         if not location or "\0" in location:
             raise OperandError("its external data has no valid location")
-        path = Path(os.path.realpath(self.folder / location))
-        if os.path.isabs(location) or not path.is_relative_to(self.folder):
+        # In a download cache, the model and its data are both links into one other folder.
+        folders = (self.path.parent.resolve(), self.path.resolve().parent)
+        path = Path(os.path.realpath(self.path.parent / location))
+        if os.path.isabs(location) or not any(map(path.is_relative_to, folders)):
             raise OperandError(f"its external data {location!r} is not within the model's folder, links followed")
         try:
             return open_storage(path)

@@ -33,7 +33,8 @@ _LEADS_TO = {
 
 def parse_without_weights(stream: BinaryIO, size: int) -> ModelProto:
     """Raises `DecodeError`."""
-    return ModelProto.FromString(_message(stream, size, "model", 0))
+    model: ModelProto = ModelProto.FromString(_message(stream, size, "model", 0))
+    return model
 
 
 def _message(stream: BinaryIO, end: int, kind: str, depth: int) -> bytes:

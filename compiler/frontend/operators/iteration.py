@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from tilewright.compiler.frontend import limits, values
 from tilewright.compiler.frontend.model import Port, Value
+from tilewright.compiler.frontend.subgraph import counting
 from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor, compute, constant, full, loop_counter, placeholder
+from tilewright.compiler.ir.graph import Tensor, compute, constant, full, placeholder
 from tilewright.compiler.ir.tensors import concat, narrow, repeat, replaced, reshape
 
 UNLIMITED = 2**62
@@ -68,8 +69,9 @@ class _NativeLoop:
         initial = [state for state in start.states if isinstance(state, Tensor)]
         if len(initial) < len(start.states):
             raise guards.UndecidableError("only tensors can be carried through a native loop")
-        counter, inputs = loop_counter(), [placeholder("state", x.dtype, x.shape) for x in initial]
-        outcome = step(counter, inputs)
+        inputs = [placeholder("state", x.dtype, x.shape) for x in initial]
+        with counting() as counter:
+            outcome = step(counter, inputs)
         states = []
         for state, value, update in zip(inputs, initial, outcome.states, strict=True):
             if not isinstance(update, Tensor) or not is_like(state, update):
