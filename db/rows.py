@@ -76,7 +76,7 @@ class Trial:
 class Record:
     """The trial that has beaten all others of a kernel in one setting, and how it fared inside a whole model."""
 
-    kernel: str
+    key: str
     outline: Outline
     setting: Setting
     schedule: str
