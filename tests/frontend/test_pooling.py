@@ -27,8 +27,9 @@ def test_an_average_counts_only_declared_cells(window, count_include_pad):
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
-def test_free_image_sizes(op):
-    model, _ = node_model(op, floats(2, 3, 7, 8), symbolic=True, **WINDOWS[2])
+@pytest.mark.parametrize("window", [WINDOWS[2], WINDOWS[5]])
+def test_free_image_sizes(op, window):
+    model, _ = node_model(op, floats(2, 3, 7, 8), symbolic=True, **window)
     check(model, *[{"x0": floats(2, 3, *size)} for size in [(7, 8), (8, 9), (10, 13)]])
 
 

@@ -32,11 +32,11 @@ def test_interpolation(transformation, mode):
         {"mode": "cubic", "antialias": 1, "exclude_outside": 1},
         {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
         {"mode": "linear", "keep_aspect_ratio_policy": "not_larger"},
-        {"mode": "cubic", "keep_aspect_ratio_policy": "not_smaller"},
+        {"mode": "nearest", "keep_aspect_ratio_policy": "not_smaller"},
     ],
 )
 def test_sizes_along_chosen_axes(attributes):
-    check_node("Resize", floats(2, 13, 3, 5), None, None, fixed([7, 4]), axes=[-1, 1], oracle=reference, **attributes)
+    check_node("Resize", floats(2, 13, 3, 5), None, None, fixed([8, 4]), axes=[-1, 1], oracle=reference, **attributes)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])

@@ -28,7 +28,7 @@ def Col2Im(x: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any)
     def term(i: Dims, r: Dims) -> Expr:
         aligned, numbers = as_expr(True), []
         for slide, cell, tap in zip(windows, i[2:], r, strict=True):
-            start = cell + slide.before - tap * slide.dilation
+            start = cell - slide.cell(0, tap)
             aligned &= as_expr(start % slide.stride).eq(0)
             numbers.append(start // slide.stride)
         return aligned.where(tensors.element_or(blocks, (*i[:2], *r, *numbers), 0), 0)

@@ -95,7 +95,7 @@ def DeformConv(
 
     def taps(n: int) -> Taps:
         def position(i: Dims) -> Expr:
-            cell = windows[n].cell(i[3 + n], dim.unflatten(i[2], windows.kernel)[n]) - windows[n].before
+            cell = windows[n].cell(i[3 + n], dim.unflatten(i[2], windows.kernel)[n])
             return shifts[i[0], (i[1] * volume + i[2]) * rank + n, *i[3:]] + cell
 
         return Taps.around(compute(points, position), linear())

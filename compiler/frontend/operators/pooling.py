@@ -68,11 +68,10 @@ def AveragePool(x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0, **
 
 def _counted(slide: Slide, window: Dim, with_padding: bool) -> Dim:
     """How many of a window's cells count. Those that hang over the declared padding never do."""
-    if not slide.ceil_mode and (with_padding or slide.before == slide.after == 0):
+    before, after = (slide.before, slide.after) if with_padding else (0, 0)
+    if all(map(dim.provably_at_most, slide.borders, (before, after))):
         return slide.kernel
-    start, end = slide.before, slide.before + slide.size
-    limits = (0, end + slide.after) if with_padding else (start, end)
-    first, last = (dim.ceil_div(limit - window * slide.stride, slide.dilation) for limit in limits)
+    first, last = (dim.ceil_div(edge - slide.cell(window, 0), slide.dilation) for edge in (-before, slide.size + after))
     return dim.least(last, slide.kernel) - dim.greatest(first, 0)
 
 

@@ -18,37 +18,23 @@ AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
 
 @dataclass(frozen=True)
 class Slide:
-    """The windows along one axis of `size` cells, with `before` and `after` cells of padding around them."""
+    """`count` windows along an axis of `size` cells, with `before` and `after` cells of declared padding.
+
+    `borders` are the widths of the padding in memory. They cover every window, and do not vary with a free size.
+    """
 
     size: Dim
     kernel: Dim
     stride: int
     dilation: int
+    count: Dim
     before: Dim
     after: Dim
-    ceil_mode: bool = False
-
-    @property
-    def span(self) -> Dim:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def count(self) -> Dim:
-        if not self.ceil_mode:
-            return (self.before + self.size + self.after - self.span) // self.stride + 1
-        # The last window may hang over the end, but must start before the end padding does.
-        reach = dim.least(self.after - self.span + self.stride, 0)
-        return dim.ceil_div(self.before + self.size + reach, self.stride)
-
-    @property
-    def end_border(self) -> Dim:
-        """Cells to add at the end so that all windows fit. An upper bound, where the exact number would vary."""
-        needed = (self.count - 1) * self.stride + self.span - self.before - self.size
-        return max(needed, 0) if isinstance(needed, int) else self.after + self.ceil_mode * (self.stride - 1)
+    borders: tuple[Dim, Dim]
 
     def cell(self, window: Dim, tap: Dim) -> Dim:
-        """Counted from the start of the padding."""
-        return window * self.stride + tap * self.dilation
+        """Counted from the start of the input, so negative in the padding."""
+        return window * self.stride + tap * self.dilation - self.before
 
 
 class Windows(tuple[Slide, ...]):
@@ -61,11 +47,12 @@ class Windows(tuple[Slide, ...]):
         return tuple(slide.count for slide in self)
 
     def cells(self, window: Dims, tap: Dims) -> Dims:
-        return tuple(slide.cell(w, t) for slide, w, t in zip(self, window, tap, strict=True))
+        """Indices into the padded tensor."""
+        return tuple(slide.cell(w, t) + slide.borders[0] for slide, w, t in zip(self, window, tap, strict=True))
 
     def padded(self, x: Tensor, fill: Number = 0) -> Tensor:
         leading = (0,) * (x.rank - len(self))
-        before, after = [slide.before for slide in self], [slide.end_border for slide in self]
+        before, after = zip(*(slide.borders for slide in self), strict=True)
         return tensors.pad(x, (*leading, *before), (*leading, *after), fill)
 
 
@@ -108,12 +95,19 @@ def sliding(
     widths = per_axis("pads", pads if explicit else None, 2 * rank, 0)
 
     def slide(size: Dim, taps: Dim, stride: int, dilation: int, before: Dim, after: Dim) -> Slide:
+        span = (taps - 1) * dilation + 1
         if auto_pad.startswith("SAME"):
-            reach = (dim.ceil_div(size, stride) - 1) * stride + (taps - 1) * dilation + 1
-            before, after = split_padding(dim.greatest(reach - size, 0), auto_pad)
-        found = Slide(size, taps, stride, dilation, before, after, explicit and bool(ceil_mode))
-        if found.count < 0:
-            raise OperandError(f"a window of {found.span} cells does not fit into {before + size + after}")
-        return found
+            count = dim.ceil_div(size, stride)
+            total = dim.greatest((count - 1) * stride + span - size, 0)
+            borders = split_padding(total if isinstance(total, int) else span - 1, auto_pad)
+            return Slide(size, taps, stride, dilation, count, *split_padding(total, auto_pad), borders)
+        # With ceil_mode the last window may hang over the end, but must start before the end padding does.
+        overhang = dim.clamp(span - after - 1, 0, stride - 1) if ceil_mode and explicit else 0
+        count = (before + size + after + overhang - span) // stride + 1
+        if count < 0:
+            raise OperandError(f"a window of {span} cells does not fit into {before + size + after}")
+        needed = (count - 1) * stride + span - before - size
+        borders = before, max(needed, 0) if isinstance(needed, int) else after + overhang
+        return Slide(size, taps, stride, dilation, count, before, after, borders)
 
     return Windows(map(slide, space, kernel, steps, gaps, widths[:rank], widths[rank:]))
