@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
-from tilewright.compiler.ir.term import walk
+from tilewright.compiler.ir.term import cached, walk
 from tilewright.compiler.runtime.code import compile_kernel, link
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.memory import Arena
@@ -109,7 +108,7 @@ class Executable:
     def _address(self, weight: Weight) -> int:
         return self._weights[weight].addresses[weight]
 
-    @cached_property
+    @cached
     def _profiled(self) -> Script:
         return self._write(profiled=True)
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from weakref import WeakValueDictionary
 
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.graph import Graph
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
-from tilewright.compiler.ir.term import Term, transform
+from tilewright.compiler.ir.term import Term, cached, transform
 from tilewright.compiler.passes.choices import Choices, Offer
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.runtime.executable import Executable, distinct_kernels
@@ -40,7 +39,7 @@ class CompiledRegion:
     advice: Advice
     site: Site
 
-    @cached_property
+    @cached
     def executable(self) -> Executable:
         """Native code is built on first use."""
         picks, site = self.advice.picker(distinct_kernels(self.program)), self.site

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.ir.term import cached
 from tilewright.compiler.passes.choices import Offer
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions, name_results
@@ -148,7 +148,7 @@ class Variant:
         values, named = reached[0], dict(zip(self.legs[-1].names, reached[1], strict=True))
         return [Sample(leg.region, [values[n] for n in leg.needs], named) for leg in self.legs]
 
-    @cached_property
+    @cached
     def _is_one_for_one(self) -> bool:
         return list(self.positions.values()) == list(range(len(self.positions)))
 

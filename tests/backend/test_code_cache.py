@@ -1,0 +1,69 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tilewright.compiler.backend import cache
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))
+
+
+def entries():
+    return [path for path in cache.folder().rglob("*") if path.is_file()]
+
+
+def test_an_entry_is_built_once():
+    assert cache.fetch(cache.digest("a"), lambda: b"first") == b"first"
+    assert cache.fetch(cache.digest("a"), lambda: b"second") == b"first"
+
+
+def test_keys_differ_with_their_parts_and_with_the_compiler(monkeypatch):
+    keys = {cache.digest("a", "b"), cache.digest("ab"), cache.digest("b", "a")}
+    monkeypatch.setattr(cache, "FINGERPRINT", "another version")
+    assert len(keys | {cache.digest("ab")}) == 4
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b"?" + b])
+def test_a_damaged_entry_is_built_again(damage):
+    key = cache.digest("a")
+    cache.fetch(key, lambda: b"first")
+    (path,) = entries()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.fetch(key, lambda: b"second") == b"second"
+    assert cache.fetch(key, lambda: b"third") == b"second"
+
+
+def test_an_entry_under_another_key_is_not_believed():
+    cache.fetch("0" * 64, lambda: b"first")
+    (path,) = entries()
+    path.rename(path.with_name("0" * 63 + "1"))
+    assert cache.fetch("0" * 63 + "1", lambda: b"second") == b"second"
+
+
+def test_a_folder_that_cannot_be_written_is_harmless(tmp_path):
+    (tmp_path / "cache").write_text("a file is in the way")
+    assert cache.fetch(cache.digest("a"), lambda: b"built") == b"built"
+
+
+def test_concurrent_writers_leave_whole_entries():
+    def fetch(number):
+        return cache.fetch(cache.digest(str(number // 8)), lambda: bytes([number // 8]) * 100_000)
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(fetch, range(64))) == [bytes([number // 8]) * 100_000 for number in range(64)]
+    assert len(entries()) == 8
+
+
+def test_what_was_used_longest_ago_makes_room_and_foreign_files_stay(monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 256 * 3500)
+    keys = [f"{number:064x}" for number in range(4)]
+    for age, key in enumerate(keys[:3]):
+        cache.fetch(key, lambda: bytes(1000))
+        os.utime(cache.folder() / "00" / key, (age, age))
+    (cache.folder() / "00" / "notes.txt").write_bytes(bytes(10_000))
+    cache.fetch(keys[0], lambda: b"")
+    cache.fetch(keys[3], lambda: bytes(1000))
+    assert {path.name for path in entries()} == {keys[0], keys[2], keys[3], "notes.txt"}

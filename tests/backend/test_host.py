@@ -1,0 +1,66 @@
+import dataclasses
+
+import pytest
+
+from tilewright.compiler.backend import host
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.target import INSTRUCTION_SETS, Target
+
+AVX2 = {"sse4.2", "avx2", "fma", "f16c"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    def pretend(architecture, flags):
+        monkeypatch.setattr(host, "architecture", lambda: architecture)
+        monkeypatch.setattr(host, "_flags", lambda: frozenset(flags))
+        monkeypatch.setattr(host, "runnable_targets", host.runnable_targets.__wrapped__)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("architecture", "flags", "names"),
+    [
+        ("x86_64", AVX512, ["avx512", "avx2", "sse"]),
+        ("x86_64", AVX512 - {"avx512bw"}, ["avx2", "sse"]),
+        ("x86_64", AVX2 - {"fma"}, ["sse"]),
+        ("aarch64", {"neon"}, ["neon"]),
+    ],
+)
+def test_the_flags_decide_the_targets(cpu, architecture, flags, names):
+    cpu(architecture, flags)
+    assert [target.name for target in host.runnable_targets()] == names
+    assert host.resolve_target(None) == host.resolve_target("native") == host.resolve_target(names[0])
+
+
+def test_a_target_holds_only_the_features_that_its_code_may_use(cpu):
+    cpu("x86_64", AVX512 | {"avx512vnni", "aes"})
+    assert host.resolve_target("avx512").features == AVX512 | {"avx512vnni"}
+    assert host.resolve_target("avx2").features == AVX2
+
+
+def test_a_target_that_the_cpu_lacks_is_refused(cpu):
+    cpu("x86_64", AVX2)
+    with pytest.raises(InputError, match=r"(?s)cannot run.*avx512f.*avx2, sse"):
+        host.resolve_target("avx512")
+    with pytest.raises(InputError, match="lacks neon"):
+        host.resolve_target("neon")
+    with pytest.raises(InputError, match="no target named 'mmx'"):
+        host.resolve_target("mmx")
+
+
+def test_a_cpu_without_any_instruction_set_is_refused(cpu):
+    cpu("riscv64", {"v"})
+    with pytest.raises(InputError, match="none of the supported"):
+        host.resolve_target()
+
+
+@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+def test_a_target_survives_json_and_its_key_tells_cpus_apart(name):
+    target = host.any_target(name)
+    assert target.name == name
+    assert Target.from_json(target.to_json()) == target
+    others = [dataclasses.replace(target, **change) for change in ({"vendor": "x"}, {"l1_bytes": 1}, {"l2_bytes": 1})]
+    assert len({each.key for each in (target, *others)}) == 4

@@ -1,0 +1,58 @@
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tilewright.compiler.backend import host, jit
+
+
+def squares_plus(addend):
+    return f"""
+    define void @f(ptr %data) {{
+      %x = load <16 x float>, ptr %data, align 4
+      %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> splat (float {addend}))
+      store <16 x float> %y, ptr %data, align 4
+      ret void
+    }}"""
+
+
+def run(addend, target):
+    library = jit.Library([jit.compile_object(squares_plus(float(addend)), target)], ["f"])
+    data = np.arange(16, dtype=np.float32)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["f"])(data.ctypes.data)
+    return data.tolist()
+
+
+@pytest.mark.parametrize("target", host.runnable_targets(), ids=lambda target: target.name)
+def test_code_runs_on_every_target_of_this_cpu(target):
+    assert run(2, target) == [x * x + 2 for x in range(16)]
+
+
+@pytest.mark.parametrize(
+    ("name", "present", "absent"),
+    [("avx512", "zmm", "ymm"), ("avx2", "ymm", "zmm"), ("sse", "mulps", "vmulps"), ("neon", "fmla", "xmm")],
+)
+def test_any_target_compiles_to_its_own_instructions(name, present, absent):
+    target = host.any_target(name)
+    text = jit.assembly(squares_plus(2.0), target)
+    assert present in text
+    assert absent not in text
+    assert jit.compile_object(squares_plus(2.0), target)
+
+
+def test_threads_compile_and_load_at_once():
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda addend: run(addend, host.resolve_target()), range(12)))
+    assert [result[0] for result in results] == list(range(12))
+
+
+def test_faulty_ir_raises_instead_of_ending_the_process():
+    target = host.resolve_target()
+    with pytest.raises(RuntimeError, match="dominate"):
+        jit.compile_object("define i32 @f() {\n%a = add i32 %b, 1\n%b = add i32 %a, 1\nret i32 %a\n}", target)
+    unresolved = jit.compile_object(
+        "declare void @nowhere()\ndefine void @f() {\ncall void @nowhere()\nret void\n}", target
+    )
+    with pytest.raises(RuntimeError):
+        jit.Library([unresolved], ["f"])

@@ -1,0 +1,30 @@
+"""Models in ONNX's text syntax, compiled without a tuning log."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from onnx_models import parse
+
+from tilewright.compiler.backend import host
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.runtime.model import CompiledModel
+
+TARGET = host.resolve_target()
+
+ADD = "g (float[n, 3] x, float[n, 3] y) => (float[n, 3] z) { z = Add(x, y) }"
+NEGATE = "g (float[rows, columns] x) => (float[rows, columns] y) { y = Neg(x) }"
+POSITIONS = "g (float[n] x) => (int64[1, m] y) { y = NonZero(x) }"
+
+
+def compiled(graph, constants=None, threads=2, **options):
+    return CompiledModel(load(parse(graph, **constants or {})), target=TARGET, threads=threads, **options)
+
+
+def run_apart(code):
+    """In a process of its own, for tests of the whole process's state. It can import this module."""
+    folders = [str(Path(__file__).parent), str(Path(__file__).parent.parent)]
+    script = f"import sys\nsys.path += {folders}\n{textwrap.dedent(code)}"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
