@@ -2,22 +2,107 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
 TREE := .build/tree
 
 export ORT_DISABLE_TELEMETRY := 1
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: lint types tree
+.PHONY: help setup demo test lint types imports pytest conformance fuzz install-check lock tree
+.PHONY: models bench bench-quick bench-sizes bench-scaling bench-memory
+.NOTPARALLEL:  # Timings need the machine to themselves.
 
-lint:
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-14s %s\n", $$1, $$2 }'
+
+setup: $(READY) ## Install Tilewright and the development tools in .venv
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(READY): pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	@touch $@
+
+demo: $(READY) ## Tune a small model for 30 s, check its output and print the speed-up
+	$(BIN)/python examples/demo.py
+
+
+# Checks
+
+test: lint types imports pytest ## Run ruff, mypy, import-linter and pytest
+
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-types: tree
-	cd $(TREE) && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml $(or $(ONLY),-p tilewright)
+types: $(READY) tree
+	cd $(TREE) && "$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" $(or $(ONLY),-p tilewright)
+
+imports: $(READY) tree
+	cd $(TREE) && "$(abspath $(BIN))/lint-imports" "$(CURDIR)/pyproject.toml" --no-cache
+
+pytest: $(READY)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # mypy and import-linter do not follow pyproject.toml's package-dir table, so they get the installed shape in links.
 tree:
 	@mkdir -p $(TREE)/tilewright
 	@for path in tilewright/* compiler db tuner; do ln -sfn "$(CURDIR)/$$path" $(TREE)/tilewright/$${path##*/}; done
 	@find -L $(TREE)/tilewright -maxdepth 1 -type l -exec rm {} +
+
+conformance: $(READY) ## Run all of ONNX's node tests, and rewrite docs/operators.md
+	$(BIN)/python tests/conformance/report.py
+
+SEEDS ?= 0:1000
+fuzz: $(READY) ## Compare random graphs with ONNX Runtime (SEEDS=0:1000)
+	cd tests && "$(abspath $(BIN))/python" -m fuzz $(SEEDS) $(ARGS)
+
+install-check: $(READY) ## Install the last commit from a wheel and from git, and run the demo with each
+	sh tools/check_install.sh "$(abspath $(BIN))/python"
+
+lock: ## Move requirements.lock to the newest versions
+	$(PYTHON) -m venv --clear .build/lock
+	.build/lock/bin/python -m pip install --quiet '.[dev]'
+	{ echo '# The versions that development and CI use. Written by `make lock`.'; \
+	  .build/lock/bin/python -m pip freeze --exclude tilewright; } > requirements.lock
+
+
+# Benchmarks
+
+MODELS ?= minilm minilm_int8 resnet50 mobilenet_v2 vit_base distilgpt2 whisper_tiny_encoder lstm dcgan piper
+THREADS ?= 1 2
+BUDGET ?= 2m
+FOLDER ?= .build/models
+RESULTS ?= .build/results/$(shell git describe --always --dirty 2>/dev/null)
+EXPORTER := .build/exporter
+
+models: $(MODELS:%=$(FOLDER)/%.npz) ## Download and export the reference models (1 GB)
+
+# PyTorch is large and only exports models, so it gets an environment of its own, and only when a model is missing.
+$(FOLDER)/%.npz:
+	@$(MAKE) --no-print-directory $(EXPORTER)/.ready
+	$(EXPORTER)/bin/python benchmarks/make_models.py $(FOLDER) $*
+
+$(EXPORTER)/.ready: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(EXPORTER)
+	$(EXPORTER)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+bench: $(READY) models ## Measure the reference models beside ONNX Runtime (MODELS=, THREADS=, BUDGET=, FOLDER=)
+	$(BIN)/python benchmarks/reference.py --models $(MODELS) --threads $(THREADS) --budget $(BUDGET) \
+		--folder $(FOLDER) --results $(RESULTS) $(ARGS)
+
+bench-quick: ## The same for three models, in five minutes
+	@$(MAKE) --no-print-directory bench MODELS='minilm resnet50 mobilenet_v2' THREADS=1 BUDGET=30s RESULTS=$(RESULTS)-quick
+
+bench-sizes: $(READY) $(FOLDER)/minilm.npz ## Measure minilm compiled without shapes beside static compiles
+	$(BIN)/python benchmarks/free_sizes.py $(FOLDER)/minilm.onnx $(ARGS)
+
+bench-scaling: $(READY) ## Measure compile time and memory at 1,000 and 10,000 nodes
+	$(BIN)/python benchmarks/scaling.py $(ARGS)
+
+bench-memory: $(READY) $(FOLDER)/mobilenet_v2.npz ## Measure memory over 10,000 runs and 200 compiles
+	$(BIN)/python benchmarks/endurance.py $(FOLDER)/mobilenet_v2.onnx $(ARGS)

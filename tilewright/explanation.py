@@ -111,6 +111,11 @@ def census(entries: Sequence[Entry]) -> str:
     return f"{show_count(len(entries), 'kernel')}: {counts or 'nothing to compute'}"
 
 
+def chosen_algorithms(variant: Variant) -> dict[str, str]:
+    choices = Choices(variant.advice.choices)
+    return {site: choices.pick(site, offer.options, offer.default, ()) for site, offer in variant.offered.items()}
+
+
 def _regions(model: CompiledModel) -> list[CompiledRegion]:
     return list(dict.fromkeys(region for variant in model.variants for region in variant.regions))
 
@@ -137,12 +142,12 @@ def _variant(model: CompiledModel, variant: Variant) -> Iterator[str]:
     ]
     launches = sum(len(region.executable.launches) for region in variant.regions)
     arena = max(region.executable.arena_bytes for region in variant.regions)
-    calls = show_count(len(variant.regions), "native call")
-    yield f"For {' '.join(shapes) or 'no inputs'}: {calls}, {launches} launched, {arena / 2**20:.1f} MiB of intermediates"
+    parts = f"{show_count(launches, 'kernel call')} in {show_count(len(variant.regions), 'region')}"
+    yield f"For {' '.join(shapes) or 'no inputs'}: {parts}, {arena / 2**20:.1f} MiB of intermediates"
     if variant.guards:
         yield f"  while {', '.join(map(str, variant.guards))}"
-    for site, offer in variant.offered.items():
-        yield f"  {Choices(variant.advice.choices).pick(site, offer.options, offer.default, ())} for {site}"
+    for site, option in chosen_algorithms(variant).items():
+        yield f"  {option} for {site}"
 
 
 def _graphs(model: CompiledModel) -> Iterator[str]:

@@ -1,0 +1,45 @@
+"""The options that commands share, so that each is spelled and explained once."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tilewright.api import Records
+from tilewright.compiler.errors import InputError
+
+_SIZES = r"\d{1,18}(,\d{1,18})*"
+_SHAPE = re.compile(rf"{_SIZES}(x{_SIZES})*|scalar", re.ASCII)
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Db = Annotated[
+    str | None,
+    Option(metavar="PATH|URL", help="The tuning log. Left out, it is $TILEWRIGHT_DB, else a per-user file."),
+]
+Shape = Annotated[
+    list[str] | None, Option(metavar="NAME=1x128", help="An input's shape, for its free dimensions. Repeatable.")
+]
+Inputs = Annotated[Path | None, Option(metavar="FILE.npz", help="Arrays by input name, as numpy.savez writes them.")]
+Threads = Annotated[int | None, Option(metavar="N", help="Left out, as many as this process has cores.")]
+Target = Annotated[
+    str | None, Option(metavar="NAME", help="avx512, avx2, sse or neon. Left out, the widest that this CPU has.")
+]
+RecordsUse = Annotated[Records, Option(help="Whether to use the log's records, insist on them, or do without.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def parse_shapes(options: Iterable[str] | None) -> dict[str, list[tuple[int, ...]]]:
+    """Each input's shapes. `x=1x16,64` is short for `x=1x16` and `x=1x64`."""
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    for option in options or ():
+        name, _, text = option.rpartition("=")
+        if not name or not _SHAPE.fullmatch(text):
+            raise InputError(f"{option!r} is no input name with a shape.", "--shape input_ids=1x128")
+        axes = [] if text == "scalar" else [map(int, sizes.split(",")) for sizes in text.split("x")]
+        shapes.setdefault(name, []).extend(itertools.product(*axes))
+    return shapes

@@ -1,0 +1,70 @@
+"""A tuning job's progress on standard error: one live line on a terminal, plain lines in a pipe."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tilewright.cli.output import tell
+from tilewright.text import printable
+from tilewright.tuner.events import Event, PhaseStarted, Progress
+
+_REFRESHES_PER_SECOND = 2  # Drawing takes time from the kernels being measured.
+_LONGEST_SILENCE = 10.0
+
+
+@contextmanager
+def showing_progress(budget: float) -> Iterator[Progress]:
+    console = Console(stderr=True)
+    if sys.stderr.isatty() and console.is_interactive:
+        display = _Display(budget)
+        with Live(display, console=console, refresh_per_second=_REFRESHES_PER_SECOND, transient=True):
+            yield display.update
+    else:
+        yield _Lines().update
+
+
+def _describe(event: Event) -> str:
+    if isinstance(event, PhaseStarted):
+        return printable(f"{event.phase} {event.detail}".rstrip())
+    outcome = f"{event.speedup:.2f}x" if event.status == "ok" else event.status
+    return printable(f"trial {event.number}: model {event.model_speedup:.2f}x, kernel {outcome}  {event.kernel}")
+
+
+class _Lines:
+    """Prints phases, gains and failures, and between them just enough to show that the job is alive."""
+
+    def __init__(self) -> None:
+        self._printed = 0.0
+
+    def update(self, event: Event) -> None:
+        notable = isinstance(event, PhaseStarted) or event.improved or event.status != "ok"
+        if notable or event.elapsed - self._printed >= _LONGEST_SILENCE:
+            self._printed = event.elapsed
+            tell(f"[{event.elapsed:6.1f} s] {_describe(event)}")
+
+
+class _Display:
+    def __init__(self, budget: float) -> None:
+        self._budget, self._start = budget, time.monotonic()
+        self._phase, self._latest = "loading", ""
+
+    def update(self, event: Event) -> None:
+        if isinstance(event, PhaseStarted):
+            self._phase = event.phase
+        self._latest = _describe(event)
+
+    def __rich__(self) -> RenderableType:
+        elapsed = time.monotonic() - self._start
+        line = Table.grid(padding=(0, 1))
+        bar = ProgressBar(self._budget, elapsed, width=40)
+        line.add_row(Text(f"{self._phase:10}", "bold"), bar, Text(f"{elapsed:.0f} of {self._budget:.0f} s"))
+        return Group(line, Text(self._latest, no_wrap=True, overflow="ellipsis"))

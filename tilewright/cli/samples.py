@@ -1,0 +1,35 @@
+"""From `--inputs` and `--shape` to the arrays that a model runs on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from tilewright import archives
+from tilewright.cli.options import parse_shapes
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.frontend.load import load
+from tilewright.tuner.sizes import sample_inputs, sizes_to_tune
+
+
+def read_inputs(model: Path, file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    ports, arrays = load(model).inputs, archives.read(file)
+    values: dict[str, Any] = {}
+    for port in ports:
+        if port.name in arrays:
+            values[port.name] = archives.narrowed(arrays.pop(port.name), port.dtype)
+        elif port.holds_sequence:
+            items = [archives.narrowed(item, port.dtype) for item in archives.take_sequence(arrays, port.name)]
+            values[port.name] = items if items or port.kind == "sequence" else None
+    return values | arrays  # Names that the model does not know stay in, so that it reports them.
+
+
+def complete_inputs(model: Path, file: Path | None, shapes: list[str] | None, command: str) -> dict[str, Any]:
+    """An array for every input: the file's where it has one, and else a made-up one."""
+    given, loaded = read_inputs(model, file), load(model)
+    size, *others = sizes_to_tune(loaded, parse_shapes(shapes), given, purpose=command)
+    if others:
+        raise InputError(f"{command} takes one shape for each input. Only tune takes several.")
+    return sample_inputs(loaded, size, given, integer=1)

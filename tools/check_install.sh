@@ -1,0 +1,28 @@
+#!/bin/sh
+# Installs the last commit as users do, from a wheel and from git, and runs the demo with each outside the checkout.
+# The argument is a Python that has the `build` package.
+set -eu
+
+python=$1
+repository=$(git rev-parse --show-toplevel)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export TILEWRIGHT_DB="$scratch/tuning.db"
+
+git clone --quiet "$repository" "$scratch/source"
+"$python" -m build --outdir "$scratch/dist" "$scratch/source" > "$scratch/build.log" 2>&1 || { cat "$scratch/build.log"; exit 1; }
+mkdir "$scratch/elsewhere"
+cp "$scratch/source/examples/demo.py" "$scratch/elsewhere"
+rm -rf "$scratch/source"
+cd "$scratch/elsewhere"
+for name in compiler db tuner; do
+    echo "raise ImportError('a file of the user was taken for a part of Tilewright')" > "$name.py"
+done
+
+for requirement in "$scratch"/dist/*.whl "git+file://$repository"; do
+    echo "== pip install $requirement"
+    "$python" -m venv --clear "$scratch/venv"
+    "$scratch/venv/bin/python" -m pip install --quiet "$requirement"
+    "$scratch/venv/bin/tilewright" --version
+    TILEWRIGHT_CACHE="$scratch/venv/cache" "$scratch/venv/bin/python" demo.py 15s
+done
