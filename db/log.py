@@ -19,6 +19,7 @@ from tilewright.db.schema import kernels, model_kernels, models, plan_kernels, p
 T = TypeVar("T")
 
 _OUTLINE = (kernels.c.key, kernels.c.outline, kernels.c.extents, kernels.c.free)
+_TARGET = targets.c.key.label("target")
 _RECORDS = records.join(kernels).join(targets).join(trials, records.c.trial_id == trials.c.id)
 
 
@@ -44,7 +45,7 @@ class Log:
 
     def records(self, outlines: Collection[str]) -> list[Record]:
         """The records of all kernels with these outlines, in every setting."""
-        query = select(*_OUTLINE, targets.c.key.label("target"), records, trials.c.schedule, trials.c.relative)
+        query = select(*_OUTLINE, _TARGET, records, trials.c.schedule, trials.c.relative)
         return self._read(query.select_from(_RECORDS).where(kernels.c.outline.in_(outlines)), _record)
 
     def plans(self, structure: str, setting: Setting) -> list[Plan]:
@@ -56,19 +57,19 @@ class Log:
 
     def planned_settings(self, structure: str) -> list[Setting]:
         """Every setting in which a model has a plan."""
-        query = select(targets.c.key, plans.c.threads, plans.c.codegen).select_from(plans.join(models).join(targets))
-        return self._read(query.where(models.c.structure == structure).distinct(), lambda row: Setting(*row))
+        query = select(_TARGET, plans.c.threads, plans.c.codegen).select_from(plans.join(models).join(targets))
+        return self._read(query.where(models.c.structure == structure).distinct(), _setting)
 
     def best(self, model: str | None = None, target: str | None = None, threads: int | None = None) -> list[Best]:
         """Records, slowest kernel first. A model goes by its name or structure, and a target by its name or key."""
         others = trials.alias()
         alike = [others.c[name] == records.c[name] for name in ("kernel_id", "target_id", "threads", "codegen")]
         query = select(
-            kernels.c["key", "description"],
+            *kernels.c["key", "description"],
             targets.c.name,
-            targets.c.key.label("target"),
+            _TARGET,
             records,
-            trials.c["schedule", "seconds", "relative"],
+            *trials.c["schedule", "seconds", "relative"],
             select(func.count()).where(*alike).scalar_subquery().label("trials"),
         ).select_from(_RECORDS)
         if model is not None:
@@ -123,6 +124,10 @@ def _words(text: str) -> dict[str, str]:
     return {name: str(value) for name, value in json.loads(text).items()}
 
 
+def _setting(row: Row[Any]) -> Setting:
+    return Setting(row.target, row.threads, row.codegen)
+
+
 def _outline(row: Row[Any]) -> Outline:
     return Outline(row.outline, _integers(json.loads(row.extents)), _integers(json.loads(row.free)))
 
@@ -136,8 +141,7 @@ def _trial(row: Row[Any]) -> Trial:
 
 
 def _record(row: Row[Any]) -> Record:
-    setting = Setting(row.target, row.threads, row.codegen)
-    return Record(row.key, _outline(row), setting, str(row.schedule), _positive(row.relative), row.verdict)
+    return Record(row.key, _outline(row), _setting(row), str(row.schedule), _positive(row.relative), row.verdict)
 
 
 def _planned_kernel(row: Row[Any]) -> PlannedKernel:

@@ -132,8 +132,11 @@ def _columns(kernel: KernelRow) -> dict[str, object]:
 
 
 def _add(connection: Connection, table: Table, **values: object) -> int:
-    row = {"uid": uuid.uuid4().hex, "created_at": _now(), **values}
-    return int(connection.execute(insert(table), row).inserted_primary_key_rows[0][0])
+    key = connection.execute(
+        insert(table), {"uid": uuid.uuid4().hex, "created_at": _now(), **values}
+    ).inserted_primary_key
+    assert key is not None
+    return int(key[0])
 
 
 def _ensure(connection: Connection, table: Table, identity: Mapping[str, object], **values: object) -> int:

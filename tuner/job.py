@@ -30,7 +30,8 @@ from tilewright.tuner.workload import Workload
 
 # Shares of the budget: for each comparison of whole models, and at most for choosing algorithms.
 CONTEST_SHARE = 0.025
-ALGORITHMS_SHARE = 0.3
+ALGORITHMS_SHARE = 0.35
+LONGEST_CONTEST_SECONDS = 15.0
 
 
 class TuningError(TilewrightError):
@@ -120,15 +121,17 @@ class _Job:
 
     def _profile(self, structure: str, sizes: Sequence[Shapes]) -> None:
         plans = self._log.plans(structure, self._setting)
-        seconds = self._budget.seconds / len(sizes)
-        for shapes in sizes:
+        contest_seconds = min(CONTEST_SHARE * self._budget.seconds / len(sizes), LONGEST_CONTEST_SECONDS)
+        for number, shapes in enumerate(sizes):
             self._announce("profiling", show_shapes(shapes))
-            workload = Workload(self._bench, self._budget, shapes, CONTEST_SHARE * min(seconds, 600))
+            workload = Workload(self._bench, self._budget, shapes, contest_seconds)
             self._workloads.append(workload)
             for plan in plans:
                 if plan.shapes == shapes and plan.symbolic == (len(sizes) > 1):
                     workload.resume(plan, self._target)
-            workload.choose_algorithms(ALGORITHMS_SHARE * seconds)
+            workload.choose_algorithms(
+                end=self._budget.elapsed + ALGORITHMS_SHARE * self._budget.left / (len(sizes) - number)
+            )
             self._add_tasks(workload, weight=1 / len(sizes))
 
     def _add_tasks(self, workload: Workload, weight: float) -> None:

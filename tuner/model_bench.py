@@ -18,6 +18,7 @@ from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.passes.choices import Offer
 from tilewright.compiler.runtime.executable import Executable
+from tilewright.compiler.runtime.inputs import Shape
 from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.model import CompiledModel, default_advisor
 from tilewright.compiler.runtime.picks import Advice, Pick
@@ -28,7 +29,7 @@ from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Shapes
 from tilewright.tuner.race import take_turns
-from tilewright.tuner.sizes import Shape, sample_inputs
+from tilewright.tuner.sizes import sample_inputs
 
 TURN_SECONDS = 0.002  # A short model runs again and again for this long, and the median is one sample.
 MOST_REPEATS = 15

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.compiler.ir import dim
@@ -20,6 +19,7 @@ PERIOD = (
     65521  # Large arrays repeat one random block. Its length is prime, so no stride of a kernel keeps step with it.
 )
 TOLERANCE = 1e-4  # Of the largest magnitude. Schedules add in different orders.
+HALF_TOLERANCES = {DType.F16: 2**-8, DType.BF16: 2**-5}  # Four units in the last place.
 MOST_ROUNDING_FLIPS = 0.01  # The share of integers that may be off by one, where they are rounded from such sums.
 
 
@@ -98,6 +98,6 @@ def agrees(kernel: Kernel, actual: Array, expected: Array) -> bool:
         if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
             return False
         ours, theirs = ours[finite], theirs[finite]
-    tolerance = max(TOLERANCE, 4 * float(ml_dtypes.finfo(dtype.numpy).eps))
+    tolerance = HALF_TOLERANCES.get(dtype, TOLERANCE)
     with np.errstate(all="ignore"):
         return bool(np.abs(ours - theirs).max(initial=0) <= tolerance * np.abs(theirs).max(initial=0))

@@ -53,8 +53,9 @@ def distance(sizes: Sequence[int], others: Sequence[int]) -> float:
 def _form(stage: Stage) -> object:
     """The operations on elements, and for each access whether an axis leaves it in place, steps by one, or jumps."""
     axes = (*stage.axes, *stage.reduce_axes)
+    kinds: dict[object, str] = {0: "stays", 1: "steps"}
     accesses = {
-        (load.source.sort_key, *[{0: 0, 1: 1}.get(dim.coefficient(load.offset, axis), 2) for axis in axes])
+        (load.source.sort_key, *[kinds.get(dim.coefficient(load.offset, axis), "jumps") for axis in axes])
         for load in walk((stage.place, stage.value), Load)
     }
     operations = {call.op for call in walk(stage.value, Call) if call.dtype.is_float}

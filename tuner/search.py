@@ -16,7 +16,7 @@ from tilewright.tuner.cost_model import WORST, CostModel
 from tilewright.tuner.task import Candidate, Point, Task
 
 NEIGHBOURS = 24  # Drawn for each pick. Judging them must cost far less than compiling one.
-PROPOSALS = 3  # Asked of Optuna on its turn.
+PROPOSALS = 2  # Asked of Optuna on its turn.
 PARENTS = 3
 MOST_WAITING = 200
 DOUBT = 0.02  # Noise on predictions, so that knobs to which the model is blind get tried too.
@@ -39,8 +39,8 @@ class Search:
         """An untried candidate and its predicted time over the default's, or None if none can be found."""
         if not self._open:
             return None
-        sources = (self._from_relatives, self._from_anywhere, self._from_one_knob, self._from_anywhere)
-        sources += (self._from_relatives, self._from_anywhere, self._from_one_knob, self._from_optuna)
+        usual = (self._from_relatives, self._from_anywhere, self._from_one_knob)
+        sources = (*usual, self._from_anywhere, *usual, self._from_optuna)
         for source in (sources[(len(self._task.tried) - 1) % len(sources)], self._from_anywhere, self._from_afar):
             if candidates := source(tasks):
                 *scores, best = self._model.predict([*candidates, self._task.best])

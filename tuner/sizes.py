@@ -13,11 +13,9 @@ import numpy as np
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.model import Model, Port
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.runtime.inputs import Shape, read_value, require_known
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.db.rows import Shapes
-
-Shape = tuple[int, ...]
-Dimension = str | tuple[str, int]  # A name that inputs may share, or else an input and one of its axes.
 
 MOST_SIZES = 64
 
@@ -30,23 +28,22 @@ def _show(shape: Sequence[object]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
-def sizes_to_tune(model: Model, shapes: Mapping[str, Any], inputs: Mapping[str, Any]) -> list[Shapes]:
+def sizes_to_tune(
+    model: Model, shapes: Mapping[str, Any], inputs: Mapping[str, Any], purpose: str = "tuning"
+) -> list[Shapes]:
     """The shapes of the model's tensor inputs, once for each size.
 
     An entry of `shapes` is a shape, `(1, 128)`; a tuple with lists of sizes, `([1, 4], [16, 64])`, which stands for
     every combination; or several shapes, `[(1, 16), (4, 64)]`, which pair up with those of the other inputs.
     An input that is not mentioned follows those that share its named dimensions, or else its array in `inputs`.
     """
-    ports = {port.name: port for port in model.inputs}
-    for name in (*shapes, *inputs):
-        if name not in ports:
-            raise InputError(f"the model has no input {name!r}", f"one of {', '.join(map(repr, ports))}")
+    require_known({**shapes, **inputs}, [port.name for port in model.inputs], "input")
     asked = {name: _alternatives(name, entry) for name, entry in shapes.items()}
     count = max(map(len, asked.values()), default=1)
     if any(len(options) not in (1, count) for options in asked.values()):
         counts = ", ".join(f"{len(options)} for {name!r}" for name, options in asked.items())
         raise InputError(f"the inputs have different numbers of shapes: {counts}", "give each one shape, or as many")
-    sizes = [_complete(model, {n: s[at % len(s)] for n, s in asked.items()}, inputs) for at in range(count)]
+    sizes = [_complete(model, {n: s[at % len(s)] for n, s in asked.items()}, inputs, purpose) for at in range(count)]
     return [size for at, size in enumerate(sizes) if size not in sizes[:at]]
 
 
@@ -74,50 +71,55 @@ def _alternatives(name: str, entry: Any) -> list[Shape]:
     return [tuple(map(int, shape)) for shape in found]
 
 
-def _complete(model: Model, asked: Shapes, inputs: Mapping[str, Any]) -> Shapes:
-    tensors = [port for port in model.inputs if not port.holds_sequence]
-    sampled = {port.name: np.shape(inputs[port.name]) for port in tensors if inputs.get(port.name) is not None}
-    known = _dimensions(tensors, sampled) | _dimensions(tensors, asked)
+def _complete(model: Model, asked: Shapes, inputs: Mapping[str, Any], purpose: str) -> Shapes:
+    sampled = {port.name: read_value(port, inputs[port.name])[1] for port in model.inputs if port.name in inputs}
+    own = {name: shape for name, shape in sampled.items() if isinstance(shape, tuple)} | asked
+    followed = _named_sizes(model.inputs, asked)
+    fallback = _named_sizes(model.inputs, own)
+    shapes = {}
     for port in model.inputs:
-        if port.holds_sequence and (port.name in asked or (port.kind != "optional" and port.name not in inputs)):
-            raise InputError(f"input {port.name!r} is a sequence, and tuning needs a sample of it", "--inputs FILE.npz")
-    given = sampled | asked
-    needed = [port for port in tensors if port.name in given or (port.kind == "tensor" and not port.has_default)]
-    return {port.name: asked.get(port.name) or _shape_of(port, known, given.get(port.name)) for port in needed}
+        if port.holds_sequence:
+            if port.name in asked or (port.kind != "optional" and port.name not in inputs):
+                problem = f"input {port.name!r} is a sequence, and {purpose} needs a sample of it"
+                raise InputError(problem, "--inputs FILE.npz")
+        elif port.name in asked or (port.name in own and port.shape is None):
+            shapes[port.name] = own[port.name]
+        elif port.name in own:
+            pairs = zip(port.shape or (), own[port.name], strict=True)
+            shapes[port.name] = tuple(followed.get(declared, size) for declared, size in pairs)
+        elif port.kind == "tensor" and not port.has_default:
+            shapes[port.name] = _declared_shape(port, fallback | followed, purpose)
+    return shapes
 
 
-def _dimensions(ports: Sequence[Port], shapes: Shapes) -> dict[Dimension, int]:
-    """The sizes that these shapes give to free dimensions."""
-    known: dict[Dimension, int] = {}
+def _named_sizes(ports: Sequence[Port], shapes: Shapes) -> dict[object, int]:
+    """The size that these shapes give to each named dimension. Exporters reuse names, so some get no one size."""
+    found: dict[object, set[int]] = {}
     for port in ports:
         if port.name not in shapes or port.shape is None:
             continue
         shape = shapes[port.name]
-        fits = all(own == size for own, size in zip(port.shape, shape, strict=False) if isinstance(own, int))
-        if len(shape) != len(port.shape) or not fits:
+        pairs = list(zip(port.shape, shape, strict=False))
+        if len(shape) != len(port.shape) or any(isinstance(own, int) and own != size for own, size in pairs):
             raise InputError(f"input {port.name!r} has the shape {_show(port.shape)}, and {_show(shape)} does not fit")
-        for axis, (own, size) in enumerate(zip(port.shape, shape, strict=True)):
-            if not isinstance(own, int):
-                known.setdefault(own or (port.name, axis), size)
-    return known
+        for declared, size in pairs:
+            if isinstance(declared, str) and any(map(str.isalpha, declared)):
+                found.setdefault(declared, set()).add(size)
+    return {name: size for name, (size, *others) in found.items() if not others}
 
 
-def _shape_of(port: Port, known: Mapping[Dimension, int], given: Shape | None) -> Shape:
+def _declared_shape(port: Port, known: Mapping[object, int], purpose: str) -> Shape:
     if port.shape is None:
-        if given is None:
-            remedy = f"--shape {port.name}=1x128, or --inputs FILE.npz"
-            raise InputError(f"input {port.name!r} declares no shape, and tuning needs one", remedy)
-        return given
-    sizes = [own if isinstance(own, int) else known.get(own or (port.name, n)) for n, own in enumerate(port.shape)]
+        remedy = f"--shape {port.name}=1x128, or --inputs FILE.npz"
+        raise InputError(f"input {port.name!r} declares no shape, and {purpose} needs one", remedy)
+    sizes = [declared if isinstance(declared, int) else known.get(declared) for declared in port.shape]
+    example = tuple((128 if axis else 1) if size is None else size for axis, size in enumerate(sizes))
     if None in sizes:
         axis = sizes.index(None)
         which = repr(port.shape[axis]) if port.shape[axis] else f"at axis {axis}"
-        example = [(128 if n else 1) if size is None else size for n, size in enumerate(sizes)]
-        raise InputError(
-            f"input {port.name!r} has a free dimension {which}, and tuning needs a size for it.",
-            f"--shape {port.name}={_show(example)}",
-        )
-    return tuple(size or 0 for size in sizes)
+        problem = f"input {port.name!r} has a free dimension {which}, and {purpose} needs a size for it."
+        raise InputError(problem, f"--shape {port.name}={_show(example)}")
+    return example
 
 
 def sample_inputs(model: Model, shapes: Shapes, given: Mapping[str, Any], integer: int) -> dict[str, Any]:
@@ -130,7 +132,7 @@ def sample_inputs(model: Model, shapes: Shapes, given: Mapping[str, Any], intege
         require_memory(math.prod(shape) * port.dtype.size, f"input {port.name!r}")
         sample: Array
         if given.get(port.name) is not None:
-            sample = np.resize(given[port.name], shape)
+            sample = np.resize(read_value(port, given[port.name])[0][0], shape)
         elif port.dtype.is_float:
             sample = generator.random(shape, np.float32).astype(port.dtype.numpy)
         else:

@@ -68,21 +68,32 @@ class Workload:
         self._previous = self._with({key: schedule for key, schedule in schedules.items() if schedule})
         self._build(self._previous)
 
-    def choose_algorithms(self, seconds: float) -> None:
-        """Switch all open sites at once, and judge each by its own launches. Nothing is done if it takes longer."""
+    def choose_algorithms(self, end: float) -> None:
+        """Switch all open sites at once, and judge each by its own launches.
+
+        Options that cannot be built before `end` seconds have elapsed are left out, and their sites stay open.
+        """
         offers = {site: offer for site, offer in self.base.build.offers.items() if site not in self.choices}
         others = {site: [name for name in offer.options if name != offer.default] for site, offer in offers.items()}
-        count = max(map(len, others.values()), default=0)
-        if not count or (count + 1) * self.confirming_seconds > seconds:
+        lineups, switches, step = [], [], self.confirming_seconds / 2
+        for rank in range(max(map(len, others.values()), default=0)):
+            start = self._budget.elapsed
+            if start + 2 * step > end:  # One build for this rank, and one for the mixture that wins.
+                break
+            switches.append({site: names[rank] for site, names in others.items() if rank < len(names)})
+            lineups.append(Lineup.of(self.shapes, self.choices | switches[-1], {}))
+            self._build(lineups[-1])
+            step = self._budget.elapsed - start
+        if not lineups:
             return
-        switches = [{site: names[n] for site, names in others.items() if n < len(names)} for n in range(count)]
-        lineups = [Lineup.of(self.shapes, self.choices | switch, {}) for switch in switches]
         held, *rivals = self._contest([self.base.lineup, *lineups], self._contest_seconds)
         times = {site: {offer.default: 1 - LEAST_SITE_GAIN} for site, offer in offers.items()}
         for switch, rival in zip(switches, rivals, strict=True):
             for site in switch.keys() & rival.timing.sites.keys():
                 times[site][switch[site]] = ratio(rival.timing.sites[site], held.timing.sites[site])
-        self._decide({site: min(own, key=own.__getitem__) for site, own in times.items()})
+        fastest = {site: min(own, key=own.__getitem__) for site, own in times.items()}
+        settled = {site for site in offers if len(others[site]) <= len(rivals) or fastest[site] != offers[site].default}
+        self._decide({site: name for site, name in fastest.items() if site in settled})
 
     def confirm(self, winners: Mapping[str, Schedule]) -> Entrant:
         """Drop the winners that lose in place. Then time what is left against the untuned model, on fresh samples."""
