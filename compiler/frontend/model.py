@@ -91,6 +91,15 @@ class Body:
         return tuple(name for name in self.uses if name not in own)
 
     @cached_property
+    def aliases(self) -> dict[str, str]:
+        """For each output of an Identity, the name that it goes back to."""
+        found: dict[str, str] = {}
+        for node in self.nodes:
+            if node.op == "Identity" and not isinstance(node.definition, Body):
+                found[node.outputs[0]] = found.get(node.inputs[0], node.inputs[0])
+        return found
+
+    @cached_property
     def size(self) -> int:
         """The number of nodes, with those of subgraphs and of every call."""
         inner = (part for node in self.nodes for part in (node.definition, *node.attributes.values()))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.compiler.errors import InputError, ModelError, TilewrightError
+from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend import limits, values
 from tilewright.compiler.frontend.model import Body, Expansion, Model, Node, Port, Value, tensors_in
 from tilewright.compiler.frontend.regions import Cutter, Observer, Region
@@ -54,18 +54,28 @@ def trace(model: Model, inputs: Mapping[str, TensorType | list[TensorType] | Non
         if port.name not in given and not port.has_default and port.kind != "optional":
             raise InputError(f"the input {port.name!r} is missing")
     cutter = Cutter([tensor for value in given.values() for tensor in tensors_in(value)], observe)
-    tracer = _Tracer(cutter, any(_is_free(port) for port in model.inputs if port.name in given))
-    with values.reading(tracer.read):
-        results = dict(zip(model.body.outputs, tracer.inline(model.body, given, ChainMap()), strict=True))
+    tracer = _Tracer(cutter)
+    try:
+        with values.reading(tracer.read):
+            results = dict(zip(model.body.outputs, tracer.inline(model.body, given, ChainMap()), strict=True))
+    except _NodeError as error:
+        inputs_matter = bool(cutter.regions) or any(_is_free(port) for port in model.inputs if port.name in given)
+        if inputs_matter and not isinstance(error.__cause__, OperandTypeError):
+            raise InputError(str(error), "give inputs of the sizes and values that the model was made for") from error
+        raise ModelError(str(error)) from error
     for output in model.outputs:
         if isinstance(output, Port):
             _check_output(output, results[output.name])
     return Trace(given, cutter.finish(tensor for value in results.values() for tensor in tensors_in(value)), results)
 
 
+class _NodeError(OperandError):
+    """One that names its node already. A loop around that node may still catch it, and try another way."""
+
+
 class _Tracer:
-    def __init__(self, cutter: Cutter, has_free_sizes: bool) -> None:
-        self.cutter, self.has_free_sizes = cutter, has_free_sizes
+    def __init__(self, cutter: Cutter) -> None:
+        self.cutter = cutter
         self.adopted: dict[Tensor, Tensor] = {}
         self.node: Node | None = None  # The model's node that is being traced. Those of an expansion are not its own.
         self.is_expanding = False
@@ -107,8 +117,10 @@ class _Tracer:
         outer, self.node = self.node, node
         try:
             return self._apply(node, operands, scope)
+        except _NodeError:
+            raise
         except _REJECTIONS as error:
-            raise self._explained(error, node, operands) from error
+            raise _node_error(error, node, operands) from error
         finally:
             self.node = outer
 
@@ -171,13 +183,11 @@ class _Tracer:
             return Check(term.dtype, term.value, term.ok, f"{self.node}: {term.fault}")
         return None
 
-    def _explained(self, error: Exception, node: Node, operands: list[Value]) -> TilewrightError:
-        reason = str(error) if isinstance(error, OperandError) else f"its operands or attributes are invalid ({error})"
-        message = reason if reason.startswith("node ") else f"{node}: {reason}"
-        message += f"\n  its inputs: {', '.join(map(_describe, operands))}" if operands else ""
-        if (self.has_free_sizes or self.cutter.regions) and not isinstance(error, OperandTypeError):
-            return InputError(message, "check that the model's inputs have sizes and values that it was made for")
-        return ModelError(message)
+
+def _node_error(error: Exception, node: Node, operands: list[Value]) -> _NodeError:
+    reason = str(error) if isinstance(error, OperandError) else f"its operands or attributes are invalid ({error!r})"
+    message = reason if reason.startswith("node ") else f"{node}: {reason}"
+    return _NodeError(f"{message}\n  its inputs: {', '.join(map(_describe, operands))}" if operands else message)
 
 
 def _placeholder(port: Port, given: TensorType | list[TensorType] | None) -> Value:

@@ -36,7 +36,7 @@ from tilewright.compiler.ir.graph import Assemble, Tensor, ancestors, compute, c
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
 
 SMALL = 32  # Shapes, paddings and their kin have at most this many elements.
-MOST_SIZES = 2**16
+_MOST_SIZES = 2**16
 _LARGEST_ELEMENT = 64  # In terms. It bounds the work per node, and how deep a traversal of an expression recurses.
 
 Reader = Callable[[Tensor], Dims]
@@ -61,26 +61,17 @@ def from_sizes(values: Sequence[Dim]) -> Tensor:
 
 def sizes(tensor: Tensor) -> Dims:
     """The elements of an integer or boolean tensor, in row-major order. They stay symbolic where they can."""
-    known = known_sizes(tensor)
-    if known is not None:
-        return known
-    tensor = tensor.cast(DType.I64) if tensor.dtype is not DType.I64 else tensor
     shape = tuple(guards.concrete(extent) for extent in tensor.shape)
-    return _READER.get()(tensor if shape == tensor.shape else compute(shape, tensor.__getitem__))
-
-
-def known_sizes(tensor: Tensor) -> Dims | None:
-    """`sizes`, or None if they would have to be read."""
-    shape = tuple(guards.concrete(extent) for extent in tensor.shape)
-    if math.prod(shape) > MOST_SIZES:
+    if math.prod(shape) > _MOST_SIZES:
         raise OperandError(f"a tensor of shape {list(shape)} is too large to hold sizes, axes or other settings")
-    tensor = simplified(compute(shape, lambda i: tensor[i].cast(DType.I64)))
-    if tensor.is_constant:
-        return tuple(evaluate(tensor).ravel().tolist())
-    if tensor.operands or tensor.body is None:
-        return None
-    found = [_as_size(_at(tensor.body, tensor, point)) for point in np.ndindex(shape)]
-    return None if None in found else tuple(size for size in found if size is not None)
+    wide = simplified(compute(shape, lambda i: tensor[i].cast(DType.I64)))
+    if wide.is_constant:
+        return tuple(evaluate(wide).ravel().tolist())
+    if not wide.operands and wide.body is not None:
+        found = [_as_size(_at(wide.body, wide, point)) for point in np.ndindex(shape)]
+        if None not in found:
+            return tuple(size for size in found if size is not None)
+    return _READER.get()(tensor if (tensor.dtype, tensor.shape) == (wide.dtype, shape) else wide)
 
 
 def integers(tensor: Tensor) -> tuple[int, ...]:

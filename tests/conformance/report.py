@@ -72,8 +72,8 @@ def page(verdicts):
         "# Operators",
         f"`make conformance` writes this page from the node tests of onnx {onnx.__version__}.",
         f"Tilewright takes opsets {OLDEST_OPSET} to {NEWEST_OPSET}, with tensors of float16, bfloat16, float32, "
-        "float64, bool and integers of 4 to 64 bits.\nStrings, images, training, complex numbers, 2-bit integers and floats of "
-        "8 bits or fewer are refused by name.",
+        "float64, bool and integers of 4 to 64 bits.\nStrings, images, training, complex numbers, 2-bit integers "
+        "and floats of 8 bits or fewer are refused by name.",
         "## ONNX's node tests",
         f"Of {len(verdicts)} tests, {in_scope} use supported types and operators, and {counts['passed']} of those pass "
         f"({counts['passed'] / in_scope:.1%}).",
@@ -82,8 +82,8 @@ def page(verdicts):
         table(["Test", "Result", "Detail"], *[(v.name, v.status, DISPUTED.get(v.name, v.detail)) for v in listed]),
         "## Random operators",
         "They hash the seed, the node, the loop step and the position. So a model draws the same numbers in every run\n"
-        "and at any thread count, and they are not NumPy's or ONNX Runtime's. No seed means seed 0. To vary the noise,\n"
-        "feed it as an input.",
+        "and at any thread count, and they are not NumPy's or ONNX Runtime's. No seed means seed 0. To vary the\n"
+        "noise, feed it as an input.",
         "## The default domain",
         "The counts are of the tests that hold this operator alone.",
         table(["Operator", "Supported", "Tests"], *operator_rows(verdicts)),

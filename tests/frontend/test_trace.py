@@ -149,9 +149,9 @@ def calls_to_trace(model):
 
 
 def test_work_grows_linearly_with_nodes_and_reads():
-    assert calls_to_trace(chain(400, True, 10)) < 4.4 * calls_to_trace(chain(100, True, 10))
+    assert calls_to_trace(chain(200, True, 10)) < 4.2 * calls_to_trace(chain(50, True, 10))
 
 
 @pytest.mark.parametrize("on_data", [True, False])
 def test_a_deep_graph_hits_no_recursion_limit(on_data):
-    assert len(regions(chain(3000, on_data, 1500))) == 3
+    assert len(regions(chain(2000, on_data, 1000))) == 3

@@ -51,6 +51,13 @@ def _harmless_results(branch: Subgraph) -> list[Tensor]:
 def Loop(limit: Tensor | None, condition: Tensor | None, *initial: Value, body: Subgraph) -> tuple[Value, ...]:
     """The body can end the loop even where no `condition` is given, as in ONNX Runtime and ONNX's own reference."""
     recorded = _recorded(body, 1 + len(initial))
+    # Exporters thread shapes and other invariants through a loop. As states, they would hide what is known of them.
+    pairs = zip(body.body.inputs[2:], body.body.outputs[1 : 1 + len(initial)], strict=False)
+    changing = [n for n, (before, after) in enumerate(pairs) if body.body.aliases.get(after, after) != before]
+
+    def carried(states: Sequence[Value]) -> list[Value]:
+        changed = dict(zip(changing, states, strict=True))
+        return [changed.get(n, value) for n, value in enumerate(initial)]
 
     def argument(position: int, value: Dim, dtype: DType) -> Tensor:
         """Some exporters declare the counter and the condition with rank 1."""
@@ -58,15 +65,17 @@ def Loop(limit: Tensor | None, condition: Tensor | None, *initial: Value, body: 
         return full((1,) if any(port and port.shape for port in ports) else (), value, dtype)
 
     def step(number: Dim, states: Sequence[Value]) -> Outcome:
-        first, *rest = body(argument(0, number, DType.I64), argument(1, True, DType.BOOL), *states)
+        first, *rest = body(argument(0, number, DType.I64), argument(1, True, DType.BOOL), *carried(states))
         if not isinstance(first, Tensor) or first.dtype is not DType.BOOL:
             raise OperandError("the first output of its body must be a bool")
-        return Outcome(rest[: len(states)], _tensors(rest[len(states) :]), scalar(first, "the body's condition"))
+        return Outcome([rest[n] for n in changing], _tensors(rest[len(initial) :]), scalar(first, "its condition"))
 
     trips = full((), UNLIMITED, DType.I64) if limit is None else scalar(limit, "the trip count")
-    start = Outcome(initial, (), None if condition is None else scalar(condition, "the condition"))
+    start = Outcome(
+        [initial[n] for n in changing], (), None if condition is None else scalar(condition, "the condition")
+    )
     outcome = iterate(step, trips, start, recorded)
-    return *outcome.states, *outcome.records
+    return *carried(outcome.states), *outcome.records
 
 
 @operator(since=9)

@@ -37,10 +37,11 @@ Step = Callable[[Dim, Sequence[Value]], Outcome]
 def iterate(step: Step, limit: Tensor, start: Outcome, recorded: Sequence[Port | None]) -> Outcome:
     """At most `limit` steps, an int64 scalar. `recorded` declares the records, for the case that no step is taken."""
     try:
-        return _NativeLoop.traced(step, start).run(limit)
+        native = _NativeLoop.traced(step, start)
     except (guards.UndecidableError, OperandError):
         # A fault in the step is none of the loop's if the step is never taken. If it is, it comes up again.
-        return _unrolled(step, limit, start, recorded)
+        native = None
+    return _unrolled(step, limit, start, recorded) if native is None else native.run(limit)
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -82,7 +83,7 @@ class _NativeLoop:
 
     def run(self, limit: Tensor) -> Outcome:
         ends_early = not all(values.simplified(x) is constant(True) for x in (self.first, self.further))
-        if not self.records and (ends_early or values.known_sizes(limit) is None):
+        if not self.records and (ends_early or not values.simplified(limit).is_constant):
             return self._while(limit, UNLIMITED, ())[0]
         trips = dim.greatest(values.sizes(limit)[0], 0)
         if not ends_early:

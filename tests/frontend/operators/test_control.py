@@ -97,6 +97,28 @@ def test_branches_and_loops_inside_a_loop_stay_native():
     check_with_one_compile(loop(nodes, two=2), feeds(4), feeds(9))
 
 
+def test_a_shape_that_is_passed_through_a_loop_stays_known():
+    model = parse(
+        """g (float[2, 3] x, int64 n) => (int64[2] same, float[2, 3] y) {
+            shape = Shape(x)
+            same, y = Loop(n, "", shape, x) <body = b (int64 i, bool go, int64[2] d, float[2, 3] s)
+                => (bool on, int64[2] e, float[2, 3] t) {
+                on = Identity(go) e = Identity(d) u = Transpose(s) t = Reshape(u, d)
+            }>
+        }"""
+    )
+    check_with_one_compile(model, *[{"x": floats(2, 3), "n": np.array(n)} for n in (3, 0, 7)])
+
+
+def test_a_branch_that_is_never_taken_need_not_fit_the_shapes():
+    nodes = """
+        on = Identity(go) never = Less(i, zero) r = Identity(s)
+        t = If(never) <then_branch = a () => (float[] e) { e = Reshape(s, square) },
+                       else_branch = b () => (float[] e) { e = Add(s, x) }>
+    """
+    check(loop(nodes, zero=0, square=[2, 2]), feeds(3))
+
+
 def test_a_branch_that_is_not_taken_cannot_fail():
     nodes = """
         on = Identity(go) inside = Less(i, three)
