@@ -10,7 +10,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Const, Load, Reduce
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.loops import Buffer
-from tilewright.compiler.ir.ops import ELEMENTARY
+from tilewright.compiler.ir.ops import ELEMENTARY, PRODUCTS
 from tilewright.compiler.ir.term import walk
 
 _REDUCTIONS = {"add": "sum", "mul": "product", "larger": "max", "smaller": "min", "and": "all", "or": "any"}
@@ -40,12 +40,10 @@ def _shape(axes: Iterable[Axis]) -> str:
 
 def _factors(reduce: Reduce | None) -> list[Load]:
     """The two operands of a contraction, a constant last."""
-    if reduce is None or not isinstance(reduce.value, Call) or reduce.value.op not in ("mul", "pair_product"):
+    if reduce is None or not isinstance(reduce.value, Call) or reduce.value.op not in PRODUCTS:
         return []
-    loads = [
-        max(walk(side, Load), key=lambda load: len(load.variables), default=None) for side in reduce.value.operands
-    ]
-    return sorted(filter(lambda load: load is not None, loads), key=_is_weight) if len({*loads} - {None}) == 2 else []
+    loads = [load for side in reduce.value.operands for load in walk(side, Load)[-1:]]
+    return sorted(loads, key=_is_weight) if len(set(loads)) == 2 else []
 
 
 def _is_weight(load: Load) -> bool:
@@ -64,9 +62,7 @@ def _head(stage: Stage) -> str:
     rows = [axis for axis in stage.axes if axis not in weight.variables]
     columns = [axis for axis in stage.axes if axis not in data.variables]
     batch = [axis for axis in stage.axes if axis not in rows + columns]
-    depth = _count(stage.reduce_axes) * (
-        2 if isinstance(stage.reduce.value, Call) and stage.reduce.value.op != "mul" else 1
-    )
+    depth = _count(stage.reduce_axes) << PRODUCTS.index(walk(stage.reduce, Call)[-1].op)  # 1, 2 or 4 in a lane.
     kind = "" if stage.reduce.dtype is DType.F32 else f"{stage.reduce.dtype} "
     if not columns and batch and rows:
         return f"depthwise {kind}{_shape(stage.reduce_axes)} {_count(batch)}ch {_shape(rows)}"

@@ -13,7 +13,7 @@ from tilewright.compiler.ir import dim, ops
 from tilewright.compiler.ir.dim import Axis, Dim, Least, Loaded, Quotient, Sum
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import Call, Check, Const, Expr, IndexValue, Load, OperandError, Reduce, Source
-from tilewright.compiler.ir.graph import Assemble, Compute, Constant, Tensor, ancestors
+from tilewright.compiler.ir.graph import Alias, Assemble, Compute, Constant, Tensor, ancestors
 from tilewright.compiler.ir.term import Term, walk
 
 _REDUCERS: dict[str, np.ufunc] = {
@@ -49,6 +49,8 @@ def _content(tensor: Tensor, arrays: Mapping[Source, Array]) -> Array:
             inner = [axis for reduce in walk(body, Reduce) for axis in reduce.axes]
             values = _Grid([*tensor.axes, *inner], arrays).element(body)
             return np.broadcast_to(values.reshape(values.shape[: tensor.rank]), shape)
+        case Alias(other):
+            return np.ascontiguousarray(arrays[other]).view(tensor.dtype.numpy)
         case Assemble(pieces):
             whole = np.empty(shape, tensor.dtype.numpy)
             for piece in pieces:
@@ -111,7 +113,7 @@ class _Grid:
     def _load(self, load: Load) -> Array:
         """Affine indices make a strided view, so that rearranging weights copies nothing."""
         array = self.arrays[load.source]
-        for indices in (load.indices, (load.offset,)):
+        for indices in () if walk(load, Loaded) else (load.indices, (load.offset,)):
             steps = [[dim.coefficient(i, a) if isinstance(a, Axis) else 0 for i in indices] for a in self.axes]
             if all(isinstance(step, int) for row in steps for step in row):
                 source = array if indices is load.indices else array.reshape(-1)

@@ -73,6 +73,12 @@ class Tensor(Source, Arithmetic):
     def body(self) -> Expr | None:
         return self.primitive.body if isinstance(self.primitive, Compute) else None
 
+    @property
+    def loop(self) -> Repeat | None:
+        """The loop that this is a result of."""
+        whole = self.primitive.of if isinstance(self.primitive, Result) else None
+        return whole if isinstance(whole, Repeat) else None
+
     @classmethod
     def call(cls, op: str, *operands: Any, dtype: DType | None = None) -> Self:
         return elementwise(lambda *values: call(op, *values, dtype=dtype), *operands)  # type: ignore[return-value]
@@ -116,6 +122,12 @@ class Assemble(Primitive):
     """Pieces that cover the tensor exactly once. Their producers write in place, so joining and padding are free."""
 
     pieces: tuple[Piece, ...]
+
+
+class Alias(Primitive):
+    """The memory of another tensor, read as another type."""
+
+    tensor: Tensor
 
 
 class Routine(Primitive):

@@ -26,6 +26,12 @@ def _pair_product(a: Array, b: Array) -> Any:
     return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
 
 
+def _quad_product(a: Array, b: Array) -> Any:
+    """Four unsigned bytes times four signed bytes, summed. Each half of the sum must fit 16 bits."""
+    return sum((a >> shift & 255) * (b << (24 - shift) >> 24) for shift in (0, 8, 16, 24))
+
+
+PRODUCTS = ("mul", "pair_product", "quad_product")
 COMPARISONS: dict[str, Callable[..., Any]] = {"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal}
 
 # A CPU has an instruction for each of these, or a short sequence.
@@ -42,7 +48,8 @@ BASIC: dict[str, Callable[..., Any]] = {
     "larger": lambda a, b: np.where(b > a, b, a),  # One instruction, but it ignores a NaN in its second operand.
     "smaller": lambda a, b: np.where(b < a, b, a),
     "fma": lambda a, b, c: a * b + c,  # Rounds once or twice, whichever is faster on the target.
-    "pair_product": _pair_product,
+    "pair_product": _pair_product,  # These two exist on x86 only.
+    "quad_product": _quad_product,
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,

@@ -9,7 +9,18 @@ from typing import Any
 from tilewright.compiler.ir.dim import Axis, Lane, Least, Loaded, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Check, Const, IndexValue, Load, Reduce, Source
-from tilewright.compiler.ir.graph import Assemble, Compute, Constant, Graph, Input, Repeat, Result, Routine, Tensor
+from tilewright.compiler.ir.graph import (
+    Alias,
+    Assemble,
+    Compute,
+    Constant,
+    Graph,
+    Input,
+    Repeat,
+    Result,
+    Routine,
+    Tensor,
+)
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.loops import (
     Across,
@@ -172,6 +183,8 @@ def _definition(tensor: Tensor, names: dict[Tensor, str]) -> str:
             return "constant"
         case Compute(body):
             return text(body)
+        case Alias(other):
+            return f"alias {text(other)}"
         case Assemble(pieces):
             return "assemble " + ", ".join(f"{text(piece.tensor)} at [{text.join(piece.place)}]" for piece in pieces)
         case Result(Routine() as routine, position):

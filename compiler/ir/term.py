@@ -147,6 +147,11 @@ def transform(root: T, change: Callable[[Any], Any]) -> T:
     return result
 
 
+def replaced(root: T, old: Term, new: object) -> T:
+    """Replace one term, of any kind."""
+    return transform(root, lambda term: new if term is old else None)
+
+
 def substitute(root: T, values: Mapping[Any, Any]) -> T:
     """Replace variables, all at once, and simplify what that makes possible."""
     done = dict(values)

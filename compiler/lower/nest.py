@@ -23,7 +23,7 @@ from tilewright.compiler.ir.expr import TRUE, Call, Expr, Load, Reduce, as_expr,
 from tilewright.compiler.ir.kernel import Stage
 from tilewright.compiler.ir.loops import Across, Assign, Buffer, Builder, Register, Store
 from tilewright.compiler.ir.ops import identity
-from tilewright.compiler.ir.term import Term, transform, walk
+from tilewright.compiler.ir.term import replaced, walk
 from tilewright.compiler.lower.packing import Packing, panel_offset, panel_shape
 from tilewright.compiler.lower.points import Instances, Point
 from tilewright.compiler.lower.prefetch import Panel, prefetch_ahead, prefetch_next_panel
@@ -37,10 +37,6 @@ Tiles = Mapping[Axis, Tile]
 def _points(tiled: Tiles) -> list[Point]:
     every = itertools.product(*(tile.points for tile in tiled.values()))
     return [dict(zip(tiled, indices, strict=True)) for indices in every]
-
-
-def _replace(root: Expr, old: Term, new: Expr) -> Expr:
-    return transform(root, lambda term: new if term is old else None)
 
 
 class Nest:
@@ -71,7 +67,7 @@ class Nest:
             term = reduce.value
             for load in walk(reduce, Load):
                 if load.source.sort_key in self.plan.pack:
-                    term = _replace(term, load, self._packed(load))
+                    term = replaced(term, load, self._packed(load))
             for tiled in self._loops(self.order, {}):
                 self._reduce(reduce, term, tiled)
         return {panel.source: panel.packing for panel in self.panels}
@@ -143,7 +139,7 @@ class Nest:
                 self._accumulate(reduce.op, term, totals[copy], [{**point, **step} for point in points], across)
 
         result = self.code.declare("total", reduce.dtype)
-        epilogue = _replace(self.stage.value, reduce, result)
+        epilogue = replaced(self.stage.value, reduce, result)
         sums = [functools.reduce(functools.partial(Expr.call, reduce.op), parts) for parts in zip(*totals, strict=True)]
         sums = [Across(reduce.dtype, reduce.op, total) for total in sums] if across else sums
         with self.code.nested() as finish:

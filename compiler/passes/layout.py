@@ -13,7 +13,7 @@ from tilewright.compiler.ir.dim import Axis, Dim
 from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import Assemble, Compute, Piece, Tensor, axes_of
 from tilewright.compiler.ir.tensors import transpose
-from tilewright.compiler.ir.term import substitute, transform, walk
+from tilewright.compiler.ir.term import replaced, substitute, walk
 from tilewright.compiler.passes.patterns import Contraction, is_constant, is_view, over, points, real_axes, split_axes
 from tilewright.compiler.passes.rewriting import Context, loaded, with_body
 from tilewright.compiler.schedule.access import stride
@@ -71,16 +71,12 @@ def _product(tensor: Tensor, body: Expr) -> Tensor | None:
         if order[-1] in operand.variables and not is_constant(operand) and stride(operand, order[-1]) != 1:
             reread = points(domain) >= COPY_REUSE * min(_span(operand, domain), dim.value_of(operand.source.size))
             if reread and dim.value_of(order[-1].extent) >= COPY_REUSE:
-                body = _replaced(body, operand, _contiguous(operand, order, product.reduce.axes))
+                body = replaced(body, operand, _contiguous(operand, order, product.reduce.axes))
     return _stored_as(tensor, axes, order, body)
 
 
 def _span(load: Load, axes: Sequence[Axis]) -> int:
     return points(axis for axis in axes if axis in load.variables)
-
-
-def _replaced(body: Expr, old: Load, new: Expr) -> Expr:
-    return transform(body, lambda term: new if term is old else None)
 
 
 def _order_for_weights(product: Contraction, axes: list[Axis]) -> list[Axis]:

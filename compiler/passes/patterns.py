@@ -10,6 +10,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dims, Loaded, Quotient, Symbol
 from tilewright.compiler.ir.expr import Call, Expr, Load, Reduce
 from tilewright.compiler.ir.graph import Compute, Tensor, axes_of
+from tilewright.compiler.ir.ops import PRODUCTS
 from tilewright.compiler.ir.term import Term, substitute, transform, variables, walk
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ class Contraction:
     @staticmethod
     def within(body: Expr | None) -> Contraction | None:
         match reduce_in(body):
-            case Reduce(op="add", value=Call(op="mul" | "pair_product", operands=(left, right))) as reduce:
+            case Reduce(op="add", value=Call(op=op, operands=(left, right))) as reduce if op in PRODUCTS:
                 a, b = (max(walk(side, Load), key=_points_of, default=None) for side in (left, right))
                 if a is not None and b is not None and a is not b:
                     return Contraction(reduce, *((b, a) if is_constant(a) else (a, b)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tilewright.compiler.ir.dim import Axis, Dims
 from tilewright.compiler.ir.expr import Expr, Load
-from tilewright.compiler.ir.graph import Compute, Graph, Repeat, Result, Tensor, ancestors
+from tilewright.compiler.ir.graph import Alias, Compute, Graph, Tensor, ancestors
 from tilewright.compiler.ir.term import substitute
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.target import Target
@@ -40,9 +40,9 @@ def computed(graph: Graph) -> list[Tensor]:
 
 
 def pinned(graph: Graph) -> set[Tensor]:
-    """The tensors that someone outside a kernel reads whole, in row-major order: outputs, and what loops carry."""
-    loops = [t for t in computed(graph) if isinstance(t.primitive, Result) and isinstance(t.primitive.of, Repeat)]
-    return {*graph.outputs, *(operand for loop in loops for operand in loop.operands)}
+    """The tensors that someone outside a kernel reads whole, in row-major order: outputs, loops and aliases do."""
+    readers = [t for t in computed(graph) if isinstance(t.primitive, Alias) or t.loop is not None]
+    return {*graph.outputs, *(operand for reader in readers for operand in reader.operands)}
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], target: Target, choices: Choices) -> Graph:

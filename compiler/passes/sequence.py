@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.expr import Expr, Load
-from tilewright.compiler.ir.graph import Assemble, Graph, Piece, Repeat, Result, Routine, Tensor, ancestors, placeholder
+from tilewright.compiler.ir.graph import (
+    Alias,
+    Assemble,
+    Graph,
+    Piece,
+    Repeat,
+    Result,
+    Routine,
+    Tensor,
+    ancestors,
+    placeholder,
+)
 from tilewright.compiler.ir.program import Copy, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import substitute
 from tilewright.compiler.passes.grouping import groups
@@ -54,6 +65,8 @@ class _Sequencer:
         return Program(inputs, tuple(outputs), tuple(steps))
 
     def _storage(self, tensor: Tensor) -> Storage:
+        if isinstance(tensor.primitive, Alias):
+            return self._storage(tensor.primitive.tensor)
         if tensor not in self.storages:
             self.storages[tensor] = Storage(_bytes(tensor))
         return self.storages[tensor]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.compiler.ir.dim import Least, Quotient
 from tilewright.compiler.ir.expr import Expr, Load
-from tilewright.compiler.ir.graph import Assemble, Piece, Repeat, Result, Tensor
+from tilewright.compiler.ir.graph import Assemble, Piece, Tensor
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
 from tilewright.compiler.passes.patterns import Contraction, is_affine, is_view, real_axes
 from tilewright.compiler.passes.rewriting import Context, binding, inlined, loaded
@@ -17,7 +17,7 @@ def sink_views(tensor: Tensor, _: Context) -> Tensor | None:
 
     A product keeps a view that would leave it without strides: one copy is cheaper than a division in the inner loop.
     """
-    if isinstance(tensor.primitive, Result) and isinstance(tensor.primitive.of, Repeat):
+    if tensor.loop is not None:
         return None
     contraction = Contraction.within(tensor.body)
     strided = () if contraction is None else (contraction.data, contraction.weight)

@@ -127,7 +127,7 @@ def _validate_tile(stage: Stage, plan: StageSchedule, target: Target) -> None:
     sizes = dict(plan.tile)
     if plan.vector:
         _require(plan.vector in [axis.name for axis in (*stage.axes, *stage.reduce_axes[-1:])], "no such vector axis")
-        _require(plan.width > 1 and target.vector_bytes % plan.width == 0, "the target has no such vectors")
+        _require(plan.width > 1 and target.vector_bytes % (4 * plan.width) == 0, "the target has no such vectors")
         _require(sizes.get(plan.vector, 0) % plan.width == 0, "a register tile holds part of a vector")
     else:
         _require(plan.width == 1, "it has a width but no vector axis")

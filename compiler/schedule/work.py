@@ -17,7 +17,8 @@ from tilewright.compiler.schedule import access
 
 CACHE_LINE = 64
 # In units of one simple vector instruction. Choices by index cost nothing once they are unrolled.
-_COSTS = {"div": 24, "sqrt": 24, "rem": 40, "select": 0.5, "bitcast": 0} | dict.fromkeys(ELEMENTARY, 16)
+_COSTS = {"div": 24, "sqrt": 24, "rem": 40, "select": 0.5, "bitcast": 0, "pair_product": 2, "quad_product": 3}
+_COSTS |= dict.fromkeys(ELEMENTARY, 16)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class Elements:
         if op in ("max", "min") and isinstance(last, Const) and not math.isnan(last.value):
             op = "larger" if op == "max" else "smaller"
         width = max(operand.width for operand in operands)
-        return operate(self.out, self.target, op, last.dtype, [self._widened(operand, width) for operand in operands])
+        return operate(self.out, op, last.dtype, [self._widened(operand, width) for operand in operands])
 
     def _widened(self, operand: Value, width: int) -> Value:
         if operand.width != width and (operand, width) not in self._broadcasts:
@@ -91,14 +91,9 @@ class Elements:
         value = self.value(across.value)
         while value.width > 1:
             half = value.width // 2
-            halves = [self._lanes(value, start, half) for start in (0, half)]
-            value = operate(self.out, self.target, across.op, across.dtype, halves)
+            halves = [self.out.lanes(value, start, half) for start in (0, half)]
+            value = operate(self.out, across.op, across.dtype, halves)
         return value
-
-    def _lanes(self, value: Value, start: int, count: int) -> Value:
-        if count == 1:
-            return self.out.value(f"extractelement {value}, i32 {start}", value.scalar)
-        return self.out.shuffle(value, None, range(start, start + count))
 
     def _report(self, check: Check) -> None:
         failed = self.out.binary("xor", self.value(check.ok), -1)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from tilewright.compiler.backend.emit.writer import Value, Writer, literal, register_type
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.target import Target
 
 _ROUNDING = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
-_PAIR_PRODUCTS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_BYTE_PRODUCTS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 
 
-def operate(out: Writer, target: Target, op: str, dtype: DType, operands: list[Value]) -> Value:
+def operate(out: Writer, op: str, dtype: DType, operands: list[Value]) -> Value:
     """`dtype` is the type of the operands, which all have one width."""
     if op == "select":
         return out.select(*operands)
-    if op == "pair_product":
-        return _pair_product(out, target, *operands)
+    if op in ("pair_product", "quad_product"):
+        return _packed_product(out, op, *operands)
     return _on_floats(out, op, operands) if dtype.is_float else _on_integers(out, op, dtype.is_signed, operands)
 
 
@@ -80,12 +80,17 @@ def _divide(out: Writer, op: str, signed: bool, a: Value, b: Value) -> Value:
     return out.select(by_zero, _zero(a), out.select(negates, out.binary("sub", _zero(a), a), result))
 
 
-def _pair_product(out: Writer, target: Target, a: Value, b: Value) -> Value:
-    if target.architecture == "x86_64" and a.width in _PAIR_PRODUCTS and 4 * a.width <= target.vector_bytes:
-        return out.call(_PAIR_PRODUCTS[a.width], a, *[out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)])
-    low = [out.binary("ashr", out.binary("shl", x, 16), 16) for x in (a, b)]
-    high = [out.binary("ashr", x, 16) for x in (a, b)]
-    return out.binary("add", out.binary("mul", *low), out.binary("mul", *high))
+def _packed_product(out: Writer, op: str, a: Value, b: Value) -> Value:
+    if a.width not in _PAIR_PRODUCTS:  # Fewer lanes than the narrowest instruction has.
+        wide = [out.shuffle(x, None, [0, 1, 0, 1]) if x.width > 1 else out.widen(x, 4) for x in (a, b)]
+        return out.lanes(_packed_product(out, op, *wide), 0, a.width)
+    if op == "pair_product":
+        halves = [out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)]
+    else:
+        ones = literal(1, "i16", 2 * a.width)
+        quarters = [out.convert("bitcast", x, "i8", 4 * a.width) for x in (a, b)]
+        halves = [out.call(f"llvm.x86.{_BYTE_PRODUCTS[a.width]}", ones, *quarters), ones]
+    return out.call(f"llvm.x86.{_PAIR_PRODUCTS[a.width]}", a, *halves)
 
 
 def cast(out: Writer, operand: Value, source: DType, to: DType) -> Value:

@@ -106,6 +106,11 @@ class Writer:
         other = second or first._replace(name="poison")
         return self.value(f"shufflevector {first}, {other}, {order}", first.scalar, order.width)
 
+    def lanes(self, operand: Value, start: int, count: int) -> Value:
+        if count == 1:
+            return self.value(f"extractelement {operand}, i32 {start}", operand.scalar)
+        return self.shuffle(operand, None, range(start, start + count))
+
     def widen(self, operand: Value, width: int) -> Value:
         """Broadcast a scalar. Vectors pass through."""
         if operand.width == width:
