@@ -32,6 +32,11 @@ def test_narrower_integers_wrap():
     check_node("Cast", np.array([-129, -1, 200, 2**40 + 5]), to=TensorProto.INT8)
 
 
+def test_floats_outside_a_nibble_become_zero():
+    x = np.float32([-9, -8.5, 7.9, 8, np.nan])
+    assert_same(run_node("Cast", x, to=TensorProto.INT4), [np.array([0, -8, 7, 0, 0], ml_dtypes.int4)])
+
+
 def test_nan_is_true():
     assert_same(run_node("Cast", np.float32([np.nan, -0.0]), to=TensorProto.BOOL), [np.array([True, False])])
 

@@ -14,12 +14,19 @@ _NIBBLES = (DType.I4, DType.U4)
 @operator(since=6)
 def Cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` apply to 8-bit floats alone."""
-    return x.cast(element_type(to))
+    return _converted(x, element_type(to))
 
 
 @operator(since=15)
 def CastLike(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(like.dtype)
+    return _converted(x, like.dtype)
+
+
+def _converted(x: Tensor, dtype: DType) -> Tensor:
+    """A float that a nibble cannot hold becomes 0. ONNX leaves that open, but its reference and its tests do so."""
+    if x.dtype.is_float and dtype in _NIBBLES:
+        x = ((x > dtype.lowest - 1) & (x < dtype.highest + 1)).where(x, 0)
+    return x.cast(dtype)
 
 
 @operator(since=26)

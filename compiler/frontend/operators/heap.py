@@ -27,10 +27,10 @@ class Heap:
         code = self.code
         sinking, hole = code.register(item, "item"), code.register(start, "hole")
         child = code.register(2 * hole + 1, "child")
-        with code.repeat_while(child < size):
+        with code.repeat_while(as_expr(size) > child):
             sibling = (child + 1).minimum(as_expr(size) - 1)
             code.assign(child, self.above(self[sibling], self[child]).where(sibling, child))
-            rises = code.register(self.above(self[child], sinking), "rises")
+            rises: Expr = code.register(self.above(self[child], sinking), "rises")
             with code.when(rises):
                 code.store(self[hole], self[child])
                 code.assign(hole, child)

@@ -78,7 +78,9 @@ def _survivors(scores: Tensor, eligible: Tensor, overlap: Overlap, limit: Dim) -
             code.assign(waiting, waiting - 1)
             box, cleared = candidates.pop(waiting), code.register(0, "cleared")
             code.store(kept[*task, count.as_index(limit)], box)
-            with code.repeat_while((cleared < count) & ~overlap(task[0], box, kept[*task, cleared.as_index(limit)])):
+            with code.repeat_while(
+                (as_expr(count) > cleared) & ~overlap(task[0], box, kept[*task, cleared.as_index(limit)])
+            ):
                 code.assign(cleared, cleared + 1)
             code.assign(count, count + cleared.eq(count).cast(DType.I64))
         code.store(counts[task], count)
