@@ -2,20 +2,25 @@
 
 import functools
 import itertools
+import zlib
 
 import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
 
-from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.backend.host import resolve_target, runnable_targets
 from tilewright.compiler.backend.math import expand
-from tilewright.compiler.ir import ops
+from tilewright.compiler.ir import guards, ops
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import Call, Expr
-from tilewright.compiler.ir.graph import elementwise, placeholder
+from tilewright.compiler.ir.graph import Graph, elementwise, placeholder
 from tilewright.compiler.ir.term import transform, walk
+from tilewright.compiler.passes.pipeline import partition
+from tilewright.compiler.runtime.executable import Executable, distinct_kernels
+from tilewright.compiler.runtime.picks import Pick
+from tilewright.compiler.schedule.default import default_schedule
 
 FLOATS = [DType.F32, DType.F64]
 NARROW = [DType.F16, DType.BF16, DType.I4, DType.U4]
@@ -34,16 +39,37 @@ def expanded(expr):
     return transform(expr, change)
 
 
+def placeholders(arrays):
+    return tuple(placeholder("x", DType.of(array.dtype), array.shape) for array in arrays)
+
+
 def interpret(function, *arrays):
-    """NumPy's `fma` rounds twice, as SSE's does."""
-    inputs = [placeholder("x", DType.of(array.dtype), array.shape) for array in arrays]
+    inputs = placeholders(arrays)
     result = elementwise(lambda *elements: expanded(function(*elements)), *inputs)
     return evaluate(result, dict(zip(inputs, arrays, strict=True)))
 
 
+def run_natively(target, function, *arrays):
+    inputs = placeholders(arrays)
+    result = elementwise(function, *inputs)
+    with guards.recording():
+        program = partition(Graph(inputs, (result,)), target)
+    picks = [Pick(default_schedule(kernel, target, 1), "default", "") for kernel in distinct_kernels(program)]
+    (output,) = Executable(program, picks, target, 1).run([np.ascontiguousarray(array) for array in arrays], {})
+    return output.view(result.dtype.numpy)
+
+
 @pytest.fixture
-def run():
-    return interpret
+def run(request):
+    """Native code. Tests take turns at the targets, since compiling these long expressions is most of their time."""
+    targets = runnable_targets()
+    return functools.partial(run_natively, targets[zlib.crc32(request.node.name.encode()) % len(targets)])
+
+
+@pytest.fixture(params=[None, *runnable_targets()], ids=lambda target: target.name if target else "numpy")
+def run_anywhere(request):
+    """Every target, and NumPy, whose `fma` rounds twice even on a CPU whose targets all fuse."""
+    return functools.partial(run_natively, request.param) if request.param else interpret
 
 
 def calling(op):
@@ -101,26 +127,26 @@ def assert_identical(actual, expected):
     np.testing.assert_array_equal(*(np.signbit(array[actual == 0]) for array in (actual, expected)))
 
 
-@functools.cache
-def cases(op, dtype):
-    x = samples(dtype)
-    return x, exact(op, x)
-
-
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("op", UNARY)
 def test_functions_are_within_a_few_ulps(run, op, dtype):
-    x, expected = cases(op, dtype)
-    actual = run(calling(op), x)
-    if op in ("exp", "sigmoid"):
-        expected = np.where((actual == 0) & (expected < 1.5 * np.finfo(x.dtype).tiny), 0, expected)
-    assert_within_ulps(actual, expected, [x], MOST_ULPS_OF_ERF if (op, dtype) == ("erf", DType.F32) else MOST_ULPS)
+    x = samples(dtype)
+    expected = exact(op, x)
+    for actual in (interpret(calling(op), x), run(calling(op), x)):
+        flushed = (op in ("exp", "sigmoid")) & (actual == 0) & (expected < 1.5 * np.finfo(x.dtype).tiny)
+        most = MOST_ULPS_OF_ERF if (op, dtype) == ("erf", DType.F32) else MOST_ULPS
+        assert_within_ulps(actual, np.where(flushed, 0, expected), [x], most)
+
+
+def test_exp_is_close(run_anywhere):
+    x = np.linspace(-86.9, 88.7, 200_001, dtype=np.float32)
+    np.testing.assert_allclose(run_anywhere(Expr.exp, x), exact("exp", x), rtol=2e-7)
 
 
 @pytest.mark.parametrize("op", ["sigmoid", "tanh", "erf"])
-def test_activations_are_close_and_saturate_exactly(run, op):
+def test_activations_are_close_and_saturate_exactly(run_anywhere, op):
     x = np.concatenate([np.linspace(-20, 20, 200_001), [-1e30, 1e30]]).astype(np.float32)
-    actual, expected = run(calling(op), x), exact(op, x)
+    actual, expected = run_anywhere(calling(op), x), exact(op, x)
     assert np.abs(actual - expected).max() < 2e-7
     assert np.abs(actual).max() == 1
     assert_identical(actual[-2:], expected[-2:].astype(np.float32))
@@ -149,10 +175,10 @@ def test_hot_functions_stay_short(op, most):
 @pytest.mark.parametrize(
     ("dtype", "hardest"), [(DType.F32, 16367173 * 2.0**72), (DType.F64, 6381956970095103 * 2.0**797)], ids=str
 )
-def test_angles_next_to_multiples_of_a_quarter_turn(run, op, dtype, hardest):
+def test_angles_next_to_multiples_of_a_quarter_turn(op, dtype, hardest):
     turns = np.unique(np.geomspace(1, 1e9, 300).astype(np.int64))
     x = np.append(turns * np.pi / 2, hardest).astype(dtype.numpy)
-    assert_within_ulps(run(calling(op), x), exact(op, x), [x])
+    assert_within_ulps(interpret(calling(op), x), exact(op, x), [x])
 
 
 def special_pairs(dtype):
@@ -178,11 +204,11 @@ def test_pow_of_small_integers_is_exact(run, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("constant", [-2, -1, 0, 0.5, 1, 2, 3, 4, 5, 1.5])
-def test_pow_with_a_constant(run, dtype, constant):
+def test_pow_with_a_constant(dtype, constant):
     x = np.concatenate([np.linspace(-9, 9, 50, dtype=dtype.numpy), specials(dtype)])
     known = np.full_like(x, constant)
-    assert_within_ulps(run(lambda x: x.pow(constant), x), exact("pow", x, known), [x])
-    assert_within_ulps(run(lambda x: Expr.call("pow", constant, x), x), exact("pow", known, x), [x])
+    assert_within_ulps(interpret(lambda x: x.pow(constant), x), exact("pow", x, known), [x])
+    assert_within_ulps(interpret(lambda x: Expr.call("pow", constant, x), x), exact("pow", known, x), [x])
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

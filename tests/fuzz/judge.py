@@ -1,5 +1,6 @@
 """Whether Tilewright gets a case right."""
 
+import itertools
 import traceback
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from onnx import TensorProto, helper
 from onnx_models import reference
 
 import tilewright
+from tilewright.compiler.runtime.model import CompiledModel, default_advisor
 
 TOLERANCE = 1e-4
 
@@ -34,19 +36,35 @@ def misses(actual, expected, tolerance=TOLERANCE):
 def find_fault(case):
     expected = case.expected()
     try:
-        model = tilewright.compile(case.model(), **case.options)
-        results = [model.run(feeds) for feeds in case.runs]
+        results = list(_results(case))
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Fault(f"{type(error).__name__} in {place.name}", "".join(traceback.format_exception(error, limit=-6)))
-    for run, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
-        if list(ours) != list(theirs):
-            return Fault("wrong outputs", f"{list(ours)}, not {list(theirs)}")
-        for name, actual in ours.items():
-            fault = _compare(f"{name} in run {run}", actual, theirs[name])
+    for run, choices, outputs in results:
+        if list(outputs) != list(expected[run]):
+            return Fault("wrong outputs", f"{list(outputs)}, not {list(expected[run])}")
+        for name, actual in outputs.items():
+            fault = _compare(f"{name} in run {run} with {choices or 'default choices'}", actual, expected[run][name])
             if fault and not _agrees_with_float64(case, run, name, actual):
                 return fault
     return None
+
+
+def _results(case):
+    """The outputs of each run: as compiled by default, then with every other algorithm that a tuner could choose."""
+    model = tilewright.compile(case.model(), **case.options)
+    yield from ((run, {}, model.run(feeds)) for run, feeds in enumerate(case.runs))
+    offers = {site: offer for variant in model.variants for site, offer in variant.offered.items()}
+    others = [[option for option in offer.options if option != offer.default] for offer in offers.values()]
+    for options in itertools.zip_longest(*others):
+        choices = {site: option for site, option in zip(offers, options, strict=True) if option}
+        other = _with_choices(model, choices)
+        yield from ((run, choices, other.run(feeds)) for run, feeds in enumerate(case.runs))
+
+
+def _with_choices(model, choices):
+    advice = replace(default_advisor(model.target, model.threads)({}), choices=choices)
+    return CompiledModel(model.model, target=model.target, threads=model.threads, advisor=lambda _: advice)
 
 
 def _compare(label, actual, expected):
