@@ -6,17 +6,18 @@ and a common subexpression is shared from the moment it is built.
 
 from __future__ import annotations
 
+import os
 import threading
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, dataclass_transform, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform, overload
 from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
 _LIVING: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _CREATING = threading.RLock()
+os.register_at_fork(before=_CREATING.acquire, after_in_parent=_CREATING.release, after_in_child=_CREATING.release)
 
 
 class cached(Generic[T]):  # noqa: N801 - reads as a decorator
@@ -32,29 +33,42 @@ class cached(Generic[T]):  # noqa: N801 - reads as a decorator
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class _Interned(type):
+    __match_args__: tuple[str, ...]
+
     def __init__(cls, *arguments: Any) -> None:
         super().__init__(*arguments)
-        dataclass(frozen=True, eq=False, repr=False)(cls)  # type: ignore[arg-type]
+        own = [name for name in vars(cls).get("__annotations__", ()) if not name.startswith("__")]
+        cls.__match_args__ = (*getattr(cls, "__match_args__", ()), *own)  # type: ignore[misc]
 
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
         term = _LIVING.get(key)
         if term is None:
+            term = super().__call__()
+            term.__dict__.update(zip(cls.__match_args__, fields, strict=True), fields=fields)
+            term.__post_init__()
             with _CREATING:
-                term = _LIVING.setdefault(key, super().__call__(*fields))
+                term = _LIVING.setdefault(key, term)
         return term
 
 
 class Term(metaclass=_Interned):
-    """A frozen dataclass, built from positional fields. Its children are the terms in its fields, in tuples too."""
+    """Like a frozen dataclass, built from positional `fields`. Its children are the terms in its fields, in tuples too."""
 
-    @property
-    def fields(self) -> tuple[Any, ...]:
-        return tuple([self.__dict__[name] for name in self.__dataclass_fields__])
+    if TYPE_CHECKING:
+
+        @property
+        def fields(self) -> tuple[Any, ...]: ...
 
     @cached
     def children(self) -> tuple[Term, ...]:
         return tuple(_terms_in(self.fields))
+
+    def __post_init__(self) -> None:
+        pass
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("terms are immutable")
 
     def rebuild(self, *fields: Any) -> Any:
         """This kind of term over other fields, simplified. An index may simplify to a plain `int`."""
@@ -100,7 +114,7 @@ def _terms_in(fields: Iterable[Any]) -> list[Term]:
 
 def map_terms(field: Any, change: Callable[[Any], Any]) -> Any:
     if type(field) is tuple:
-        return tuple([map_terms(item, change) for item in field])
+        return tuple([change(item) if isinstance(item, Term) else map_terms(item, change) for item in field])
     return change(field) if isinstance(field, Term) else field
 
 

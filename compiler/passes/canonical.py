@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Loaded, Quotient
 from tilewright.compiler.ir.expr import Expr, Load, Reduce
-from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.ir.graph import Constant, Input, Tensor
 from tilewright.compiler.ir.kernel import Stage
-from tilewright.compiler.ir.term import Term, transform, walk
+from tilewright.compiler.ir.term import Term, substitute, transform, walk
 from tilewright.compiler.passes.patterns import is_constant, over, points, reduce_in, reindex, split_axes
 from tilewright.compiler.schedule.access import stride
 
@@ -18,6 +19,24 @@ Write = tuple[Load, Expr]  # A place and its value.
 
 
 def canonical_stage(
+    shared: Sequence[Axis], own: Sequence[Axis], scales: tuple[int, ...], write: Write, alone: bool
+) -> Stage:
+    """A model repeats its layers, so the work is done on stand-ins for the tensors, and remembered."""
+    stand_ins = {tensor: _stand_in(tensor, number) for number, tensor in enumerate(walk(write, Tensor))}
+    stage = _canonical(tuple(shared), tuple(own), scales, substitute(write, stand_ins), alone)
+    actual = {stand_in: tensor for tensor, stand_in in stand_ins.items()}
+    dense = [tensor for tensor in walk(stage, Tensor) if tensor not in actual]
+    return substitute(stage, actual | {t: Tensor(t.dtype, t.shape, substitute(t.primitive, actual)) for t in dense})
+
+
+def _stand_in(tensor: Tensor, number: int) -> Tensor:
+    return Tensor(
+        tensor.dtype, tensor.shape, Constant(b"stand-in %d" % number) if tensor.is_constant else Input("", -number)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _canonical(
     shared: Sequence[Axis], own: Sequence[Axis], scales: tuple[int, ...], write: Write, alone: bool
 ) -> Stage:
     """Split the stage's `own` axes to remove divisions, order them as memory has them, and merge those that can be.
@@ -68,6 +87,9 @@ def _dense_constants(axes: list[Axis], write: Write) -> Write:
 def _merged(axes: list[Axis], write: Write) -> tuple[list[Axis], Write]:
     """Join neighbouring axes along which every access moves as along one. A 1x1 convolution becomes a plain product."""
     for position, (outer, inner) in enumerate(itertools.pairwise(axes)):
+        steps = ([dim.coefficient(load.offset, axis) for axis in (outer, inner)] for load in walk(write, Load))
+        if any(far is not None and near is not None and far != near * inner.extent for far, near in steps):
+            continue
         both = Axis(outer.name + inner.name, outer.extent * inner.extent)
         joined = reindex(write, {outer: both // inner.extent, inner: both % inner.extent}, {outer: [both], inner: []})
         if not any(both in quotient.variables for quotient in _quotients(joined)):

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Axis, Dims
+from tilewright.compiler.ir.dim import Axis, Dims, Loaded
 from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import Graph, Tensor
 from tilewright.compiler.ir.term import Term, substitute, transform, variables, walk
@@ -65,6 +65,7 @@ def fuse(graph: Graph, target: Target, choices: Choices) -> Graph:
         if body is None:
             whole.update(tensor.operands)
             continue
+        whole.update(map(loaded, walk(tuple(walk(body, Loaded)), Load)))  # An index is no vector of accumulators.
         (use, depth), *others = plan.uses[tensor].items() or [(None, 0)]
         only = None if others or tensor in whole else use
         if only is not None and scope[tensor] == scope[only.stage.root] and _fits(tensor, body, only, depth):

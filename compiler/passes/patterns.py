@@ -10,7 +10,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dims, Loaded, Quotient, Symbol
 from tilewright.compiler.ir.expr import Call, Expr, Load, Reduce
 from tilewright.compiler.ir.graph import Compute, Tensor, axes_of
-from tilewright.compiler.ir.ops import PRODUCTS
+from tilewright.compiler.ir.ops import ELEMENTARY, PRODUCTS
 from tilewright.compiler.ir.term import Term, substitute, transform, variables, walk
 
 T = TypeVar("T")
@@ -37,7 +37,9 @@ def is_view(tensor: Tensor) -> bool:
     body = tensor.body
     if isinstance(body, Load):
         return not walk(body, Loaded)
-    return body is not None and not tensor.operands and len(walk(body)) <= CHEAP_TERMS and reduce_in(body) is None
+    if body is None or tensor.operands or len(walk(body)) > CHEAP_TERMS:
+        return False
+    return reduce_in(body) is None and not any(call.op in ELEMENTARY for call in walk(body, Call))
 
 
 def is_constant(term: Term) -> bool:

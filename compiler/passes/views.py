@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.compiler.ir.dim import Least, Quotient
-from tilewright.compiler.ir.expr import Expr, Load
+from tilewright.compiler.ir.expr import Const, Expr, Load
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
 from tilewright.compiler.passes.patterns import Contraction, is_affine, is_view, real_axes
@@ -26,9 +26,9 @@ def sink_views(tensor: Tensor, _: Context) -> Tensor | None:
         if not isinstance(load, Load) or not isinstance(load.source, Tensor):
             return None
         element = _through_views(load)
-        if isinstance(element, Load) and load in strided and not loaded(load).is_constant and not is_affine(element):
-            return None
-        return element
+        if load not in strided or isinstance(element, Const):
+            return element
+        return element if isinstance(element, Load) and (loaded(load).is_constant or is_affine(element)) else None
 
     sunk = Tensor(tensor.dtype, tensor.shape, transform(tensor.primitive, sink))
     body = sunk.body

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 from collections.abc import Sequence
@@ -68,8 +67,8 @@ def _build(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> byt
 def _to_plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_to_plain(item) for item in value]
-    if dataclasses.is_dataclass(value):
-        return {type(value).__name__: [_to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)]}
+    if type(value) in _STORED.values():
+        return {type(value).__name__: [_to_plain(getattr(value, name)) for name in value.__match_args__]}
     return value
 
 

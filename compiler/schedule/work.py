@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.kernel import Stage
 from tilewright.compiler.ir.ops import ELEMENTARY
-from tilewright.compiler.ir.term import Term, walk
+from tilewright.compiler.ir.term import Term, cached, walk
 from tilewright.compiler.schedule import access
 
 CACHE_LINE = 64
@@ -21,7 +21,7 @@ _COSTS = {"div": 24, "sqrt": 24, "rem": 40, "select": 0.5, "bitcast": 0, "pair_p
 _COSTS |= dict.fromkeys(ELEMENTARY, 16)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Access:
     name: str
     role: str
@@ -52,7 +52,7 @@ class Part:
     operations: Mapping[frozenset[str], float]  # By the axes that they depend on.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Work:
     extents: Mapping[str, int]
     spatial: tuple[str, ...]
@@ -64,26 +64,18 @@ class Work:
     epilogue: Part
     store: Access
 
-    @property
+    @cached
     def steps(self) -> int:
         return math.prod(self.extents[axis] for axis in self.reduced) if self.reduced else 0
 
-    @property
+    @cached
     def constants(self) -> tuple[str, ...]:
         """The constant operands of the reduction."""
         return tuple(load.name for load in self.step.accesses if load.role == "constant")
 
 
-_KNOWN: WeakKeyDictionary[Stage, Work] = WeakKeyDictionary()
-
-
+@functools.lru_cache(maxsize=256)
 def work_of(stage: Stage) -> Work:
-    if stage not in _KNOWN:
-        _KNOWN[stage] = _measure(stage)
-    return _KNOWN[stage]
-
-
-def _measure(stage: Stage) -> Work:
     axes = (*stage.axes, *stage.reduce_axes)
 
     def accessed(load: Load) -> Access:

@@ -1,0 +1,135 @@
+"""What the passes make of typical models. Values are checked against ONNX Runtime, and structure directly."""
+
+import numpy as np
+import onnx
+import pytest
+from kernel_cases import Forced
+from onnx_models import check, floats, parse
+
+import tilewright
+from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.frontend.trace import TensorType, trace
+from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.describe import describe
+from tilewright.compiler.ir.expr import Call
+from tilewright.compiler.ir.term import walk
+from tilewright.compiler.passes.pipeline import partition
+from tilewright.compiler.schedule.access import stride
+
+
+def model_of(text, **weights):
+    model = parse(text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
+    return model
+
+
+def kernels_of(model, choices=None):
+    loaded = load(model)
+    with guards.recording():
+        types = {
+            port.name: TensorType(
+                port.dtype, tuple(guards.free_size(n, 50) if isinstance(n, str) else n for n in port.shape)
+            )
+            for port in loaded.inputs
+        }
+        (region,) = trace(loaded, types, None).regions
+        return [launch.kernel for launch in partition(region.graph, resolve_target(None), choices).launches]
+
+
+def operations(kernel):
+    return [call.op for call in walk(kernel.stages, Call)]
+
+
+def test_batch_norm_disappears_into_the_convolution_before_it():
+    model = model_of(
+        """g (float[1,8,9,9] x) => (float[1,24,1,1] y) {
+            c = Conv(x, w, b)  n = BatchNormalization(c, scale, shift, mean, var)  y = Relu(n) }""",
+        w=floats(24, 8, 9, 9) / 25,
+        **{name: abs(floats(24)) + n + 1 for n, name in enumerate(["b", "scale", "shift", "mean", "var"])},
+    )
+    (kernel,) = kernels_of(model)
+    assert operations(kernel) == ["mul", "add", "max"]
+    check(model, {"x": floats(1, 8, 9, 9)})
+
+
+def test_convolutions_pass_channels_last_and_write_into_the_next_ones_padding():
+    model = model_of(
+        """g (float[1,3,20,20] x) => (float[1,32,1,1] y) {
+            a = Conv(x, w1)  r = Relu(a)  b = Conv<pads=[2,2,2,2]>(r, w2)  y = GlobalAveragePool(b) }""",
+        w1=floats(32, 3, 3, 3) / 5,
+        w2=floats(32, 32, 5, 5) / 28,
+    )
+    kernels = kernels_of(model)
+    assert [describe(kernel).split()[0] for kernel in kernels] == ["conv", "fill", "conv", "sum"]
+    for (stage,) in (kernels[0].stages, kernels[2].stages):
+        assert (stage.axes[-1].extent, stride(stage.place, stage.axes[-1])) == (32, 1)
+    check(model, {"x": floats(1, 3, 20, 20)})
+
+
+def test_transposes_and_reshapes_cost_no_kernel():
+    model = model_of(
+        """g (float[6,4,10] x) => (float[6,4,10] y) <int64[2] flat = {10, 24}, int64[3] back = {10, 6, 4}> {
+            t = Transpose<perm=[2,0,1]>(x)  f = Reshape(t, flat)  e = Exp(f)
+            b = Reshape(e, back)  y = Transpose<perm=[1,2,0]>(b) }"""
+    )
+    (kernel,) = kernels_of(model)
+    assert [axis.extent for axis in kernel.shared] == [240]
+    check(model, {"x": floats(6, 4, 10)})
+
+
+def test_constants_fold_repeats_are_shared_and_dead_code_is_dropped():
+    model = model_of(
+        """g (float[70] x) => (float[70] y) <float one = {1}> {
+            k = Sin(w)  a = Exp(x)  b = Exp(x)  dead = Cos(x)  same = Mul(b, one)  s = Add(a, same)  y = Mul(s, k) }""",
+        w=floats(70),
+    )
+    (kernel,) = kernels_of(model)
+    assert operations(kernel) == ["exp", "add", "mul"]
+    check(model, {"x": floats(70)})
+
+
+def test_equal_layers_have_one_key_whatever_their_names_weights_and_storage_order():
+    model = model_of(
+        """g (float[5,40] x) => (float[5,40] y) <float s = {0.37}, float t = {1.91}> {
+            a = MatMul(x, w1)  e = Tanh(a)  m = Mul(e, s)  b = Gemm<transB=1>(m, w2)  f = Tanh(b)  y = Mul(f, t) }""",
+        w1=floats(40, 40),
+        w2=floats(40, 40) / 3,
+    )
+    first, second = kernels_of(model)
+    assert first.key == second.key
+
+
+def test_attention_is_one_kernel_of_run_time_extent_that_stores_no_scores():
+    model = model_of(
+        """g (float[3,L,16] q, float[3,16,L] k, float[3,L,16] v) => (float[3,L,16] y) {
+            s = MatMul(q, k)  p = Softmax<axis=-1>(s)  y = MatMul(p, v) }"""
+    )
+    (kernel,) = kernels_of(model)
+    assert (len(kernel.sizes), len(kernel.shared)) == (1, 2)
+    assert [buffer.role for buffer in kernel.buffers] == ["input"] * 3 + ["output"]
+    check(model, *({"q": floats(3, n, 16), "k": floats(3, 16, n), "v": floats(3, n, 16)} for n in (50, 7, 131)))
+
+
+@pytest.mark.parametrize(("option", "products"), [("direct", 9 * 144), ("winograd2", 16 * 36), ("winograd4", 36 * 9)])
+def test_winograd_is_a_choice_that_saves_multiplications(option, products):
+    model = model_of("g (float[1,32,14,14] x) => (float[1,32,12,12] y) { y = Conv(x, w) }", w=floats(32, 32, 3, 3))
+    choices = Forced(option)
+    (stage,) = (stage for kernel in kernels_of(model, choices) for stage in kernel.stages if stage.reduce is not None)
+    assert stage.flops == 2 * 32 * 32 * products
+    assert len(choices.offered) == 1
+
+
+@pytest.mark.parametrize("largest", [64, 127])
+def test_integer_products_are_exact_at_the_extremes(largest):
+    weights = np.full((64, 16), largest, np.int8) * np.int8([1, -1] * 8)
+    model = model_of("g (uint8[3,64] x) => (int32[3,16] y) { y = MatMulInteger(x, w) }", w=weights)
+    x = np.full((3, 64), 255, np.uint8)
+    np.testing.assert_array_equal(tilewright.compile(model).run({"x": x})["y"], x.astype(int) @ weights)
+
+
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
+    chain = " ".join(f"t{n + 1} = {'Tanh' if n % 2 else 'Softsign'}(t{n})" for n in range(1500))
+    kernels = kernels_of(model_of(f"g (float[40] t0) => (float[40] t1500) {{ {chain} }}"))
+    assert max(len(operations(kernel)) for kernel in kernels) < 500
+    assert len({kernel.key for kernel in kernels}) < 10
