@@ -34,7 +34,7 @@ FINGERPRINT = _fingerprint()
 def folder() -> Path:
     named = os.environ.get("TILEWRIGHT_CACHE")
     base = named or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tilewright")
-    return Path(os.path.expanduser(base), "code")
+    return Path(base, "code").expanduser()
 
 
 def digest(*parts: str) -> str:
@@ -44,7 +44,10 @@ def digest(*parts: str) -> str:
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     """The entry under this key. If it is missing or damaged, it is built and stored."""
-    path = folder() / key[:2] / key
+    try:
+        path = folder() / key[:2] / key
+    except RuntimeError:  # The user has no home.
+        return build()
     content = _read(path)
     if content is None:
         content = build()

@@ -20,7 +20,6 @@ from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.picks import Pick
 from tilewright.compiler.runtime.plan import Slot, plan_memory, planned_bytes
-from tilewright.compiler.runtime.pool import MAX_THREADS
 from tilewright.compiler.runtime.script import Script, ScriptWriter, Word
 from tilewright.compiler.runtime.weights import Weight, Weights
 from tilewright.compiler.target import Target
@@ -54,7 +53,7 @@ class Executable:
         )
         self.program, self.launches = program, program.launches
         self.symbols = sorted(_free_symbols(program))
-        self._threads = min(threads, MAX_THREADS)
+        self._threads = threads
         self._arenas = [] if arenas is None else arenas
         self._slots = plan_memory(program)
         self.arena_bytes = planned_bytes(self._slots)

@@ -13,7 +13,7 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime.code import compile_kernel, link
 from tilewright.compiler.runtime.memory import Arena, address_of, aligned, allocate
-from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.runtime.pool import participants
 from tilewright.compiler.runtime.script import Script, ScriptWriter
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
@@ -34,7 +34,7 @@ class CompiledKernel:
         host.require_runnable(target)
         self._code = compile_kernel(kernel, schedule, target, use_cache)
         self._library = link([self._code])
-        self._threads, self._sizes = min(threads, MAX_THREADS), kernel.hints if sizes is None else tuple(sizes)
+        self._threads, self._sizes = participants(threads), kernel.hints if sizes is None else tuple(sizes)
         self._arenas: list[Arena] = []
         self.packings = self._code.interface.packings
         named = {symbol.name: size for symbol, size in zip(kernel.sizes, self._sizes, strict=True)}

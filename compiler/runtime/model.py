@@ -15,18 +15,16 @@ from tilewright.compiler.backend import host
 from tilewright.compiler.errors import InputError, TilewrightError
 from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Launch
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.outputs import Outputs
-from tilewright.compiler.runtime.picks import Advice, Advisor, Pick
-from tilewright.compiler.runtime.regions import CompiledRegion, RegionCompiler, Site
+from tilewright.compiler.runtime.picks import Advice, Advisor, default_advisor
+from tilewright.compiler.runtime.regions import CompiledRegion, RegionCompiler, Resources
 from tilewright.compiler.runtime.signature import Form, Free, show
 from tilewright.compiler.runtime.specialize import Specializer
 from tilewright.compiler.runtime.upfront import Expectation
 from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Done, Sample, Sizes, Variant
 from tilewright.compiler.runtime.weights import Weights
-from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.target import Target
 
 MOST_VARIANTS = 32  # Of those compiled on demand. The one that was used longest ago makes room.
@@ -76,7 +74,7 @@ class CompiledModel:
         self.variants: tuple[Variant, ...] = ()
         self.compiles = 0
         self._advisor = advisor or default_advisor(target, threads)
-        self._regions = RegionCompiler(Site(target, threads, weights or Weights()))
+        self._regions = RegionCompiler(Resources(target, threads, weights or Weights()))
         self._reader = Reader(model.inputs)
         self._cases: dict[Given, _Case] = {}
         expectation = Expectation(model.inputs, {} if shapes is None else shapes, {} if inputs is None else inputs)
@@ -138,7 +136,8 @@ class CompiledModel:
             self._cases = {}
         cases = self._cases  # Taken first: if another thread adds a variant meanwhile, this table is dropped.
         form, sizes = self._signature.match(given)
-        advice = self._advice(form, sizes)
+        ports = zip(self.model.inputs, given, strict=True)
+        advice = self._advisor({port.name: shape for port, shape in ports if isinstance(shape, tuple)})
         case = cases[given] = _Case(form, sizes, advice, tuple(self._accepting(form, sizes, advice)))
         return case
 
@@ -235,14 +234,6 @@ class CompiledModel:
                 keep(sizes)
         if not self.variants and (self.on_miss == "error" or not expectation.has_made_up_data):
             raise refusals[0]
-
-
-def default_advisor(target: Target, threads: int) -> Advisor:
-    def pick(kernels: Sequence[Kernel]) -> list[Pick]:
-        return [Pick(default_schedule(kernel, target, threads), "default", "no log was given") for kernel in kernels]
-
-    advice = Advice(pick)
-    return lambda _: advice
 
 
 def _no_data(_: CompiledRegion) -> Sequence[Array]:

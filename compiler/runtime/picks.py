@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tilewright.compiler.backend import cache
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.compiler.target import Target
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -35,4 +38,19 @@ class Advice:
     shapes: Shapes | None = None
 
 
-Advisor = Callable[[Shapes], Advice]
+Advisor = Callable[[Shapes], Advice]  # For the same tuned size, it gives the very same advice.
+
+
+def cached_default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
+    """Finding the default takes many estimates, which would be most of a compile whose code is all in the cache."""
+    key = cache.digest("default schedule", kernel.key, target.key, str(threads))
+    stored = cache.fetch(key, lambda: default_schedule(kernel, target, threads).to_json().encode())
+    return Schedule.from_json(stored.decode())
+
+
+def default_advisor(target: Target, threads: int) -> Advisor:
+    def pick(kernel: Kernel) -> Pick:
+        return Pick(cached_default_schedule(kernel, target, threads), "default", "no log was given")
+
+    advice = Advice(lambda kernels: [pick(kernel) for kernel in kernels])
+    return lambda _: advice

@@ -31,7 +31,7 @@ class _Span:
 def plan_memory(program: Program) -> list[Slot]:
     """A slot for each value but the program's inputs and outputs. Takes time in proportion to the program."""
     callers = {*program.inputs, *program.outputs}
-    lives = {storage: life for storage, life in lifetimes(program.steps).items() if storage not in callers}
+    lives = {storage: life for storage, life in _lifetimes(program.steps).items() if storage not in callers}
     born, dying = defaultdict(list), defaultdict(list)
     for storage, life in lives.items():
         born[life.first].append(storage)
@@ -50,7 +50,7 @@ def planned_bytes(slots: Sequence[Slot]) -> int:
     return sum(aligned(max(dim.value_of(storage.bytes) for storage in slot)) for slot in slots)
 
 
-def lifetimes(steps: Sequence[Step]) -> dict[Storage, _Span]:
+def _lifetimes(steps: Sequence[Step]) -> dict[Storage, _Span]:
     """From first use to last. A loop comes back to its start, so a life that crosses its edge covers all of it."""
     firsts: dict[Storage, tuple[_Span, ...]] = {}
     lasts: dict[Storage, tuple[_Span, ...]] = {}

@@ -365,6 +365,10 @@ finish:
 """
 
 
+def participants(threads: int) -> int:
+    return max(1, min(threads, MAX_THREADS))
+
+
 def pool_ir(architecture: str) -> str:
     """Defines `@launch` and `@nanoseconds` for the driver."""
     declare_pause, pause = _PAUSES[architecture]

@@ -20,7 +20,7 @@ from tilewright.compiler.target import Target
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class Resources:
     """Where one model's code runs, and the memory that all of it shares."""
 
     target: Target
@@ -37,27 +37,27 @@ class CompiledRegion:
     program: Program
     offered: Mapping[str, Offer]
     advice: Advice
-    site: Site
+    resources: Resources
 
     @cached
     def executable(self) -> Executable:
         """Native code is built on first use."""
-        picks, site = self.advice.picker(distinct_kernels(self.program)), self.site
-        return Executable(self.program, picks, site.target, site.threads, site.weights, site.arenas)
+        picks, shared = self.advice.picker(distinct_kernels(self.program)), self.resources
+        return Executable(self.program, picks, shared.target, shared.threads, shared.weights, shared.arenas)
 
 
 class RegionCompiler:
     """Variants that part ways after a read get the very same regions up to it."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
         self._living: WeakValueDictionary[Hashable, CompiledRegion] = WeakValueDictionary()
 
     def compile(self, graph: Graph, advice: Advice) -> CompiledRegion:
         """Call this while guards are being recorded."""
         choices = Choices(advice.choices)
-        program = partition(graph, self._site.target, choices)
-        region = CompiledRegion(graph, program, choices.offered, advice, self._site)
+        program = partition(graph, self._resources.target, choices)
+        region = CompiledRegion(graph, program, choices.offered, advice, self._resources)
         return self._living.setdefault((advice, _identity(graph, program)), region)
 
 

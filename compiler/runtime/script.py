@@ -14,6 +14,7 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.code import Interface
 from tilewright.compiler.runtime.driver import HEADER_WORDS, OVERFLOW, Fixed, Op, load_driver
 from tilewright.compiler.runtime.memory import ALIGNMENT, Arena, address_of, aligned
+from tilewright.compiler.runtime.pool import participants
 
 # Where a tuple keeps its items and an array the address of its data. Macros in every extension module compile to these
 # offsets, so they are fixed. Following them natively saves a microsecond for each array of each call.
@@ -127,7 +128,7 @@ class ScriptWriter:
         symbols = {symbol.name: size for symbol, size in zip(interface.sizes, sizes, strict=True)}
         tasks = self._number(self.size(interface.tasks, symbols))
         arguments = [self._number(word) for word in (*buffers, *sizes)]
-        threads = threads if interface.parallel else 1
+        threads = participants(threads) if interface.parallel else 1
         self._body += _instruction(Op.LAUNCH, number, kernel, tasks, len(buffers))
         self._body += [max(interface.grain, 1), threads, len(arguments), *arguments]
         self._scratch.add(self.size(interface.scratch_bytes, symbols))

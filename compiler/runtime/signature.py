@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from tilewright.compiler.errors import InputError
@@ -47,6 +48,19 @@ class Form:
         return [None if tensors is None else [filled(pattern) for pattern in tensors] for tensors in self.patterns]
 
 
+@dataclass(frozen=True)
+class _Template:
+    """A pattern, ready to be matched quickly: a decoder brings dozens of new shapes with every token."""
+
+    pattern: Pattern
+    is_fixed: list[bool]
+    is_free: list[bool]
+    fixed: Shape
+
+    def fits(self, shape: Shape) -> bool:
+        return len(shape) == len(self.pattern) and tuple(compress(shape, self.is_fixed)) == self.fixed
+
+
 class Signature:
     """`pins` fixes inputs' shapes beyond what the model declares. A size that is pinned to a range stays free."""
 
@@ -54,6 +68,7 @@ class Signature:
         by_name = {port.name: port for port in ports}
         require_known(pins, by_name, "input")
         self.ports = ports
+        self._usual: dict[str, _Template] = {}
         self.pins = {name: _read_pin(by_name[name], pin) for name, pin in pins.items()}
         # Other inputs follow a pinned dimension of the same name.
         extents: dict[str, set[Extent]] = {}
@@ -75,7 +90,7 @@ class Signature:
             raise InputError(f"the inputs {listed} are missing" if missing[1:] else f"the input {listed} is missing")
         sizes: list[int] = []
         patterns = [
-            None if shapes is None else tuple(self._patterns(port, shapes, sizes))
+            None if shapes is None else self._patterns(port, shapes, sizes)
             for port, shapes in zip(self.ports, given, strict=True)
         ]
         return Form(tuple(patterns)), tuple(sizes)
@@ -89,14 +104,25 @@ class Signature:
         extents = [self._followed.get(e) if isinstance(e, str) else e for e in port.shape]
         return None if None in extents else tuple(extent for extent in extents if extent is not None)
 
-    def _patterns(self, port: Port, shapes: Shape | Items, sizes: list[int]) -> Iterator[Pattern]:
-        for number, shape in enumerate(shapes.shapes if isinstance(shapes, Items) else [shapes]):
-            _check_declared(port, shape)
-            fixed = self._fixed(port, shape)
-            label = label_of(port, number)
-            sizes += [extent for extent, is_fixed in zip(shape, fixed, strict=True) if not is_fixed]
-            names = _names(port, len(shape))
-            yield tuple(e if fixed[axis] else Free(f"{label}.{axis}", names[axis]) for axis, e in enumerate(shape))
+    def _patterns(self, port: Port, shapes: Shape | Items, sizes: list[int]) -> tuple[Pattern, ...]:
+        if isinstance(shapes, Items):
+            templates = [(self._template(port, number, shape), shape) for number, shape in enumerate(shapes.shapes)]
+        elif (usual := self._usual.get(port.name)) is not None and usual.fits(shapes):
+            templates = [(usual, shapes)]
+        else:
+            templates = [(self._template(port, 0, shapes), shapes)]
+        for template, shape in templates:
+            sizes += compress(shape, template.is_free)
+        return tuple([template.pattern for template, _ in templates])
+
+    def _template(self, port: Port, number: int, shape: Shape) -> _Template:
+        _check_declared(port, shape)
+        fixed, names, label = self._fixed(port, shape), _names(port, len(shape)), label_of(port, number)
+        pattern = tuple(e if fixed[axis] else Free(f"{label}.{axis}", names[axis]) for axis, e in enumerate(shape))
+        template = _Template(pattern, fixed, [not each for each in fixed], tuple(compress(shape, fixed)))
+        if not any(isinstance(self._followed.get(e.name or ""), int) for e in pattern if isinstance(e, Free)):
+            self._usual[port.name] = template  # Every shape that fits it would give this very pattern.
+        return template
 
     def _fixed(self, port: Port, shape: Shape) -> list[bool]:
         pin = self.pins.get(port.name)

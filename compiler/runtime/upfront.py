@@ -56,12 +56,15 @@ class Expectation:
         return form, Coverage(form.free, free)
 
     def data(self, form: Form, sizes: Sizes, region: CompiledRegion) -> list[Array]:
-        """For a region that must run before the trace can go on. Samples are repeated to size, and zeros fill in."""
+        """For a region that must run before the trace can go on. Samples are repeated to size.
+
+        Ones stand in for a missing sample: they suit masks, scales and counts, where zeros would empty the model.
+        """
         arrays = []
         for port, shapes in zip(self.signature.ports, form.shapes(sizes), strict=True):
             samples, _ = self._samples.get(port, ([], None))
             for number, shape in enumerate(shapes or ()):
-                sample = samples[number] if samples else np.zeros(0, port.dtype.numpy)
+                sample = samples[number] if samples else np.ones(1, port.dtype.numpy)
                 if not samples or sample.shape != shape:
                     self.has_made_up_data = True
                     require_memory(int(np.prod(shape, dtype=float)) * port.dtype.size, f"the input {port.name!r}")

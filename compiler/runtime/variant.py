@@ -25,7 +25,8 @@ Sizes = tuple[int, ...]  # The inputs' free sizes, then the elements of each rea
 # What regions gave during one call. When a guard fails after a read, the next variant need not run them again.
 Done = dict[Hashable, list[Array]]
 
-REMEMBERED_SIZES = 1024
+_MOST_ELEMENTS = 2**60 - 1  # NumPy refuses more, even for an array that another of its sizes makes empty.
+REMEMBERED_SIZES = 256  # The checks and result shapes of this many calls are kept. Others cost microseconds more.
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,11 @@ class Leg:
     def _lay_out(self, sizes: Sizes) -> _Layout:
         named = dict(zip(self.names, sizes, strict=True))
         outputs = self.region.graph.outputs
-        results = [(tuple([dim.value_of(extent, named) for extent in t.shape]), t.dtype.numpy) for t in outputs]
+        shapes = {dims: tuple([dim.value_of(e, named) for e in dims]) for dims in {t.shape for t in outputs}}
+        results = [(shapes[tensor.shape], tensor.dtype.numpy) for tensor in outputs]
         require_memory(sum(math.prod(shape) * dtype.itemsize for shape, dtype in results), "the results")
-        for shape, dtype in results:
-            if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        for shape in shapes.values():
+            if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
                 raise InputError(f"a result would have the shape {list(shape)}, which no array can have")
         symbols = np.array([named[name] for name in self.region.executable.symbols], np.int64)
         return _Layout(tuple(results), symbols)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
@@ -26,11 +27,12 @@ class Packed:
         sizes = {weight: _bytes(weight) for weight in weights}
         self._memory = allocate(sum(map(aligned, sizes.values())), "the weights")
         self.addresses: dict[Weight, int] = {}
-        start = 0
-        for (tensor, packing), size in sizes.items():
-            _fill(self._memory[start : start + size].view(tensor.dtype.numpy), tensor, packing)
-            self.addresses[tensor, packing] = address_of(self._memory) + start
-            start += aligned(size)
+        starts = dict(zip(sizes, itertools.accumulate(map(aligned, sizes.values()), initial=0), strict=False))
+        # Largest first: evaluating one takes memory of its size, and the block takes none until it is written.
+        for weight in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            packed = self._memory[starts[weight] :][: sizes[weight]]
+            _fill(packed.view(weight[0].dtype.numpy), *weight)
+            self.addresses[weight] = address_of(packed)
 
 
 class Weights:

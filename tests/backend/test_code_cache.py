@@ -48,6 +48,13 @@ def test_a_folder_that_cannot_be_written_is_harmless(tmp_path):
     assert cache.fetch(cache.digest("a"), lambda: b"built") == b"built"
 
 
+def test_a_user_without_a_home_has_no_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILEWRIGHT_CACHE", "~nobody-of-this-name/cache")
+    assert cache.fetch(cache.digest("a"), lambda: b"built") == b"built"
+    assert not list(tmp_path.iterdir())
+
+
 def test_concurrent_writers_leave_whole_entries():
     def fetch(number):
         return cache.fetch(cache.digest(str(number // 8)), lambda: bytes([number // 8]) * 100_000)

@@ -8,7 +8,7 @@ from runtime_models import NEGATE, POSITIONS, TARGET, compiled
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.runtime import model as runtime
 from tilewright.compiler.runtime.executable import Executable, distinct_kernels
-from tilewright.compiler.runtime.picks import Advice
+from tilewright.compiler.runtime.picks import Advice, default_advisor
 
 # The branches give different shapes, so the condition has to be read.
 BRANCH = """g (float[n] x, bool c) => (float[m] y) {
@@ -35,6 +35,27 @@ def test_one_variant_serves_all_sizes_from_two_up():
     for shape in [(1, 5), (1, 9), (0, 5), (0, 8), (4, 4)]:
         check_negate(model, *shape)
     assert model.compiles == 3
+
+
+def test_a_decoder_with_a_growing_cache_compiles_for_its_first_steps_only():
+    model = compiled("""g (float[past, 4] cache, float[1, 4] token) => (float[total, 4] grown, float[1, 4] mixed) {
+        grown = Concat<axis = 0>(cache, token)
+        scores = Gemm<transB = 1>(token, grown)
+        mixed = MatMul(scores, grown)
+    }""")
+    cache = np.zeros((0, 4), np.float32)
+    for token in floats(40, 1, 4):
+        cache, mixed = model.run({"cache": cache, "token": token}).values()
+        np.testing.assert_allclose(mixed, token @ cache.T @ cache, rtol=1e-4, atol=1e-4)
+    np.testing.assert_array_equal(cache, floats(40, 1, 4)[:, 0])
+    assert model.compiles == 3
+
+
+def test_a_second_compile_finds_its_schedules_and_code_in_the_cache(monkeypatch):
+    check_negate(compiled(NEGATE), 6, 7)
+    monkeypatch.setattr("tilewright.compiler.runtime.picks.default_schedule", None)
+    monkeypatch.setattr("tilewright.compiler.backend.jit.compile_object", None)
+    check_negate(compiled(NEGATE), 6, 7)
 
 
 def test_variants_are_bounded_and_one_in_use_stays(monkeypatch):
@@ -134,6 +155,21 @@ def test_made_up_data_that_the_model_refuses_only_defers_the_compile():
     assert model.run({"x": floats(6), "shape": [1, 2, 3]})["y"].shape == (1, 2, 3)
 
 
+def test_made_up_data_never_enters_a_loop_that_might_not_end():
+    graph = """g (int64 start) => (float[n] y) {
+        going = Greater(start, zero)
+        count = Loop<body = b (int64 i, bool c, int64 s) => (bool d, int64 t) {
+            t = Sub(s, two)
+            ended = Equal(t, two)
+            d = Not(ended)
+        }>(, going, start)
+        shape = Unsqueeze(count, axis)
+        y = ConstantOfShape(shape)
+    }"""
+    model = compiled(graph, {"zero": np.int64(0), "two": np.int64(2), "axis": np.array([0])})
+    assert model.run({"start": 8})["y"].shape == (2,)
+
+
 class Tuned:
     """An advisor with one advice for each of these numbers of rows. It records the hints that each is asked about."""
 
@@ -144,7 +180,7 @@ class Tuned:
     def picker(self, count):
         def pick(kernels):
             self.hints[count].update(hint for kernel in kernels for hint in kernel.hints)
-            return runtime.default_advisor(TARGET, 2)({}).picker(kernels)
+            return default_advisor(TARGET, 2)({}).picker(kernels)
 
         return pick
 
@@ -180,7 +216,7 @@ def test_a_sketch_builds_no_code_and_runs_under_any_picks():
     model = compiled(NEGATE, inputs={"x": x}, lazy=True, advisor=lambda _: Advice(pytest.fail))
     (sample,) = model.sketch({"x": x})
     program = sample.region.program
-    picks = runtime.default_advisor(TARGET, 1)({}).picker(distinct_kernels(program))
+    picks = default_advisor(TARGET, 1)({}).picker(distinct_kernels(program))
     (result,) = Executable(program, picks, TARGET, 1).run(sample.inputs, sample.sizes)
     np.testing.assert_array_equal(result.view(np.float32).reshape(4, 8), -x)
     assert model.compiles == 0
