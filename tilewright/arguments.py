@@ -23,11 +23,11 @@ def budget_seconds(budget: object) -> float:
     seconds = math.nan
     if isinstance(budget, str) and (match := _DURATION.fullmatch(budget.strip())):
         seconds = sum(float(part) * unit for part, unit in zip(match.groups("0"), _UNIT_SECONDS, strict=True))
-    elif isinstance(budget, int | float) and not isinstance(budget, bool):
-        seconds = budget
+    elif isinstance(budget, numbers.Real) and not isinstance(budget, bool):
+        seconds = float(budget)
     if not 0 < seconds <= _LONGEST_BUDGET:
         raise InputError(f"the budget must be a time above 0 and up to a year, not {budget!r}", "90s, 2m or 1h30m")
-    return float(seconds)
+    return seconds
 
 
 def thread_count(threads: object) -> int:

@@ -38,7 +38,7 @@ class Probe:
 
 
 def probe(engine: Engine, workload: Workload, seconds: float = 0) -> Probe:
-    """Run once, and then, if `seconds` is not 0, time runs for at least that long."""
+    """Start up, and then, if `seconds` is not 0, time runs for at least that long."""
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
         request, reply = Path(folder, "request"), Path(folder, "reply")
         request.write_bytes(pickle.dumps((engine, seconds)) + pickle.dumps(workload))
@@ -85,8 +85,10 @@ def _measure(request: Path) -> Probe:
         workload = pickle.load(file)
     start = time.perf_counter()
     run = engine.load(workload)
-    outputs = run()
-    startup_seconds, peak_bytes = time.perf_counter() - start, peak_memory() - import_bytes
+    run()
+    startup_seconds = time.perf_counter() - start
+    outputs = run()  # An engine may plan its memory from the first run, and allocate it in the second.
+    peak_bytes = peak_memory() - import_bytes
     run_seconds = median_seconds(run, seconds) if seconds else None
     return Probe(import_seconds, import_bytes, startup_seconds, peak_bytes, run_seconds, outputs)
 

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from tilewright import TilewrightError
+from tilewright.bench import rounds
+from tilewright.bench.agreement import Criterion
+from tilewright.bench.engines import OnnxRuntime, Tilewright, Workload
+from tilewright.bench.probe import Probe, probe
+
+REFERENCE = np.float32([100, -1, 0, np.inf, np.nan])
+
+
+def agrees(actual, expected=REFERENCE, **criterion):
+    return all(each.agrees for each in Criterion(**criterion).judge({"y": actual}, {"y": expected}))
+
+
+def moved(position, value):
+    return np.where(np.arange(len(REFERENCE)) == position, np.float32(value), REFERENCE)
+
+
+def test_the_difference_is_relative_to_the_largest_finite_magnitude():
+    assert agrees(REFERENCE)
+    assert agrees(moved(2, 0.009))
+    assert not agrees(moved(2, 0.011))
+    assert agrees(moved(2, 0.011), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    "actual",
+    [moved(2, np.nan), moved(3, -np.inf), moved(4, 0), REFERENCE[None], REFERENCE.astype(float), [REFERENCE], None],
+)
+def test_no_criterion_forgives_another_shape_or_type_or_special_value(actual):
+    assert not agrees(actual, tolerance=1)
+    assert not agrees(actual, cosine=0.5)
+
+
+def test_integers_agree_only_exactly():
+    assert not agrees(np.int64([2**60 + 1]), np.int64([2**60]))
+
+
+def test_empty_and_zero_outputs():
+    assert agrees(np.zeros(0), np.zeros(0))
+    assert agrees(np.zeros(3), np.zeros(3), cosine=0.99)
+    assert not agrees(np.full(3, 1e-9), np.zeros(3))
+
+
+def test_cosine_replaces_the_tolerance():
+    assert agrees(moved(2, 10), cosine=0.99)
+    assert not agrees(moved(2, 20), cosine=0.99)
+
+
+def test_engines_take_turns_and_are_compared_within_each_round(monkeypatch):
+    turns, times = [], iter([1, 2, 10, 30, 4, 4])
+
+    def fake(engine, *_):
+        turns.append(engine.name)
+        return Probe(0, 0, 0, 0, next(times), {})
+
+    monkeypatch.setattr(rounds, "probe", fake)
+    ours, theirs = rounds.alternate([Tilewright(), OnnxRuntime()], None, 3, 1, print).values()
+    assert turns == ["tilewright", "onnxruntime"] * 3
+    assert ours.speed_over(theirs) == rounds.Spread(median=2, low=1, high=3)
+
+
+def test_an_engines_refusal_reaches_the_caller(tmp_path):
+    with pytest.raises(TilewrightError, match="ONNX Runtime cannot load"):
+        probe(OnnxRuntime(), Workload(str(tmp_path / "missing.onnx"), {}, 1))
