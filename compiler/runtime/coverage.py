@@ -55,7 +55,7 @@ class Coverage:
         for guard in guards:
             slack = _evaluate(guard.slack, named)
             passing = passing & (slack != 0 if guard.nonzero else slack >= 0)
-        self._open &= ~passing
+        self._open[np.newaxis] &= ~passing  # With an axis even if there is no range.
 
     def landmarks(self) -> Iterator[Sizes]:
         """Sizes spread evenly over the orders of magnitude of every range."""
@@ -83,5 +83,5 @@ def _evaluate(size: Dim, named: Mapping[str, Array]) -> Array:
 
 
 def _number(value: int) -> Array:
-    """Sentinels such as "to the end" would wrap in 64 bits, so they stay Python's integers."""
-    return np.array(value, np.int64 if abs(value) <= 2**32 else object)
+    """Sentinels such as "to the end" would wrap in 64 bits, so they stay Python integers, which takes an axis."""
+    return np.array([value], np.int64 if abs(value) <= 2**32 else object)

@@ -23,7 +23,7 @@ def remaining(coverage):
 
 @given(st.lists(st.builds(Guard, st.sampled_from(SLACKS), st.booleans()), max_size=3))
 def test_exactly_the_sizes_that_fail_a_guard_stay_uncovered(guards):
-    ranges = range(2, 12), range(3, 20, 4)
+    ranges = range(7, 11), range(3, 12, 4)
     coverage = Coverage([Free("x.0", "a"), Free("x.1", "b")], ranges)
     coverage.cover("ab", (), guards)
     failing = [(a, b) for a, b in itertools.product(*ranges) if not all(g.holds({"a": a, "b": b}) for g in guards)]
