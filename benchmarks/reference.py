@@ -50,7 +50,7 @@ class Settings:
 def measure(model: Path, threads: int, settings: Settings, scratch: Path) -> Result:
     samples, log = model.with_suffix(".npz"), str(scratch / "tuning.db")
     workload = Workload(str(model), archives.read(samples), threads)
-    untuned, tuned = Tilewright("untuned", records="ignore"), Tilewright("tuned", log)
+    untuned, tuned = Tilewright("untuned", records="ignore"), Tilewright("tuned", log, records="require")
     expected = probe(PEER, workload).outputs
     result: Result = {"cold_seconds": {}, "error": 0.0, "cosine": 1.0}
 
