@@ -1,6 +1,17 @@
 import numpy as np
 import pytest
-from onnx_models import check, check_node, fixed, floats, integers, node_model, reference, run_node
+from onnx_models import (
+    assert_same,
+    check,
+    check_node,
+    fixed,
+    floats,
+    integers,
+    node_model,
+    onnx_runtime,
+    reference,
+    run_node,
+)
 
 import tilewright
 
@@ -104,10 +115,13 @@ def test_group_query_attention(operands, options):
     check_node("GroupQueryAttention", *operands, **GROUPED, **{"outputs": 3, **options})
 
 
-def test_a_growing_cache():
+def test_a_growing_cache_costs_one_compile():
     settings = {**GROUPED, "do_rotary": 1, "outputs": 3, "symbolic": True}
     cases = [node_model("GroupQueryAttention", *grouped(1, n, [n + 1], n + 1, rotary=True), **settings) for n in (3, 6)]
-    check(cases[0][0], *[feeds for _, feeds in cases])
+    compiled = tilewright.compile(cases[0][0])
+    for model, feeds in cases:
+        assert_same(list(compiled.run(feeds).values()), onnx_runtime(model, feeds))
+    assert compiled.compiles == 1
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def test_causal_conv_with_state(length, past):
         ("Conv", [floats(1, 4, 2), floats(2, 4, 5)], {}, "window"),
         ("ConvTranspose", [floats(1, 4, 5), floats(2, 4, 3)], {}, "weights must have the shape"),
         ("ConvTranspose", [floats(1, 2, 2), floats(2, 4, 3)], {"pads": [3, 3]}, "negative size"),
+        ("ConvTranspose", [floats(1, 1, 2), fixed(floats(1, 1, 2))], {"strides": [2**40], "pads": [2**40, 0]}, "limit"),
+        ("Conv", [floats(1, 1, 4), floats(1, 1, 1)], {"strides": [2**40], "pads": [2**40, 0]}, "limit"),
         ("Col2Im", [floats(1, 4, 5), fixed([3, 3]), fixed([2, 2])], {}, "input must have the shape"),
         ("ConvInteger", [integers(0, 9, 1, 2, dtype=np.uint8)] * 2, {}, "rank 3 or more"),
     ],

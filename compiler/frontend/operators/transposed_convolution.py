@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from tilewright.compiler.frontend.operators.arguments import require_choice
 from tilewright.compiler.frontend.operators.convolution import biased
 from tilewright.compiler.frontend.operators.layers import narrowed, ranked, shaped, share, widened
-from tilewright.compiler.frontend.operators.windows import AUTO_PADS, Ints, check_kernel, per_axis, split_padding
+from tilewright.compiler.frontend.operators.windows import (
+    AUTO_PADS,
+    Ints,
+    bordered,
+    check_kernel,
+    per_axis,
+    split_padding,
+)
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, guards, tensors
 from tilewright.compiler.ir.dim import Dim, Dims
@@ -79,8 +86,8 @@ def _convolve_phases(x: Tensor, w: Tensor, group: int, axes: list[_Phases]) -> T
     """The result has the axes batch and filter, then a step and a phase for each spatial axis."""
     depth, per_group = share("channels", x.shape[1], group), dim.greatest(w.shape[1], 1)
     before, after = zip(*(axis.borders for axis in axes), strict=True)
-    padded = tensors.pad(x, (0, 0, *before), (0, 0, *after))
-    whole = tensors.pad(w, (0,) * w.rank, (0, 0, *[axis.taps * axis.count - axis.kernel for axis in axes]))
+    padded = bordered(x, (0, 0, *before), (0, 0, *after))
+    whole = bordered(w, (0,) * w.rank, (0, 0, *[axis.taps * axis.count - axis.kernel for axis in axes]))
 
     def weight(i: Dims) -> Expr:
         positions = map(_Phases.weight, axes, i[2:], i[2 + len(axes) :])

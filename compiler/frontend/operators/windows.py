@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tilewright.compiler.frontend import limits
 from tilewright.compiler.frontend.operators.arguments import require_choice
 from tilewright.compiler.ir import dim, guards, tensors
 from tilewright.compiler.ir.arithmetic import Number
@@ -37,6 +38,13 @@ class Slide:
         return window * self.stride + tap * self.dilation - self.before
 
 
+def bordered(x: Tensor, before: Dims, after: Dims, fill: Number = 0) -> Tensor:
+    """Padding that attributes ask for, which a large stride can keep from showing in the size of the result."""
+    padded = tensors.pad(x, before, after, fill)
+    limits.check_tensor(x.dtype, [dim.value_of(extent) for extent in padded.shape])
+    return padded
+
+
 class Windows(tuple[Slide, ...]):
     @property
     def kernel(self) -> Dims:
@@ -53,7 +61,7 @@ class Windows(tuple[Slide, ...]):
     def padded(self, x: Tensor, fill: Number = 0) -> Tensor:
         leading = (0,) * (x.rank - len(self))
         before, after = zip(*(slide.borders for slide in self), strict=True)
-        return tensors.pad(x, (*leading, *before), (*leading, *after), fill)
+        return bordered(x, (*leading, *before), (*leading, *after), fill)
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Ints:
