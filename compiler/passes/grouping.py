@@ -86,6 +86,8 @@ def _shared_prefix(group: Group, tensor: Tensor) -> dict[int, tuple[Axis, int]]:
             match, *others = {_slot(group, member, load.indices[position], axis) for member, load in loads}
             if match is None or others or match[0] <= max(matches, default=-1):
                 break
+            if len(group.members) > 1 and match[0] != len(matches):
+                break  # The shared axes must stay the leading ones of the members that have joined already.
             matches[match[0]] = axis, match[1]
     return matches
 

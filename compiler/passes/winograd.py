@@ -24,7 +24,8 @@ from tilewright.compiler.ir.tensors import transpose
 from tilewright.compiler.ir.term import replaced, substitute
 from tilewright.compiler.passes.patterns import Contraction, is_constant, real_axes
 from tilewright.compiler.passes.rewriting import Context, loaded, with_body
-from tilewright.compiler.schedule.estimate import MEMORY_BYTES_PER_CYCLE, VECTOR_PORTS
+from tilewright.compiler.schedule.estimate import MEMORY_BYTES_PER_CYCLE
+from tilewright.compiler.schedule.instructions import VECTOR_PORTS
 from tilewright.compiler.target import Target
 
 TAPS = 3

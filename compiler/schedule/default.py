@@ -16,6 +16,7 @@ from tilewright.compiler.schedule.space import Space
 from tilewright.compiler.target import Target
 
 ROUNDS = 2
+TINY_CYCLES = 20_000  # Too little work for threads or cache tiles to matter.
 SMALL_HINT, LARGE_HINT = 16, 96  # Code for run-time sizes must do well at more than the size that came first.
 
 
@@ -33,10 +34,12 @@ def default_point(space: Space) -> dict[str, int]:
         return math.prod(sorted(estimate(kernel, schedule, space.target, space.threads).cycles for kernel in kernels))
 
     point = _start(space)
-    for _ in range(ROUNDS):
-        for knob, options in space.knobs.items():
-            tried = [point] + [{**point, knob: position} for position in range(len(options))]
-            point = min(tried, key=lambda candidate: cost(space.schedule(candidate)))
+    is_tiny = not space.kernel.sizes and cost(space.schedule(point)) < TINY_CYCLES
+    knobs = {knob: options for knob, options in space.knobs.items() if not is_tiny or knob.startswith("registers")}
+    for _ in range(1 if is_tiny else ROUNDS):
+        for knob, options in knobs.items():
+            tried = [point] + [{**point, knob: n} for n in range(len(options)) if n != point[knob]]
+            point = min(tried, key=lambda each: cost(space.schedule(each))) if len(tried) > 1 else point
     return point
 
 
@@ -47,7 +50,7 @@ def _start(space: Space) -> dict[str, int]:
         if knob == "parallel" or knob.startswith("stream"):
             point[knob] = len(options) - 1
         elif knob.startswith("unroll"):
-            point[knob] = min(2, len(options) - 1)
+            point[knob] = min(1, len(options) - 1)
         elif knob.startswith("order") and f"stream{knob.removeprefix('order')}" in space.knobs:
             point[knob] = len(options) - 1
     return point

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilewright.compiler.schedule.estimate import live_registers, tile_cycles
+from tilewright.compiler.schedule.instructions import live_registers, stage_cycles
 from tilewright.compiler.schedule.schedule import MOST_TILE_POINTS, StageSchedule, Tiles
 from tilewright.compiler.schedule.work import Work
 from tilewright.compiler.target import Target
@@ -38,7 +38,7 @@ def register_tiles(work: Work, target: Target) -> tuple[RegisterTile, ...]:
 
 
 def _vector_axes(work: Work, target: Target) -> Iterator[tuple[str, int]]:
-    """The innermost axis of the output, any along which an operand is contiguous, and no axis at all."""
+    """The innermost axis of the output, any along which an operand is contiguous, and none if it is short."""
     operands = [load for load in (*work.step.accesses, *work.epilogue.accesses) if load.role != "constant"]
     contiguous = [
         axis for axis in (*work.spatial, *work.reduced[-1:]) if any(a.strides.get(axis) == 1 for a in operands)
@@ -48,7 +48,8 @@ def _vector_axes(work: Work, target: Target) -> Iterator[tuple[str, int]]:
         while width > 4 and work.extents[axis] <= width // 2 and axis in work.static:
             width //= 2
         yield axis, width
-    yield "", 1
+    if not work.spatial or work.extents[work.spatial[-1]] < 4:
+        yield "", 1
 
 
 def _tiles(work: Work, vector: str, width: int, target: Target) -> Iterator[RegisterTile]:
@@ -61,13 +62,16 @@ def _tiles(work: Work, vector: str, width: int, target: Target) -> Iterator[Regi
         ranges[vector] = list(range(1, min(most, math.ceil(work.extents[vector] / width)) + 1))
     for axis in _row_axes(work, vector, exclude={vector, *fixed}):
         ranges[axis] = _row_counts(work, axis, width)
-    for counts in itertools.product(*ranges.values()):
-        points = dict(zip(ranges, counts, strict=True))
-        if math.prod(counts) <= MOST_TILE_POINTS and live_registers(work, points, 1, target) <= target.vector_registers:
-            if not work.reduced or math.prod(counts) <= target.vector_registers:
-                yield RegisterTile(vector, width, tuple(sorted((a, n) for a, n in points.items() if n > 1)))
-    if fixed and work.reduced:
-        yield RegisterTile(vector, width, ())
+    most = target.vector_registers if work.reduced else MOST_TILE_POINTS
+    fitting = (counts for counts in itertools.product(*ranges.values()) if math.prod(counts) <= most)
+    tiles = [dict(zip(ranges, counts, strict=True)) for counts in fitting]
+    tiles = [points for points in tiles if live_registers(work, points, 1, target) <= target.vector_registers] or [{}]
+    # A long sum of vectors needs enough of them side by side. Tiles that are far too small are not even estimated.
+    is_long = vector in work.spatial and work.steps >= 16 and math.prod(work.extents.values()) > 2**20
+    fewest = max(math.prod(points.values()) for points in tiles) / 3 if is_long else 0
+    for points in tiles:
+        if math.prod(points.values()) >= fewest:
+            yield RegisterTile(vector, width, tuple(sorted((a, n) for a, n in points.items() if n > 1)))
 
 
 def _row_axes(work: Work, vector: str, exclude: set[str]) -> list[str]:
@@ -89,13 +93,7 @@ def _row_counts(work: Work, axis: str, width: int) -> list[int]:
 
 
 def _cycles(work: Work, tile: RegisterTile, target: Target) -> float:
-    plan = StageSchedule((), tile.vector, tile.width, 4, pack=work.constants)
-    forms = []
-    for axis in work.spatial:
-        extent, size, width = work.extents[axis], tile.size(axis), tile.width if axis == tile.vector else 1
-        parts = ((size, extent // size), (extent % size, 1))
-        forms.append([(axis, math.ceil(length / width), times) for length, times in parts if length and times])
-    return sum(
-        math.prod(times for _, _, times in form) * tile_cycles(work, {a: n for a, n, _ in form}, plan, target)
-        for form in itertools.product(*forms)
-    )
+    sizes = tuple((axis, tile.size(axis)) for axis in work.spatial)
+    unroll = 2 if tile.vector in work.reduced else 1
+    plan = StageSchedule(sizes, tile.vector, tile.width, unroll, pack=work.constants)
+    return stage_cycles(work, plan, work.extents, target)

@@ -11,7 +11,7 @@ from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.term import walk
 from tilewright.compiler.schedule import access
-from tilewright.compiler.schedule.estimate import live_registers
+from tilewright.compiler.schedule.instructions import live_registers
 from tilewright.compiler.schedule.registers import RegisterTile, register_tiles
 from tilewright.compiler.schedule.schedule import (
     MOST_STEP_OPERATIONS,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.kernel import Stage
-from tilewright.compiler.ir.ops import ELEMENTARY
+from tilewright.compiler.ir.ops import ELEMENTARY, PRODUCTS
 from tilewright.compiler.ir.term import Term, cached, walk
 from tilewright.compiler.schedule import access
 
@@ -60,6 +60,7 @@ class Work:
     static: frozenset[str]  # The axes whose extents are more than hints.
     granules: Mapping[str, int]
     element_bytes: int
+    packs_lanes: bool  # Its products need a register for the parts of each lane.
     step: Part
     epilogue: Part
     store: Access
@@ -98,6 +99,7 @@ def work_of(stage: Stage) -> Work:
         static=frozenset(axis.name for axis in axes if isinstance(axis.extent, int)),
         granules={axis.name: access.granule(stage, axis) for axis in stage.axes},
         element_bytes=widest,
+        packs_lanes=any(isinstance(term, Call) and term.op in PRODUCTS[1:] for term in inner),
         step=part(inner),
         epilogue=part([term for term in walk(stage.value) if term not in inner]),
         store=accessed(stage.place),

@@ -11,6 +11,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Lane
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Load, Source
+from tilewright.compiler.ir.term import substitute
 
 SHUFFLED_STRIDE = 4  # Up to this stride, loading the whole span and shuffling beats a gather.
 
@@ -109,6 +110,10 @@ class Memory:
             self.out.do(f"store {value}, {self.pointer(place.source, place.offset)}, align {place.dtype.size}")
             return
         value, stride = self.out.widen(value, lane.width), dim.coefficient(place.offset, lane)
+        if lane.extent == 1:  # LLVM 22 makes a narrowing store of one masked lane write the wide element.
+            first = self.pointer(place.source, substitute(place.offset, {lane: 0}))
+            self.out.do(f"store {self.out.lanes(value, 0, 1)}, {first}, align {place.dtype.size}")
+            return
         where = self._lanes(place, lane, stride)
         if stride == 1 and lane.extent == lane.width:
             self.out.do(f"store {value}, {where}, align {place.dtype.size}")

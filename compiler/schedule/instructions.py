@@ -1,0 +1,114 @@
+"""The cycles that a stage's instructions take, if all its operands are in the L1 cache."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from tilewright.compiler.schedule.schedule import StageSchedule, Tiles
+from tilewright.compiler.schedule.work import Access, Part, Work
+from tilewright.compiler.target import Target
+
+VECTOR_PORTS = 2
+LOAD_PORTS = 2
+ISSUE_WIDTH = 4
+LATENCY = 4  # Of an FMA: so eight independent sums keep both ports busy.
+LOOP_INSTRUCTIONS = 2
+TILE_CYCLES = 12  # Entering and leaving a register tile.
+FETCH_CYCLES = 4  # For each instruction, once: other kernels have pushed the code out of the caches.
+
+Points = Mapping[str, int]  # The values of a register tile along each axis: vectors along the lanes, else elements.
+
+
+class _Counts(NamedTuple):
+    operations: float
+    loads: float
+    stores: float = 0
+
+    @property
+    def cycles(self) -> float:
+        return max(self.operations / VECTOR_PORTS, self.loads / LOAD_PORTS, self.stores, sum(self) / ISSUE_WIDTH)
+
+
+def overlap(a: float, b: float) -> float:
+    """Two things that go on at once, and get somewhat in each other's way."""
+    return float((a**4 + b**4) ** 0.25)
+
+
+def live_registers(work: Work, points: Points, copies: int, target: Target) -> int:
+    """Accumulators, the operand with fewer values in a step, and one value of the other."""
+    if not work.reduced:
+        return 0
+    values = sorted(math.prod([points.get(axis, 1) for axis in load.strides]) for load in work.step.accesses)
+    return math.prod(points.values()) * copies + sum(values[:-1]) + 1 + (not target.has_fma or work.packs_lanes)
+
+
+def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], target: Target) -> float:
+    """Of all register tiles, tails included, within outer tiles of these `spans`."""
+    sizes = dict(plan.tile)
+    forms = [_forms(work.extents[a], spans[a], sizes[a], plan.width if a == plan.vector else 1) for a in work.spatial]
+    options = plan.vector, plan.width, plan.unroll, plan.depth, plan.pack, bool(plan.prefetch)
+    total = 0.0
+    for form in itertools.product(*forms):
+        points = tuple((axis, values) for axis, (values, _) in zip(work.spatial, form, strict=True) if values > 1)
+        cycles, instructions = _tile(work, points, StageSchedule((), *options), target)
+        total += cycles * math.prod([times for _, times in form]) + FETCH_CYCLES * instructions
+    return total
+
+
+def _forms(extent: int, span: int, size: int, width: int) -> list[tuple[int, int]]:
+    """The register tiles along an axis: how many values each kind holds, and how often it runs."""
+    times: dict[int, int] = {}
+    for length, repeats in ((span, extent // span), (extent % span, 1)):
+        for elements, count in ((size, length // size), (length % size, 1)):
+            if elements and count:
+                values = -(-elements // width)
+                times[values] = times.get(values, 0) + count * repeats
+    return list(times.items())
+
+
+@functools.lru_cache(maxsize=4096)
+def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple[float, float]:
+    """The cycles of one register tile, from start to store, and the instructions in its code."""
+    points = dict(tile)
+    count = math.prod(points.values())
+    last = _counts(work.epilogue, points, plan)._replace(stores=count * _access_cost(work.store, points, plan))
+    if not work.reduced:
+        return last.cycles + 1, sum(last)
+    across, innermost = plan.vector in work.reduced, work.extents[work.reduced[-1]]
+    rows = work.steps / innermost
+    steps = rows * math.ceil(innermost / (plan.width if across else 1))
+    unroll = min(plan.unroll, steps)
+    copies = int(unroll) if across else 1
+    operations, loads, _ = _counts(work.step, points, plan)
+    operations = max(operations, count) * (1 if target.has_fma else 2)
+    loads += 2 * max(0, live_registers(work, points, copies, target) - target.vector_registers)
+    loads += LOOP_INSTRUCTIONS / unroll + plan.prefetch * points.get(plan.vector, 1)
+    step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), 0.8 * _Counts(operations, loads).cycles)
+    blocks = math.ceil(work.extents[work.reduced[0]] / plan.depth) if plan.depth else 1
+    entries = blocks + (rows / 2 if rows > 1 and steps / rows > unroll else 0)
+    cycles = last.cycles + step * steps + entries * TILE_CYCLES + (blocks - 1) * 2 * count + across * count * 8
+    return cycles, sum(last) + (operations + loads) * unroll + across * count * 8
+
+
+def _counts(part: Part, points: Points, plan: StageSchedule) -> _Counts:
+    def instances(axes: Iterable[str]) -> int:
+        return math.prod([points.get(axis, 1) for axis in axes])
+
+    operations = sum(cost * instances(axes) for axes, cost in part.operations.items())
+    return _Counts(
+        operations, sum(instances(load.strides) * _access_cost(load, points, plan) for load in part.accesses)
+    )
+
+
+def _access_cost(load: Access, points: Points, plan: StageSchedule) -> float:
+    stride = load.strides.get(plan.vector, 0)
+    if stride <= 1 or load.name in plan.pack:
+        return 1
+    run = max((points.get(axis, 1) for axis, step in load.strides.items() if step == 1), default=1)
+    if run > 1 and load.role != "output":
+        return 2 * (plan.width / run + math.log2(run))  # Transposed in registers.
+    return 3 * stride if stride <= 4 and load.role != "output" else 2 * plan.width
