@@ -181,7 +181,7 @@ def schedules(draw, kernel, target):
     stages = tuple(draw(_stage_schedules(kernel, stage, target)) for stage in kernel.stages)
     tile = []
     for axis in draw(st.permutations(kernel.shared)):
-        unit = math.lcm(*(dict(plan.tile)[axis.name] for plan in stages if plan.pack))
+        unit = math.lcm(*(plan.width for plan in stages if plan.pack and plan.vector == axis.name))
         tile.append((axis.name, unit * draw(st.sampled_from([0, 1, 2, 3, 5]))))
     return Schedule(tuple(tile), draw(st.integers(0, len(tile))), draw(st.integers(1, 3)), stages)
 

@@ -108,7 +108,7 @@ class Axis(Index, Variable):
     extent: Dim
 
     @cached
-    def bounds(self) -> Bounds:  # type: ignore[override]
+    def bounds(self) -> Bounds:
         return 0, bounds(self.extent)[1] - 1
 
     @cached
@@ -129,7 +129,7 @@ class Loaded(Index):
     extent: Dim
 
     @cached
-    def bounds(self) -> Bounds:  # type: ignore[override]
+    def bounds(self) -> Bounds:
         return 0, bounds(self.extent)[1] - 1
 
     def rebuild(self, *fields: Any) -> Dim:
@@ -144,7 +144,7 @@ class Quotient(Index):
     divisor: Dim
 
     @cached
-    def bounds(self) -> Bounds:  # type: ignore[override]
+    def bounds(self) -> Bounds:
         (low, high), (least, most) = bounds(self.dividend), bounds(self.divisor)
         least = max(least, 1)
         return _floor(low, most if low >= 0 else least), _floor(high, least if high >= 0 else most)
@@ -160,7 +160,7 @@ class Least(Index):
     right: Dim
 
     @cached
-    def bounds(self) -> Bounds:  # type: ignore[override]
+    def bounds(self) -> Bounds:
         left, right = bounds(self.left), bounds(self.right)
         return min(left[0], right[0]), min(left[1], right[1])
 
@@ -174,7 +174,7 @@ class Sum(Index):
     terms: tuple[tuple[Monomial, int], ...]
 
     @cached
-    def bounds(self) -> Bounds:  # type: ignore[override]
+    def bounds(self) -> Bounds:
         total: Bounds = (0, 0)
         for monomial, coefficient in self.terms:
             span: Bounds = (coefficient, coefficient)

@@ -65,14 +65,12 @@ class DType(Enum):
 
     @cached_property
     def lowest(self) -> int | float:
-        if self.is_integer:
-            return int(ml_dtypes.iinfo(self.numpy).min)
-        return -np.inf if self.is_float else False
+        return -np.inf if self.is_float else -self.highest - 1 if self.is_signed else 0
 
     @cached_property
     def highest(self) -> int | float:
         if self.is_integer:
-            return int(ml_dtypes.iinfo(self.numpy).max)
+            return (1 << int(self.name[1:]) - self.is_signed) - 1
         return np.inf if self.is_float else True
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -78,8 +78,7 @@ class _Grid:
                 shape = [-1 if axis is index else 1 for axis in self.axes]
                 return np.arange(dim.value_of(index.extent)).reshape(shape)
             case Sum():
-                products = (functools.reduce(np.multiply, map(self.index, m), np.int64(c)) for m, c in index.terms)
-                return self._ranked(sum(products))
+                return self._ranked(sum(math.prod(map(self.index, m), start=c) for m, c in index.terms))
             case Quotient():
                 return self.index(index.dividend) // self.index(index.divisor)
             case Least():
@@ -120,7 +119,8 @@ class _Grid:
                 strides = [int(np.dot(np.array(row, np.int64), source.strides)) for row in steps]
                 used = [isinstance(a, Axis) and a in load.variables for a in self.axes]
                 shape = [self.index(a).size if moves else 1 for a, moves in zip(self.axes, used, strict=True)]
-                corner = source[(*(slice(dim.value_of(i), None) for i in indices), ...)]
+                starts: Any = (*(slice(dim.value_of(i), None) for i in indices), ...)
+                corner = source[starts]
                 bits = np.lib.stride_tricks.as_strided(corner.view(f"u{array.itemsize}"), shape, strides)
                 return bits.view(array.dtype)
         return np.asarray(array[tuple(self.index(index) for index in load.indices)])

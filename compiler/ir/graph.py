@@ -37,7 +37,7 @@ class Tensor(Source, Arithmetic):
     primitive: Primitive
 
     @property
-    def children(self) -> tuple[Term, ...]:  # type: ignore[override]
+    def children(self) -> tuple[Term, ...]:
         """Traversals of an expression stop at the tensors that it loads from."""
         return ()
 

@@ -46,8 +46,8 @@ class Stage(Term):
 class Kernel:
     """Stages that run in order within each tile of the `shared` axes, or else a routine.
 
-    `buffers` and `sizes` are the arguments. Each is flat: a load from it has one index. A stage passes values to later
-    ones through a scratch buffer, indexed by each shared axis and then by one flat index; only a tile of it ever exists.
+    `buffers` and `sizes` are the arguments. A load from a buffer has one index. A stage passes values to later ones
+    through a scratch buffer, indexed by each shared axis and then by one flat index; only a tile of it ever exists.
     """
 
     buffers: tuple[Buffer, ...]

@@ -59,7 +59,7 @@ Step = Launch | Copy | Loop
 
 @dataclass(frozen=True)
 class Program:
-    """`inputs` and `outputs` match the graph's, one for one, row-major. They are all distinct, even if values repeat."""
+    """`inputs` and `outputs` match the graph's, one for one, row-major. They are distinct, even if values repeat."""
 
     inputs: tuple[Storage, ...]
     outputs: tuple[Storage, ...]

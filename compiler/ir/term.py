@@ -53,7 +53,7 @@ class _Interned(type):
 
 
 class Term(metaclass=_Interned):
-    """Like a frozen dataclass, built from positional `fields`. Its children are the terms in its fields, in tuples too."""
+    """Like a frozen dataclass, built from positional `fields`. Its children are the terms in those, in tuples too."""
 
     if TYPE_CHECKING:
 
@@ -97,7 +97,7 @@ class Variable(Term):
     """A term that stands for something else, and that `substitute` can replace."""
 
     @property
-    def variables(self) -> frozenset[Term]:  # type: ignore[override]
+    def variables(self) -> frozenset[Term]:
         # Not cached: a term that held itself would outlive its last user.
         return frozenset((self,)).union(*[child.variables for child in self.children])
 

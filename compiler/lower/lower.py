@@ -16,9 +16,9 @@ from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.lower.tiling import Span
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.schedule import WHOLE, Schedule, validate
+from tilewright.compiler.schedule.work import CACHE_LINE
 from tilewright.compiler.target import Target
 
-CACHE_LINE = 64
 ALIASING_BYTES = 1024  # Rows a multiple of this apart crowd into a few sets of the L1 cache.
 
 
@@ -41,7 +41,8 @@ def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Lowered:
                 nest = Nest(code, _in_tile(kernel, schedule, stage, numbers), plan, spans)
                 packings |= {kernel.buffers.index(buffer): how for buffer, how in nest.write().items()}
         body = code.block
-    scratch, end = [], 0
+    scratch = []
+    end: Dim = 0
     for buffer in walk(body, Buffer):
         if buffer.role == "scratch":
             scratch.append((buffer, end))
@@ -53,7 +54,7 @@ def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Lowered:
 
 
 def _outer_loops(kernel: Kernel, schedule: Schedule, code: Builder, loops: ExitStack) -> tuple[Axis, dict[str, Dim]]:
-    """Open the loops over outer tiles. Returns the task axis, and the number of the current tile on each shared axis."""
+    """Open the loops over outer tiles. Returns the task axis, and the current tile's number on each shared axis."""
     extents = {axis.name: axis.extent for axis in kernel.shared}
     counts = {name: 1 if size == WHOLE else dim.ceil_div(extents[name], size) for name, size in schedule.tile}
     spread = list(counts)[: schedule.parallel]

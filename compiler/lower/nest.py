@@ -26,12 +26,15 @@ from tilewright.compiler.ir.ops import identity
 from tilewright.compiler.ir.term import replaced, walk
 from tilewright.compiler.lower.packing import Packing, panel_offset, panel_shape
 from tilewright.compiler.lower.points import Instances, Point
-from tilewright.compiler.lower.prefetch import Panel, prefetch_ahead, prefetch_next_panel
+from tilewright.compiler.lower.prefetch import Panels
 from tilewright.compiler.lower.tiling import Span, Tile, lanes, tiles
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.schedule import StageSchedule
 
 Tiles = Mapping[Axis, Tile]
+
+# The vector axis, with no lane masked off. Packed constants are padded, so their loads need no mask in a tail.
+_WHOLE_VECTOR = Axis("whole_vector", 2**62)
 
 
 def _points(tiled: Tiles) -> list[Point]:
@@ -48,8 +51,9 @@ class Nest:
         self.vector = next((axis for axis in self.spans if axis.name == plan.vector), None)
         self.sizes = {by_name[name]: size for name, size in plan.tile} | self._unrolled()
         self.instances = Instances()
-        self.panels: list[Panel] = []
-        self.starts, self.ends = TRUE, TRUE  # Whether the current block is the reduction's first, and its last.
+        self.panels: list[Panels] = []
+        self.starts: Expr = TRUE  # Whether the current block is the reduction's first,
+        self.ends: Expr = TRUE  # and its last.
 
     def write(self) -> dict[Buffer, Packing]:
         """Add the loops to the code. Returns how the constants that it reads must be packed."""
@@ -100,21 +104,22 @@ class Nest:
 
     def _packed(self, load: Load) -> Expr:
         """The same element, read from panels. An operand that is not constant is copied into them here."""
-        axes = access.axes_in(load, [*self.order, *self.stage.reduce_axes])
-        periods = tuple(self.sizes[axis] if axis in self.order or axis is self.vector else 1 for axis in axes)
-        innermost = axes.index(self.vector) if self.vector in axes else len(axes) - 1
-        source = load.source
+        outer, reduced = access.axes_in(load, self.stage.axes), access.axes_in(load, self.stage.reduce_axes)
+        axes, source = (*outer, *reduced), load.source
+        vector, width = (axes.index(self.vector), self.plan.width) if self.vector in axes else (len(axes) - 1, 1)
         if isinstance(source, Buffer) and source.role == "constant":
             extents = tuple(dim.value_of(axis.extent) for axis in axes)
             strides = tuple(access.stride(load, axis) for axis in axes)
-            packing = Packing(dim.value_of(load.offset), strides, extents, periods, innermost)
-            self.panels.append(Panel(source, packing, tuple(axes)))
-            return source[panel_offset(tuple(axes), extents, periods, innermost)]
+            packing = Packing(dim.value_of(load.offset), strides, extents, vector, width)
+            self.panels.append(Panels(source, packing, tuple(outer), tuple(reduced)))
+            return source[
+                self.panels[-1].offset({axis: _WHOLE_VECTOR if axis is self.vector else axis for axis in axes})
+            ]
         lengths = tuple(self.spans[axis].longest for axis in axes)
-        copy = Buffer(load.dtype, (dim.product(panel_shape(lengths, periods)),), f"{source.sort_key}_packed", "scratch")
-        offset = panel_offset(tuple(axis - self.spans[axis].start for axis in axes), lengths, periods, innermost)
-        place = Load(load.dtype, copy, (offset,))
-        for tiled in self._loops(axes, {}, dict(zip(axes, periods, strict=True))):
+        size = dim.product(panel_shape(lengths, vector, width))
+        offset = panel_offset(tuple(axis - self.spans[axis].start for axis in axes), lengths, vector, width)
+        place = Load(load.dtype, Buffer(load.dtype, (size,), f"{source.sort_key}_packed", "scratch"), (offset,))
+        for tiled in self._loops(axes, {}, {axis: self.sizes[axis] if axis is self.vector else 1 for axis in axes}):
             self._store([(place, load, point) for point in _points(tiled)])
         return place
 
@@ -131,10 +136,10 @@ class Nest:
 
         for steps in self._loops(reduce.axes, {}):
             for panel in self.panels if self.plan.stream else ():
-                prefetch_next_panel(self.code, panel, {**tiled, **steps}, self.spans, self.sizes)
+                self.code.add(panel.following({**tiled, **steps}, self.spans, self.sizes))
             for number, step in enumerate(_points(steps)):
                 for panel in self.panels if self.plan.prefetch else ():
-                    prefetch_ahead(self.code, panel, {**tiled, **steps}, number, self.plan.prefetch)
+                    self.code.add(panel.ahead({**tiled, **steps}, number, self.plan.prefetch))
                 copy = steps[reduce.axes[-1]].points.index(step[reduce.axes[-1]]) if across else 0
                 self._accumulate(reduce.op, term, totals[copy], [{**point, **step} for point in points], across)
 
@@ -149,15 +154,23 @@ class Nest:
     def _for_registers(self, tiled: Tiles) -> Tiles:
         """A step holds one operand's values in registers while it passes over the other's. Hold the fewer."""
         rows = {axis: tile for axis, tile in tiled.items() if axis is not self.vector}
-        if self.vector not in tiled:
+        if self.vector is None or self.vector not in tiled:
             return dict(sorted(rows.items(), key=lambda item: -len(item[1].points)))
         vectors = {self.vector: tiled[self.vector]}
         return rows | vectors if len(_points(vectors)) <= len(_points(rows)) else vectors | rows
 
+    def _unmasked(self, point: Point) -> Point:
+        if self.vector is None:
+            return point
+        index = point[self.vector]
+        masked = next(variable for variable in index.variables if isinstance(variable, Lane))
+        whole = lanes(masked.width)
+        return {**point, _WHOLE_VECTOR: index if masked is whole else index - masked + whole}
+
     def _accumulate(self, op: str, term: Expr, totals: list[Register], points: list[Point], across: bool) -> None:
         updates = []
         for total, point in zip(totals, points, strict=True):
-            value = self.instances.at(term, point)
+            value = self.instances.at(term, self._unmasked(point))
             if op == "add" and isinstance(value, Call) and value.op == "mul":
                 update: Expr = Call(total.dtype, "fma", (*value.operands, total))
             else:

@@ -1,9 +1,12 @@
-"""Operands laid out in the order in which a schedule reads them."""
+"""Operands laid out in the order in which a stage reads them.
+
+The vector axis is cut into single vectors. Each gets a panel of its own, with one vector for each step of the reduction,
+and a register tile reads a few neighbouring panels front to back. The layout depends on the vector width but on no tile
+size, so all schedules and all shape variants of a layer can share one copy of its weights.
+"""
 
 from __future__ import annotations
 
-import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,58 +14,40 @@ import numpy as np
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.tensors import replaced
 
 
-def panel_shape(extents: Dims, periods: tuple[int, ...]) -> Dims:
-    """Each axis is cut into tiles of its period. Tile numbers come first, then the places within a tile."""
-    return (*(dim.ceil_div(extent, period) for extent, period in zip(extents, periods, strict=True)), *periods)
+def panel_shape(extents: Dims, vector: int, width: int) -> Dims:
+    """`vector` is the position of the vector axis. Its lanes come last."""
+    return (*replaced(extents, vector, dim.ceil_div(extents[vector], width)), width)
 
 
-def panel_offset(indices: Dims, extents: Dims, periods: tuple[int, ...], innermost: int) -> Dim:
-    """Where an element lies in the packed operand. Within a tile, the axis at position `innermost` comes last."""
-    order = _order(len(periods), innermost)
-    pairs = list(zip(indices, periods, strict=True))
-    split = [index // period for index, period in pairs] + [index % period for index, period in pairs]
-    shape = panel_shape(extents, periods)
-    return dim.flatten(tuple(split[n] for n in order), tuple(shape[n] for n in order))
-
-
-def _order(rank: int, innermost: int) -> list[int]:
-    return [n for n in range(2 * rank) if n != rank + innermost] + [rank + innermost]
+def panel_offset(indices: Dims, extents: Dims, vector: int, width: int) -> Dim:
+    split = (*replaced(indices, vector, indices[vector] // width), indices[vector] % width)
+    return dim.flatten(split, panel_shape(extents, vector, width))
 
 
 @dataclass(frozen=True)
 class Packing:
-    """Packs a constant that the kernel would read at `start + sum(index * stride)`. Partial tiles are zero-filled."""
+    """Packs a constant that the kernel would read at `start + sum(index * stride)`. Spare lanes hold zeros."""
 
     start: int
     strides: tuple[int, ...]
     extents: tuple[int, ...]
-    periods: tuple[int, ...]
-    innermost: int
+    vector: int
+    width: int
 
     @property
     def size(self) -> int:
-        return math.prod(self._shape)
-
-    @property
-    def _shape(self) -> list[int]:
-        return [dim.value_of(extent) for extent in panel_shape(self.extents, self.periods)]
+        return dim.value_of(dim.product(panel_shape(self.extents, self.vector, self.width)))
 
     def pack(self, source: Array, out: Array) -> None:
-        rank, bits = len(self.extents), f"u{source.itemsize}"
-        order = _order(rank, self.innermost)
-        panels = out.view(bits).reshape([self._shape[n] for n in order]).transpose(np.argsort(order))
-        if self.size != math.prod(self.extents):
-            panels[...] = 0
-        flat = np.ascontiguousarray(source).view(bits)
-        steps = [stride * period for stride, period in zip(self.strides, self.periods, strict=True)]
-        # Along each axis: the full tiles, then the partial one, as (first tile, tiles, places in each).
-        parts = [[(0, e // p, p), (e // p, 1, e % p)] for e, p in zip(self.extents, self.periods, strict=True)]
-        for part in itertools.product(*parts):
-            firsts, counts, places = zip(*part, strict=True)
-            if 0 not in counts + places:
-                corner = flat[self.start + int(np.dot(firsts, steps)) :]
-                strides = [step * flat.itemsize for step in (*steps, *self.strides)]
-                region = [slice(first, first + count) for first, count, _ in part] + [slice(n) for n in places]
-                panels[tuple(region)] = np.lib.stride_tricks.as_strided(corner, counts + places, strides)
+        flat = np.ascontiguousarray(source).view(f"u{source.itemsize}")[self.start :]
+        elements = np.lib.stride_tricks.as_strided(flat, self.extents, [n * flat.itemsize for n in self.strides])
+        shape = [dim.value_of(extent) for extent in panel_shape(self.extents, self.vector, self.width)]
+        panels = np.moveaxis(out.view(flat.dtype).reshape(shape), (self.vector, -1), (0, 1))
+        elements = np.moveaxis(elements, self.vector, 0)
+        full, rest = divmod(len(elements), self.width)
+        panels[:full] = elements[: full * self.width].reshape(panels[:full].shape)
+        if rest:
+            panels[full, :rest], panels[full, rest:] = elements[-rest:], 0

@@ -1,7 +1,8 @@
-"""Software prefetch of packed constants, which a stage reads front to back, one panel after another."""
+"""Software prefetch of packed constants."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,69 +10,65 @@ from dataclasses import dataclass
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim
 from tilewright.compiler.ir.expr import Load
-from tilewright.compiler.ir.loops import Buffer, Builder, Prefetch
+from tilewright.compiler.ir.loops import Buffer, Prefetch
 from tilewright.compiler.lower.packing import Packing, panel_offset
 from tilewright.compiler.lower.tiling import Span, Tile
-
-CACHE_LINE = 64
+from tilewright.compiler.schedule.work import CACHE_LINE
 
 
 @dataclass(frozen=True)
-class Panel:
+class Panels:
     """A packed constant, with its axes in packed order: those of the output, then those of the reduction."""
 
     source: Buffer
     packing: Packing
-    axes: tuple[Axis, ...]
+    outer: tuple[Axis, ...]
+    reduced: tuple[Axis, ...]
 
     @property
     def line(self) -> int:
         return CACHE_LINE // self.source.dtype.size
 
-    @property
-    def step(self) -> int:
-        """Elements that one step of the reduction reads."""
-        return math.prod(self.packing.periods)
-
     def offset(self, indices: Mapping[Axis, Dim]) -> Dim:
-        position = tuple(indices[axis] for axis in self.axes)
-        return panel_offset(position, self.packing.extents, self.packing.periods, self.packing.innermost)
+        position = tuple(indices[axis] for axis in (*self.outer, *self.reduced))
+        return panel_offset(position, self.packing.extents, self.packing.vector, self.packing.width)
 
-    def lines(self, first: Dim, offsets: range, level: int) -> Prefetch:
-        return Prefetch(tuple(Load(self.source.dtype, self.source, (first + offset,)) for offset in offsets), level)
+    def _starts(self, tiled: Mapping[Axis, Tile], at: Mapping[Axis, Dim]) -> list[Dim]:
+        """For each panel that the register tile reads: its offset at this point of the reduction."""
+        vector = (*self.outer, *self.reduced)[self.packing.vector]
+        steps = [self.packing.width if axis is vector else 1 for axis in self.outer]
+        along = [
+            [at[a] + n * step for n in range(len(tiled[a].points))] for a, step in zip(self.outer, steps, strict=True)
+        ]
+        return [self.offset({**at, **dict(zip(self.outer, each, strict=True))}) for each in itertools.product(*along)]
 
+    def _lines(self, starts: list[Dim], offsets: range, level: int) -> Prefetch:
+        places = (Load(self.source.dtype, self.source, (start + n,)) for start in starts for n in offsets)
+        return Prefetch(tuple(places), level)
 
-def _is_reduced(axis: Axis) -> bool:
-    return axis.name.startswith("r")
+    def ahead(self, tiled: Mapping[Axis, Tile], number: int, distance: int) -> Prefetch:
+        """Into L1: what step `number` of this iteration would read `distance` steps later."""
+        width = self.packing.width
+        starts = self._starts(tiled, {axis: tile.start for axis, tile in tiled.items()})
+        first = -(-number * width // self.line) * self.line
+        return self._lines([s + distance * width for s in starts], range(first, (number + 1) * width, self.line), 1)
 
+    def following(self, tiled: Mapping[Axis, Tile], spans: Mapping[Axis, Span], sizes: Mapping[Axis, int]) -> Prefetch:
+        """Into L2: a little of the next panels in each iteration, spread over all the tiles that reuse these ones.
 
-def prefetch_ahead(code: Builder, panel: Panel, tiled: Mapping[Axis, Tile], number: int, distance: int) -> None:
-    """Into L1: what step `number` of this iteration would read `distance` steps later."""
-    last = panel.axes[-1]
-    share = panel.step // len(tiled[last].points) if panel.packing.periods[-1] > 1 else panel.step
-    first = panel.offset({axis: tile.start for axis, tile in tiled.items()}) + distance * share
-    begin = -(-number * share // panel.line) * panel.line
-    code.add(panel.lines(first, range(begin, (number + 1) * share, panel.line), 1))
-
-
-def prefetch_next_panel(
-    code: Builder, panel: Panel, tiled: Mapping[Axis, Tile], spans: Mapping[Axis, Span], sizes: Mapping[Axis, int]
-) -> None:
-    """Into L2: a little of the next panel in each iteration, spread over all the register tiles that reuse this one.
-
-    Memory then works all the time, and no tile waits for it. Past the last panel lie the next kernel's weights.
-    """
-    outer = [axis for axis in panel.axes if not _is_reduced(axis)]
-    if not outer:
-        return
-    loops = list(tiled)
-    inner = loops[loops.index(outer[-1]) + 1 :]
-    counts = tuple(spans[axis].count(sizes[axis]) for axis in inner)
-    progress = dim.flatten(tuple(tiled[axis].number for axis in inner), counts)
-    reduced = [axis for axis in panel.axes if _is_reduced(axis)]
-    periods = dict(zip(panel.axes, panel.packing.periods, strict=True))
-    elements = panel.step * math.prod(spans[axis].count(periods[axis]) for axis in reduced)
-    share = -(-elements // math.prod(counts))
-    following = {axis: tiled[axis].start for axis in outer} | {axis: spans[axis].start for axis in reduced}
-    following[outer[-1]] += sizes[outer[-1]]
-    code.add(panel.lines(panel.offset(following) + progress * share, range(0, share, panel.line), 2))
+        Memory then works all the time, and no tile waits for it. Past the last panel lie the next kernel's weights.
+        """
+        moving = [axis for axis in tiled if axis in self.outer and spans[axis].count(sizes[axis]) > 1] or self.outer
+        if not moving:
+            return Prefetch((), 2)
+        inner = list(tiled)[list(tiled).index(moving[-1]) + 1 :]
+        counts = tuple(spans[axis].count(sizes[axis]) for axis in inner)
+        progress = dim.flatten(tuple(tiled[axis].number for axis in inner), counts)
+        at = {axis: tiled[axis].start for axis in self.outer} | {axis: spans[axis].start for axis in self.reduced}
+        at[moving[-1]] += sizes[moving[-1]]
+        starts, length = self._starts(tiled, at), math.prod(spans[axis].count(1) for axis in self.reduced)
+        length *= self.packing.width if self.packing.vector < len(self.outer) else 1
+        if all(after - before == length for before, after in itertools.pairwise(starts)):
+            starts, length = starts[:1], length * len(starts)
+        share = -(-length // math.prod(counts))
+        return self._lines([start + progress * share for start in starts], range(0, share, self.line), 2)

@@ -46,7 +46,7 @@ def _through_views(element: Expr) -> Expr:
 
 
 def sink_views_into_pieces(tensor: Tensor, _: Context) -> Tensor | None:
-    """A piece that is a transposed x  ->  x itself, placed at transposed indices, so that it can be written in place."""
+    """A piece that is a transposed x  ->  x itself, at transposed indices, so that it can be written in place."""
     if not isinstance(tensor.primitive, Assemble):
         return None
     return Tensor(tensor.dtype, tensor.shape, Assemble(tuple(map(_untransposed, tensor.primitive.pieces))))

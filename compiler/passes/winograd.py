@@ -150,10 +150,10 @@ def _combination(weights: Sequence[float], values: Sequence[Expr]) -> Expr:
 def _evaluated(cells: Sequence[Expr], index: Dim, size: int) -> Expr:
     """Value `index` of a transformed line of inputs. Each pair of points shares its even and odd parts."""
     squares = [point**2 for point in POINTS[size]]
-    everywhere = list(polynomial.polyfromroots(squares))
+    everywhere = polynomial.polyfromroots(squares).tolist()
     values = [_combination(everywhere, cells[0::2])]
     for point in POINTS[size]:
-        others = list(polynomial.polyfromroots([square for square in squares if square != point**2]))
+        others = polynomial.polyfromroots([square for square in squares if square != point**2]).tolist()
         even, odd = _combination(others, cells[2::2]), _combination(others, cells[1:-1:2])
         values += [odd.fma(point, even), odd.fma(-point, even)]
     return choose(index, [*values, _combination(everywhere, cells[1::2])])

@@ -96,7 +96,7 @@ def _require(condition: bool, otherwise: str) -> None:
 
 
 def _check_types(schedule: Schedule) -> None:
-    tiles = [pair for part in (schedule, *schedule.stages) for pair in part.tile]
+    tiles = [*schedule.tile, *(pair for stage in schedule.stages for pair in stage.tile)]
     numbers = [schedule.parallel, schedule.grain, *(size for _, size in tiles)]
     names = [name for name, _ in tiles]
     for stage in schedule.stages:
@@ -143,7 +143,5 @@ def _validate_reduction(kernel: Kernel, stage: Stage, plan: StageSchedule, outer
         _require(access.can_block_reduction(stage) and spatial, "this reduction cannot be split")
     packable = {load.source.sort_key: load for load in access.packable(kernel, stage)}
     _require(len(set(plan.pack)) == len(plan.pack) and set(plan.pack) <= set(packable), "no such operand to pack")
-    for name in plan.pack:
-        for axis in access.axes_in(packable[name], stage.axes):
-            aligned = outer.get(axis.name, WHOLE) % sizes[axis.name] == 0
-            _require(aligned, "an outer tile cuts through a packed panel")
+    cut = outer.get(plan.vector, WHOLE) % plan.width
+    _require(not (plan.pack and cut), "an outer tile cuts through the vectors of a packed operand")

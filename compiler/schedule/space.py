@@ -94,15 +94,12 @@ class Space:
         return StageSchedule(tile, registers.vector, registers.width, unroll, depth, pack, prefetch, stream)
 
     def _outer_tile(self, name: str, splits: int, stages: tuple[StageSchedule, ...]) -> int:
-        """About `splits` tiles along a shared axis, each a whole number of register tiles where that matters."""
+        """About `splits` tiles along a shared axis, each a whole number of the heaviest stage's register tiles."""
         position, axis = next((n, axis) for n, axis in enumerate(self.kernel.shared) if axis.name == name)
-        unit, heaviest = 1, 1
-        for number, plan in sorted(enumerate(stages), key=lambda pair: self.kernel.stages[pair[0]].flops):
-            size, work = dict(plan.tile)[name], self._works[number]
-            heaviest = size // math.gcd(size, self.kernel.stages[number].scales[position])
-            if any(load.name in plan.pack and name in load.strides for load in work.step.accesses):
-                unit = math.lcm(unit, size)
-        unit = math.lcm(unit, heaviest)
+        unit = math.lcm(*(plan.width for plan in stages if plan.vector == name))
+        if stages:
+            stage, plan = max(zip(self.kernel.stages, stages, strict=True), key=lambda pair: pair[0].flops)
+            unit = math.lcm(unit, math.lcm(dict(plan.tile)[name], stage.scales[position]) // stage.scales[position])
         extent = max(dim.value_of(axis.extent), 1)
         size = math.ceil(extent / unit / splits) * unit
         # A run-time extent may be far above its hint, and scratch memory would grow with it.
@@ -111,7 +108,7 @@ class Space:
 
 
 def _orders(work: Work) -> Options:
-    """As in memory; with the axes of each operand outermost, so that it is the one to stay in cache; lanes outermost."""
+    """As in memory; with each operand's axes outermost, so that it is the one to stay in cache; lanes outermost."""
     orders = [work.spatial]
     for load in work.step.accesses:
         common = [axis for axis in work.spatial if all(axis in other.strides for other in work.step.accesses)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -84,7 +84,7 @@ def work_of(stage: Stage) -> Work:
         return Access(load.source.sort_key, access.role(load), load.dtype.size, strides)
 
     def part(terms: Collection[Term]) -> Part:
-        operations: Counter[frozenset[str]] = Counter()
+        operations: dict[frozenset[str], float] = defaultdict(float)
         for call in (term for term in terms if isinstance(term, Call)):
             operations[frozenset(axis.name for axis in access.axes_in(call, axes))] += _COSTS.get(call.op, 1)
         return Part(tuple(accessed(term) for term in terms if isinstance(term, Load)), operations)
