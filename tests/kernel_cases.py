@@ -146,6 +146,13 @@ def mapped(m):
     return tensor, x[:, ::step] * np.tanh(y.T) + z[::-1]
 
 
+def narrowed(m):
+    """Narrow elements: a store that is too wide would reach into the next row, or past the buffer."""
+    a, x = m.operand(m.extent(SMALL), m.draw(st.sampled_from([17, 33, 9])), levels=(np.int32, -99, 99))
+    dtype = m.draw(st.sampled_from([DType.I8, DType.I16]))
+    return (a + 1).cast(dtype), (x + 1).astype(dtype.numpy)
+
+
 def _softmax(a, x):
     e, f = (a - tensors.reduce("larger", a, [-1])).exp(), np.exp(x - x.max(-1, keepdims=True))
     return e * (1 / tensors.reduce("add", e, [-1])), f / f.sum(-1, keepdims=True)
@@ -162,7 +169,8 @@ def attention(m):
     return _product(weights, v), w @ z
 
 
-FAMILIES = [product, integer_product, convolution, separable_convolution, winograd, reduced, mapped, softmax, attention]
+FAMILIES = [product, integer_product, convolution, separable_convolution, winograd]
+FAMILIES += [reduced, mapped, narrowed, softmax, attention]
 
 
 @st.composite
@@ -231,8 +239,8 @@ def run(case, launch_kernel):
 
 
 def assert_right(case, output):
-    if case.expected.dtype == np.int32:
-        np.testing.assert_array_equal(output.view(np.int32), case.expected.ravel())
+    if case.expected.dtype.kind == "i":
+        np.testing.assert_array_equal(output.view(case.expected.dtype), case.expected.ravel())
     else:
         bound = 2e-5 * max(1, abs(case.expected).max())
         np.testing.assert_allclose(output.view(np.float32), case.expected.ravel(), rtol=0, atol=bound)

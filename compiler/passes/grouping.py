@@ -14,7 +14,7 @@ from tilewright.compiler.ir.dim import Axis, Dim, Quotient
 from tilewright.compiler.ir.expr import Load
 from tilewright.compiler.ir.graph import Graph, Tensor
 from tilewright.compiler.ir.term import walk
-from tilewright.compiler.passes.patterns import Contraction, is_view, points, real_axes
+from tilewright.compiler.passes.patterns import Contraction, points, real_axes, reduce_in
 from tilewright.compiler.passes.rewriting import computed, pinned
 from tilewright.compiler.passes.scopes import scopes
 
@@ -71,7 +71,7 @@ def _join(group: Group, tensor: Tensor) -> bool:
     if any(Contraction.within(member.body) for member in members):
         if narrows or not matches or not _pays_with_products(group.last, tensor, members):
             return False
-    elif is_view(group.last) or (len(group.members) > 1 and any(scale > 1 for scale in [*scales, *group.scales])):
+    elif len(group.members) > 1 and any(scale > 1 for scale in [*scales, *group.scales]):
         return False
     group.members, group.scales = members, scales
     return True
@@ -105,15 +105,21 @@ def _slot(group: Group, member: Tensor, index: Dim, axis: Axis) -> tuple[int, in
     return (slot, scale) if len(group.members) == 1 or scale == group.scales[slot] else None
 
 
+def _elements(tensor: Tensor) -> int:
+    """Its size. For a statistic of rows, the size of those rows, which can join the group only after it has."""
+    reduce = None if Contraction.within(tensor.body) else reduce_in(tensor.body)
+    return dim.value_of(tensor.size) * (1 if reduce is None else points(reduce.axes))
+
+
 def _pays_with_products(last: Tensor, tensor: Tensor, members: dict[Tensor, list[Axis]]) -> bool:
     """A product in a group reads its weights again for each tile, and splits over threads by rows only.
 
     That is worth it for an intermediate which is larger than both the group's result and those weights.
     """
     products = {member: found for member in members if (found := Contraction.within(member.body)) is not None}
-    largest = max(dim.value_of(member.size) for member in members if member is not last)
+    largest = max(_elements(member) for member in members if member is not last)
     is_end = tensor in products or len(members) == 2
-    if len(products) > MOST_PRODUCTS or (is_end and dim.value_of(tensor.size) <= dim.value_of(last.size)):
+    if len(products) > MOST_PRODUCTS or (is_end and _elements(tensor) <= dim.value_of(last.size)):
         return False
     for member, product in products.items():
         axes = [*real_axes(member.axes), *product.reduce.axes]

@@ -17,7 +17,7 @@ from tilewright.compiler.ir.program import Launch, Storage
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
 from tilewright.compiler.passes.canonical import canonical_stage
 from tilewright.compiler.passes.grouping import Group
-from tilewright.compiler.passes.patterns import real_axes
+from tilewright.compiler.passes.patterns import real_axes, reduce_in
 from tilewright.compiler.passes.rewriting import loaded
 
 T = TypeVar("T")
@@ -37,10 +37,12 @@ class KernelMaker:
         if not locals_:
             return self.for_writes([(last, Load(last.dtype, last, last.axes), _body(last))], [last])
         extents = tuple(axis.extent for axis in group.members[locals_[0]])
-        scratch = {
-            tensor: Buffer(tensor.dtype, (*extents, _row(tensor, group.members[tensor])), f"tmp{n}", "scratch")
-            for n, tensor in enumerate(reversed(locals_))
-        }
+        scratch: dict[Tensor, Buffer] = {}
+        for tensor in reversed(locals_):
+            fresh = Buffer(
+                tensor.dtype, (*extents, _row(tensor, group.members[tensor])), f"tmp{len(scratch)}", "scratch"
+            )
+            scratch[tensor] = next((scratch[old] for old in scratch if _may_overwrite(tensor, old, group)), fresh)
         stages = []
         for tensor, shared in reversed(group.members.items()):
             write = self._resolved((Load(tensor.dtype, tensor, tensor.axes), _body(tensor)), scratch)
@@ -95,6 +97,14 @@ class KernelMaker:
 def _body(tensor: Tensor) -> Expr:
     assert tensor.body is not None
     return tensor.body
+
+
+def _may_overwrite(tensor: Tensor, old: Tensor, group: Group) -> bool:
+    """Whether a map is the last to read `old`, and reads each element just where it writes one."""
+    last_reader = next((member for member in group.members if old in member.operands), None)
+    alike = (tensor.dtype, tensor.shape) == (old.dtype, old.shape) and reduce_in(tensor.body) is None
+    loads = [load for load in walk(tensor.body, Load) if load.source is old]
+    return last_reader is tensor and alike and all(load.indices == tensor.axes for load in loads)
 
 
 def _row(tensor: Tensor, shared: Sequence[Axis]) -> dim.Dim:

@@ -10,14 +10,19 @@ from tilewright.compiler.passes.integers import pack_integer_products
 from tilewright.compiler.passes.layout import choose_layout
 from tilewright.compiler.passes.rewriting import Pass, rules
 from tilewright.compiler.passes.sequence import sequence
-from tilewright.compiler.passes.simplify import fold_constants, fold_into_weights, multiply_by_reciprocal
+from tilewright.compiler.passes.simplify import (
+    fold_constants,
+    fold_into_weights,
+    multiply_by_reciprocal,
+    normalize_after_product,
+)
 from tilewright.compiler.passes.views import sink_views, sink_views_into_pieces
 from tilewright.compiler.passes.winograd import use_winograd
 from tilewright.compiler.target import Target
 
 GRAPH_PASSES: tuple[Pass, ...] = (
     rules(sink_views, fold_constants),
-    rules(multiply_by_reciprocal, fold_into_weights),
+    rules(multiply_by_reciprocal, normalize_after_product, fold_into_weights),
     fuse,
     rules(sink_views, sink_views_into_pieces, choose_layout),
     rules(use_winograd, pack_integer_products),

@@ -29,6 +29,15 @@ def _bytes(tensor: Tensor) -> dim.Dim:
     return tensor.size * tensor.dtype.size
 
 
+def _is_generated(tensor: Tensor) -> bool:
+    """Whether it follows from its indices alone, as a border does."""
+    return is_view(tensor) and not tensor.operands
+
+
+def _element(tensor: Tensor) -> Expr:
+    return tensor.body if tensor.body is not None and _is_generated(tensor) else tensor[tensor.axes]
+
+
 def sequence(graph: Graph) -> Program:
     return _Sequencer(graph).program()
 
@@ -39,14 +48,14 @@ class _Sequencer:
         self.storages: dict[Tensor, Storage] = {}
         self.done: set[Tensor | Routine | Repeat] = set()
         self.kernels = KernelMaker(self._resolve, self._storage)
-        # A piece lives inside the first whole that it is part of. A view that only wholes read is never stored.
+        # A piece lives inside the first whole that it is part of. Borders are written anew into each.
         self.homes: dict[Tensor, tuple[Tensor, Piece]] = {}
         tensors, fixed = computed(graph), pinned(graph)
         self.read = fixed | {op for t in tensors if not isinstance(t.primitive, Assemble) for op in t.operands}
         for whole in tensors:
             for piece in whole.primitive.pieces if isinstance(whole.primitive, Assemble) else ():
                 part = piece.tensor
-                is_written = isinstance(part.primitive, Assemble) or (part.body is not None and not is_view(part))
+                is_written = isinstance(part.primitive, Assemble) or (part.body is not None and not _is_generated(part))
                 if is_written and part not in fixed and not part.is_constant:
                     self.homes.setdefault(part, (whole, piece))
 
@@ -97,7 +106,7 @@ class _Sequencer:
                 results = [Tensor(out.dtype, out.shape, Result(whole, n)) for n, out in enumerate(whole.outputs)]
                 return [self.kernels.for_routine(whole, results)]
         group = self.groups.get(tensor)
-        unread = is_view(tensor) and tensor not in self.read
+        unread = _is_generated(tensor) and tensor not in self.read
         if group is None or group.last is not tensor or tensor.size == 0 or unread:
             return []
         return [self.kernels.for_group(group)]
@@ -109,7 +118,7 @@ class _Sequencer:
         for piece in pieces:
             part = piece.tensor
             if self.homes.get(part) != (whole, piece):
-                value = part.body if part.body is not None and is_view(part) else part[part.axes]
+                value = _element(part)
                 (copies if isinstance(value, Load) else borders).append(
                     (part, Load(part.dtype, whole, piece.place), value)
                 )
@@ -122,8 +131,7 @@ class _Sequencer:
         if not tensor.is_constant:
             return [Copy(self._storage(tensor), target, offset, _bytes(tensor))]
         held = placeholder("constant", tensor.dtype, tensor.shape)
-        value = tensor.body if tensor.body is not None and is_view(tensor) else tensor[tensor.axes]
-        fill = self.kernels.for_writes([(tensor, Load(held.dtype, held, held.axes), value)], [tensor])
+        fill = self.kernels.for_writes([(tensor, Load(held.dtype, held, held.axes), _element(tensor))], [tensor])
         return [fill, *self._copy(held, target, offset)]
 
     def _loop(self, loop: Repeat, inside: Scope) -> list[Step]:

@@ -11,7 +11,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import Call, Const, Expr, Load, Reduce, const
 from tilewright.compiler.ir.graph import Tensor
-from tilewright.compiler.ir.term import Term, transform
+from tilewright.compiler.ir.term import Term, replaced, transform
 from tilewright.compiler.passes.patterns import Contraction, is_constant, over, real_axes, reduce_in
 from tilewright.compiler.passes.rewriting import Context, inlined, loaded, with_body
 
@@ -46,6 +46,24 @@ def multiply_by_reciprocal(tensor: Tensor, _: Context) -> Tensor | None:
         case Call(op="erf", operands=(Load(source=Tensor(body=Call(op="div", operands=(x, Const() as y)))) as inner,)):
             if 1e-30 < abs(y.value) < 1e30:
                 return with_body(tensor, inlined(inner, x * (1 / y)).erf())
+    return None
+
+
+def normalize_after_product(tensor: Tensor, context: Context) -> Tensor | None:
+    """contract(exp(s) * r, V)  ->  contract(exp(s), V) * r, for one r in each row.
+
+    Attention then scales its few results and not its many scores. An exponential keeps the sum's terms of one size.
+    """
+    product = Contraction.within(tensor.body)
+    if product is None or tensor.body is None or not product.is_plain:
+        return None
+    for scores, values in ((product.data, product.weight), (product.weight, product.data)):
+        match loaded(scores).body:
+            case Call(op="mul", operands=(Load(source=Tensor(body=Call(op="exp"))) as terms, Load() as scale)):
+                factor = inlined(scores, scale)
+                if context.readers[loaded(scores)] == 1 and factor.variables.isdisjoint(product.reduce.axes):
+                    total = Reduce(scores.dtype, "add", product.reduce.axes, inlined(scores, terms) * values)
+                    return with_body(tensor, replaced(tensor.body, product.reduce, total * factor))
     return None
 
 

@@ -54,7 +54,7 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
         scales = dict(zip(extents, stage.scales, strict=True))
         stages.append(_Stage.of(work_of(stage), plan, tuple((a, n * scales[a]) for a, n in outer.items()), target))
-    task_bytes = sum(stage.tile_bytes for stage in stages)
+    task_bytes = sum({name: size for stage in stages for name, size in stage.tile_bytes}.values())
     evicted = len(stages) > 1 and task_bytes > USABLE_CACHE * target.l2_bytes
     compute = sum(stage.compute for stage in stages) or kernel.bytes
     l2, cold = sum(stage.l2_bytes for stage in stages), sum(stage.cold_bytes for stage in stages)
@@ -94,7 +94,7 @@ class _Stage(NamedTuple):
     l2_bytes: float
     memory_bytes: tuple[float, float]  # If the stage keeps its operands in cache from tile to tile, and if not.
     cold_bytes: float
-    tile_bytes: float
+    tile_bytes: list[tuple[str, float]]
     registers: float
     accumulators: float
     lane_use: float

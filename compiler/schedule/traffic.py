@@ -48,8 +48,9 @@ class Traffic:
         return next(fits, len(self.loops))
 
     @property
-    def tile_bytes(self) -> float:
-        return sum(self.footprints[self.tile_level])
+    def tile_bytes(self) -> list[tuple[str, float]]:
+        """What one outer tile touches of each buffer."""
+        return [(a.name, size) for a, size in zip(self.accesses, self.footprints[self.tile_level], strict=True)]
 
     @property
     def copied_bytes(self) -> float:

@@ -133,3 +133,21 @@ def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     kernels = kernels_of(model_of(f"g (float[40] t0) => (float[40] t1500) {{ {chain} }}"))
     assert max(len(operations(kernel)) for kernel in kernels) < 500
     assert len({kernel.key for kernel in kernels}) < 10
+
+
+def test_a_view_that_only_a_padding_reads_is_still_computed():
+    model = model_of(
+        """g (float[4,24,24] a, float[4,24,8] b) => (float[4,24,4] y) <int64[1] s = {5}, int64[1] e = {0},
+            int64[1] axis = {2}, int64[1] step = {-1}, int64[4] shape = {4, 8, 24, 1}, int64[3] back = {4, 24, 8}> {
+            p = MatMul(a, b)  r = Reshape(p, shape)  t = Transpose<perm=[0,2,1,3]>(r)  u = Reshape(t, back)
+            v = Slice(u, s, e, axis, step)  y = MaxPool<kernel_shape=[3], pads=[1,0]>(v) }"""
+    )
+    check(model, {"a": floats(4, 24, 24), "b": floats(4, 24, 8)})
+
+
+def test_row_statistics_along_an_inner_axis_join_no_tile_of_outer_ones():
+    model = model_of(
+        """g (float[2,3,4,6] x, float[4,6] m) => (float[2,3,4,6] y) <int64[1] last = {-1}> {
+            top = ReduceMax(m, last)  p = Softmax<axis=-1>(x)  y = Mul(top, p) }"""
+    )
+    check(model, {"x": floats(2, 3, 4, 6), "m": floats(4, 6)})
