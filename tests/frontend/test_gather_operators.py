@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from onnx_models import assert_same, check, check_node, fixed, floats, integers, node_model, run_node
+from onnx_models import assert_same, check, check_node, fixed, floats, integers, node_model, parse, run_node
 
 import tilewright
 from tilewright import TilewrightError
@@ -43,9 +43,16 @@ def test_a_constant_index_is_checked_against_each_size():
         compiled.run({"x0": floats(5)})
 
 
-def test_an_empty_axis_has_no_valid_index():
+@pytest.mark.parametrize("rows", [0, 1])
+def test_an_axis_that_leaves_no_choice_is_checked_too(rows):
     with pytest.raises(TilewrightError, match="out of range"):
-        run_node("Gather", floats(0, 3), np.array([0]))
+        run_node("Gather", floats(rows, 3), np.array([rows]))
+
+
+def test_indices_that_a_reduction_gives():
+    body = "best = ArgMax<axis=1, keepdims=0>(scores)  y = Gather(x, best)"
+    model = parse(f"g (float[19,4] scores, float[4] x) => (float[19] y) {{ {body} }}")
+    check(model, {"scores": floats(19, 4), "x": floats(4)})
 
 
 @pytest.mark.parametrize(("batch_axis", "time_axis"), [(0, 1), (1, 0)])
