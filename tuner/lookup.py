@@ -12,8 +12,7 @@ from tilewright.compiler.backend.emit import CODEGEN_VERSION
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.runtime.picks import Advice, Advisor, Pick
-from tilewright.compiler.schedule.default import default_schedule
+from tilewright.compiler.runtime.picks import Advice, Advisor, Pick, cached_default_schedule
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
@@ -154,7 +153,7 @@ class _Lookup:
         return self._default(kernel, "damaged record") if schedule is None else Pick(schedule, "tuned", reason)
 
     def _default(self, kernel: Kernel, reason: str) -> Pick:
-        return Pick(default_schedule(kernel, self.target, self.threads), "default", reason)
+        return Pick(cached_default_schedule(kernel, self.target, self.threads), "default", reason)
 
 
 def _read_records(location: Location, outlines: set[str]) -> list[Record]:

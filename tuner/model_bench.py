@@ -20,11 +20,10 @@ from tilewright.compiler.passes.choices import Offer
 from tilewright.compiler.runtime.executable import Executable
 from tilewright.compiler.runtime.inputs import Shape
 from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.runtime.model import CompiledModel, default_advisor
-from tilewright.compiler.runtime.picks import Advice, Pick
+from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.runtime.picks import Advice, Pick, cached_default_schedule, default_advisor
 from tilewright.compiler.runtime.variant import Sample
 from tilewright.compiler.runtime.weights import Weights
-from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Shapes
@@ -174,7 +173,7 @@ class ModelBench:
         programs, where = [sample.region.program for sample in samples], (self._target, self._threads)
         launches = [launch for program in programs for launch in program.launches]
         kernels = {launch.kernel.key: launch.kernel for launch in launches}
-        defaults = {key: default_schedule(kernel, *where) for key, kernel in kernels.items()}
+        defaults = {key: cached_default_schedule(kernel, *where) for key, kernel in kernels.items()}
         picks = {key: Pick(schedule, "tuned", "") for key, schedule in (defaults | dict(lineup.schedules)).items()}
         executables = [Executable(program, picks, *where, self._weights, self._arenas) for program in programs]
         compiled = self._compiled[lineup] = _Compiled(samples, executables)

@@ -21,6 +21,7 @@ from tilewright.tuner.worker import Worker, WorkerError
 # A trial has hung if it takes this long, plus this many times its kernel's time.
 HANG_SECONDS = 10.0
 HANG_LAUNCHES = 200
+PREPARING_SECONDS = 60.0  # Takes the place of HANG_SECONDS where a worker may have to start first.
 LAST_TRIAL_SECONDS = 0.5  # How far a trial may run past the end of the search.
 
 
@@ -54,8 +55,8 @@ class Trials:
     def _prepare(self, task: Task, weight_bytes: int, deadline: float) -> bool:
         schedules = task.default.schedule, task.best.schedule
         try:
-            self._bench.start(deadline - self._budget.elapsed)
-            self._bench.call(self._timeout(task, deadline), KernelBench.prepare, task.kernel, *schedules, weight_bytes)
+            timeout = self._timeout(PREPARING_SECONDS, task, deadline)
+            self._bench.call(timeout, KernelBench.prepare, task.kernel, *schedules, weight_bytes)
         except (WorkerError, TilewrightError) as error:
             if self._budget.elapsed < deadline:
                 task.closed = True
@@ -66,7 +67,7 @@ class Trials:
     def _try(self, tasks: Sequence[Task], task: Task, candidate: Candidate, predicted: float, deadline: float) -> None:
         trial = Trial(candidate.schedule.to_json(), "ok", point=task.settings(candidate.point), predicted=predicted)
         try:
-            result = self._bench.call(self._timeout(task, deadline), KernelBench.time, candidate.schedule)
+            result = self._bench.call(self._timeout(HANG_SECONDS, task, deadline), KernelBench.time, candidate.schedule)
             trial, won = _measured(trial, result, task.relative), result.won
         except (WorkerError, TilewrightError) as error:
             status = error.status if isinstance(error, WorkerError) else "error"
@@ -83,8 +84,8 @@ class Trials:
         outcome = trial.status, trial.seconds, won and task.relative < 1, 1 / task.relative, 1 / (1 - saved)
         self._progress(TrialFinished(self._budget.elapsed, self.count, task.description, *outcome))
 
-    def _timeout(self, task: Task, deadline: float) -> float:
-        return min(HANG_SECONDS + HANG_LAUNCHES * task.seconds, deadline - self._budget.elapsed)
+    def _timeout(self, allowance: float, task: Task, deadline: float) -> float:
+        return min(allowance + HANG_LAUNCHES * task.seconds, deadline - self._budget.elapsed)
 
 
 def _measured(trial: Trial, result: Result, incumbent: float) -> Trial:

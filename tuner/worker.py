@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
@@ -23,6 +24,7 @@ P = ParamSpec("P")
 
 # Started by command and not by `multiprocessing`, which would run the user's main module a second time.
 _COMMAND = "import sys; from tilewright.tuner.worker import serve; serve(int(sys.argv[1]))"
+_LONGEST_WAIT = 1e6  # Seconds. The system call takes no more than 2**31 milliseconds.
 
 
 class WorkerError(Exception):
@@ -42,27 +44,22 @@ class Worker(Generic[T]):
 
     def call(self, timeout: float, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
         """Raises `WorkerError`, or the `TilewrightError` that the method raised."""
-        self.start(timeout)
-        result: R = self._exchange((method.__name__, args, kwargs), timeout)
+        deadline = time.monotonic() + timeout
+        self._child = child = self._child or _Child(self._recipe[0].__module__)
+        if not child.ready:
+            self._exchange(child, self._recipe, deadline)
+            child.ready = True
+        result: R = self._exchange(child, (method.__name__, args, kwargs), deadline)
         return result
-
-    def start(self, timeout: float) -> None:
-        """Wait until the object exists, so that a call's time-out need not allow for that."""
-        if self._child is None:
-            self._child = _Child(self._recipe[0].__module__)
-        if not self._child.ready:
-            self._exchange(self._recipe, timeout)
-            self._child.ready = True
 
     def close(self) -> None:
         if self._child is not None:
             self._child.end()
             self._child = None
 
-    def _exchange(self, request: object, timeout: float) -> Any:
-        assert self._child is not None
+    def _exchange(self, child: _Child, request: object, deadline: float) -> Any:
         try:
-            result, error = self._child.exchange(request, timeout)
+            result, error = child.exchange(request, max(deadline - time.monotonic(), 0))
         except BaseException:  # Ctrl-C too: the reply that is still to come would answer the wrong request.
             self.close()
             raise
@@ -90,8 +87,8 @@ class _Child:
     def exchange(self, request: object, timeout: float) -> Any:
         try:
             self._connection.send(request)
-            if not self._connection.poll(max(timeout, 0)):
-                raise WorkerError("timeout", f"no answer within {max(timeout, 0):.1f} s")
+            if not self._connection.poll(min(timeout, _LONGEST_WAIT)):
+                raise WorkerError("timeout", f"no answer within {timeout:.1f} s")
             return self._connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()

@@ -1,0 +1,145 @@
+import dataclasses
+import subprocess
+import sys
+
+import onnx
+import pytest
+from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
+
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.schedule.default import default_schedule
+from tilewright.db.errors import LogError
+from tilewright.db.location import Location
+from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
+from tilewright.db.writer import open_job
+from tilewright.tuner.lookup import NotTunedError, advisor, setting_of
+from tilewright.tuner.outline import outline_of
+from tilewright.tuner.results import kernel_row
+
+MODEL = load(two_products())
+HERE = setting_of(TARGET, 1)
+
+
+def product(rows=24, static=True):
+    return kernels_of(two_products(), feeds_of(rows), static)[0]
+
+
+def marked(kernel, mark):
+    """A legal schedule that a test can recognize."""
+    return dataclasses.replace(default_schedule(kernel, TARGET, 1), grain=mark).to_json()
+
+
+def write(db, kernel, record=None, planned=None, setting=HERE, relative=0.5, verdict="confirmed"):
+    """A record comes from a job on another model."""
+    model = ModelRow(MODEL.structure if planned else "another", "net")
+    where = {"threads": setting.threads, "codegen": setting.codegen}
+    with open_job(Location.of(db), model, TargetRow(setting.target, "cpu", ""), **where, budget=1, options={}) as log:
+        log.add_kernels([kernel_row(kernel)])
+        if record:
+            log.add_trial(kernel.key, Trial(record, "ok", 1.0, relative), is_record=True)
+        entries = (PlannedKernel(kernel.key, outline_of(kernel), planned, 1, 1.0, 1.0),)
+        log.add_plan(Plan({"x": (24, 48)}, False, {}, entries, (), ()), {(kernel.key, record or ""): verdict})
+
+
+def pick(db, kernel, **options):
+    return advisor(MODEL, db=db, target=TARGET, threads=1, **options)({}).picker([kernel])[0]
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "tuning.db"
+
+
+def test_a_plan_comes_before_a_record_and_a_record_before_the_default(db):
+    kernel = product()
+    write(db, product(rows=25), record=marked(kernel, 70))
+    assert (pick(db, kernel).status, pick(db, kernel).reason) == ("default", "never tuned")
+    write(db, kernel, record=marked(kernel, 71))
+    assert (pick(db, kernel).status, pick(db, kernel).schedule.grain) == ("tuned", 71)
+    write(db, kernel, planned=marked(kernel, 72))
+    assert pick(db, kernel).schedule.grain == 72
+    assert pick(db, kernel, records="ignore").schedule == default_schedule(kernel, TARGET, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"target": "other"}, "another CPU"), ({"threads": 2}, "thread count"), ({"codegen": -1}, "older code generator")],
+)
+def test_records_of_another_setting_only_give_a_reason(db, change, reason):
+    kernel = product()
+    write(db, kernel, marked(kernel, 71), marked(kernel, 72), dataclasses.replace(HERE, **change))
+    assert pick(db, kernel).schedule == default_schedule(kernel, TARGET, 1)
+    assert reason in pick(db, kernel).reason
+    with pytest.raises(NotTunedError, match=reason):
+        pick(db, kernel, records="require")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "relative", "status"),
+    [
+        ("confirmed", 0.97, "tuned"),
+        ("unconfirmed", 0.97, "default"),
+        ("unconfirmed", 0.5, "tuned"),
+        ("rejected", 0.5, "default"),
+    ],
+)
+def test_a_winner_serves_only_if_it_is_confirmed_or_far_ahead(db, verdict, relative, status):
+    write(db, product(), record=marked(product(), 71), verdict=verdict, relative=relative)
+    assert pick(db, product()).status == status
+
+
+@pytest.mark.parametrize("place", ["record", "planned"])
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:-5], lambda text: text.replace("i0", "zz"), lambda _: "[" * 9999]
+)
+def test_a_damaged_schedule_never_reaches_the_compiler(db, place, damage):
+    kernel = product()
+    write(db, kernel, **{place: damage(marked(kernel, 71))})
+    assert (pick(db, kernel).schedule, pick(db, kernel).reason) == (
+        default_schedule(kernel, TARGET, 1),
+        "damaged record",
+    )
+
+
+def test_a_symbolic_kernel_takes_the_record_nearest_to_its_hints(db):
+    for rows, static in [(8, False), (64, True), (512, False)]:
+        write(db, product(rows, static), record=marked(product(rows, static), rows))
+    assert [pick(db, product(rows, static=False)).schedule.grain for rows in (2, 20, 25, 200)] == [8, 8, 64, 512]
+
+
+def test_require_refuses_a_model_that_was_tuned_at_another_size(db):
+    write(db, product(), planned=marked(product(), 72))
+    assert pick(db, product(), records="require").status == "tuned"
+    with pytest.raises(NotTunedError, match="x=24x48"):
+        pick(db, product(rows=25), records="require")
+
+
+def test_only_a_named_log_must_exist(db, default_log):
+    with pytest.raises(LogError, match="no tuning log"):
+        pick(db, product())
+    assert pick(None, product()).reason == "never tuned"
+    with pytest.raises(NotTunedError):
+        pick(None, product(), records="require")
+    with pytest.raises(InputError, match="records"):
+        pick(None, product(), records="always")
+    assert not db.exists()
+    assert not default_log.exists()
+
+
+def test_a_log_that_goes_away_fails_no_later_variant(db):
+    write(db, product(), record=marked(product(), 71))
+    advice = advisor(MODEL, db=db, target=TARGET, threads=1)({})
+    db.unlink()
+    assert advice.picker([product()])[0].status == "default"
+
+
+def test_compiling_from_a_log_imports_nothing_of_the_search(db, tmp_path):
+    write(db, product(), record=marked(product(), 71))
+    onnx.save(two_products(), tmp_path / "net.onnx")
+    script = (
+        "import sys, tilewright; tilewright.compile(sys.argv[1], db=sys.argv[2], shapes={'x': (24, 48)}, threads=1);"
+        "print(sorted({'alembic', 'optuna', 'sqlalchemy', 'xgboost'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "net.onnx", db], capture_output=True, text=True)
+    assert done.stdout.strip() == "['sqlalchemy']", done.stderr

@@ -1,0 +1,172 @@
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from onnx_models import assert_same, fixed, floats, node_model, parse, reference
+from tuning_rigs import TARGET, EveryChallengerWins, Hazards, Stopwatch, WinnersLoseInPlace, feeds_of, two_products
+
+from tilewright.compiler.errors import InputError
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.db.log import open_log
+from tilewright.tuner import job, trials
+from tilewright.tuner.events import PhaseStarted, TrialFinished
+from tilewright.tuner.lookup import advisor
+from tilewright.tuner.report import Interrupted
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "tuning.db"
+
+
+@pytest.fixture(autouse=True)
+def haste(monkeypatch):
+    """A busy machine must not pass for a hang, and a long budget need not buy long contests."""
+    monkeypatch.setattr(trials, "HANG_SECONDS", 600)
+    monkeypatch.setattr(job, "LONGEST_CONTEST_SECONDS", 0.05)
+
+
+@pytest.fixture
+def rigged(monkeypatch):
+    monkeypatch.setattr(job, "KernelBench", EveryChallengerWins)
+    monkeypatch.setattr(job, "ModelBench", Stopwatch)
+
+
+def tune(db, model=None, **options):
+    """The count of trials ends these jobs, long before the budget."""
+    options = {"budget": 600, "trials": 6, "shapes": {"x": (24, 48)}, "threads": 1} | options
+    return job.tune(model or two_products(), db=db, target=TARGET, **options)
+
+
+def query(db, statement):
+    with closing(sqlite3.connect(db)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def compiled_from(db, model=None, threads=1, **options):
+    loaded = load(model or two_products())
+    advice = advisor(loaded, db=db, target=TARGET, threads=threads)
+    return CompiledModel(loaded, target=TARGET, threads=threads, advisor=advice, **options)
+
+
+def picks(compiled, rows):
+    """Also checks the model's output."""
+    feeds = feeds_of(rows)
+    assert_same(list(compiled.run(feeds).values()), reference(two_products(), feeds), atol=1e-4)
+    [region] = compiled.variant_for(feeds).regions
+    return list(region.executable.picks.values())
+
+
+def schedules(result):
+    return {kernel.schedule for kernel in result.kernels}
+
+
+def test_a_job_logs_every_trial_and_the_next_repeats_none(db):
+    events = []
+    first = tune(db, trials=20, threads=2, progress=events.append)
+    [result] = first.results
+    assert (first.trials, first.failures, first.notes, result.confirmed) == (20, 0, (), True)
+    assert result.after <= result.before
+    assert [e.phase for e in events if isinstance(e, PhaseStarted)] == ["profiling", "searching", "confirming"]
+    assert [e.number for e in events if isinstance(e, TrialFinished)] == list(range(1, 21))
+    assert {str(pick.schedule) for pick in picks(compiled_from(db, threads=2), 24)} == schedules(result)
+
+    [again] = tune(db, threads=2).results
+    assert sum(kernel.trials for kernel in again.kernels) == 26
+    assert query(db, "SELECT count(*), count(DISTINCT kernel_id || schedule) FROM trials") == [(26, 26)]
+    assert query(db, "SELECT status FROM jobs") == [("finished",)] * 2
+
+
+def test_schedules_tuned_at_one_size_serve_with_and_without_shapes(db, rigged):
+    [result] = tune(db).results
+    assert result.speedup == pytest.approx(2)
+    assert {kernel.outcome for kernel in result.kernels} == {"tuned"}
+    free = compiled_from(db)
+    for found in (picks(compiled_from(db, shapes={"x": (24, 48)}), 24), picks(free, 31), picks(free, 24)):
+        assert {(str(pick.schedule), pick.status) for pick in found} == {(text, "tuned") for text in schedules(result)}
+    with open_log(db) as log:
+        assert [best.verdict for best in log.best()] == ["confirmed"] * 2
+
+
+def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
+    small, large = tune(db, shapes={"x": ([4, 100], 48)}, trials=12).results
+    assert schedules(small) != schedules(large)
+    free = compiled_from(db)
+    for rows, result in [(7, small), (60, large), (4, small), (100, large)]:
+        assert {str(pick.schedule) for pick in picks(free, rows)} == schedules(result)
+    assert free.compiles == 2
+    assert {str(pick.schedule) for pick in picks(compiled_from(db, shapes={"x": (100, 48)}), 100)} == schedules(large)
+
+
+def test_winners_that_lose_in_the_model_are_not_used(db, rigged, monkeypatch):
+    monkeypatch.setattr(job, "ModelBench", WinnersLoseInPlace)
+    [result] = tune(db).results
+    assert (result.speedup, {kernel.outcome for kernel in result.kernels}) == (1, {"no gain in the model"})
+    untuned = CompiledModel(load(two_products()), target=TARGET, threads=1, shapes={"x": (24, 48)})
+    tuned = compiled_from(db, shapes={"x": (24, 48)})
+    assert [pick.schedule for pick in picks(tuned, 24)] == [pick.schedule for pick in picks(untuned, 24)]
+    assert query(db, "SELECT DISTINCT verdict FROM records") == [("rejected",)]
+
+
+def test_the_faster_algorithm_is_planned(db, rigged):
+    graph = "net (float[1, 32, 12, 12] x) => (float[1, 32, 12, 12] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    model, feeds = parse(graph, w=floats(32, 32, 3, 3) / 16), {"x": floats(1, 32, 12, 12)}
+    [result] = tune(db, model, shapes={}, trials=1).results
+    compiled = compiled_from(db, model)
+    [(site, offer)] = compiled.variants[0].offered.items()
+    assert compiled.variants[0].advice.choices == result.choices
+    assert result.choices[site] != offer.default
+    assert "replaced" in {kernel.outcome for kernel in result.kernels}
+    assert_same(list(compiled.run(feeds).values()), reference(model, feeds), atol=1e-3)
+
+
+def test_the_job_outlasts_candidates_that_crash_hang_or_raise(db, monkeypatch, tmp_path):
+    monkeypatch.setenv("HAZARDS", str(tmp_path / "count"))
+    monkeypatch.setattr(job, "KernelBench", Hazards)
+
+    def lose_patience(event):
+        monkeypatch.setattr(trials, "HANG_SECONDS", 1 if getattr(event, "status", "") == "crashed" else 600)
+
+    model, _ = node_model("MatMul", floats(24, 48), fixed(floats(48, 64)))
+    report = tune(db, model, shapes={}, trials=5, progress=lose_patience)
+    assert (report.trials, report.failures, report.results[0].confirmed) == (5, 3, True)
+    failures = query(db, "SELECT status, seconds FROM trials WHERE status != 'ok' ORDER BY id")
+    assert failures == [("crashed", None), ("timeout", None), ("error", None)]
+
+
+def test_ctrl_c_keeps_every_trial_and_the_next_job_starts_from_the_best(db, rigged):
+    def press(event):
+        if isinstance(event, TrialFinished) and event.number == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as caught:
+        tune(db, progress=press)
+    [partial] = caught.value.report.results
+    assert (caught.value.report.interrupted, partial.confirmed) == (True, False)
+    assert query(db, "SELECT (SELECT count(*) FROM trials), status FROM jobs") == [(5, "interrupted")]
+    [result] = tune(db, trials=0).results
+    assert (schedules(result), result.confirmed) == (schedules(partial), True)
+    assert result.speedup > 1
+
+
+def test_a_budget_that_is_spent_ends_the_job_with_a_note(db):
+    report = tune(db, budget=1, started=-1e9)
+    assert (report.trials, report.results) == (0, ())
+    assert "budget ran out" in report.notes[0]
+
+
+def test_made_up_indices_are_valid_and_sizes_may_depend_on_data(db):
+    graph = """net (int64[n] ids) => (float[m] y) {
+        rows = Gather(table, ids)  keep = Greater(rows, zero)  flat = Reshape(keep, all)
+        values = Compress(rows, flat)  y = Exp(values) }"""
+    model = parse(graph, table=floats(1, 64), zero=np.float32(0), all=np.array([-1]))
+    report = tune(db, model, shapes={"ids": (9,)})
+    assert (report.failures, report.notes, report.results[0].confirmed) == (0, (), True)
+
+
+def test_bad_input_leaves_no_log(db):
+    with pytest.raises(InputError, match="free dimension 'rows', and tuning needs a size"):
+        tune(db, shapes={})
+    assert not db.exists()
