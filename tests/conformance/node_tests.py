@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 import warnings
 from dataclasses import dataclass
+from fnmatch import fnmatch
 
 import numpy as np
 import onnx
@@ -14,13 +15,24 @@ from onnx.backend.test.case import node as onnx_cases
 
 from tilewright import TilewrightError, onnx_backend
 
-MODULES = sorted(module.name for module in pkgutil.iter_modules(onnx_cases.__path__))
+MODULES = sorted(
+    module.name.removeprefix(f"{onnx_cases.__name__}.")
+    for module in pkgutil.walk_packages(onnx_cases.__path__, f"{onnx_cases.__name__}.")
+    if not module.ispkg
+)
 
 # Their expected values come from NumPy's own generator, so only shapes and types can be compared.
 RANDOM = ("test_bernoulli", "test_training_dropout")
 
 # These miss ONNX's tolerance by rounding alone. Each is held to this error, relative to its largest expected value.
-ROUNDING = {}
+ROUNDING = {
+    "test_attention_4d_causal_fp16_expanded": 1e-3,  # Two units in the last place of float16.
+    "test_dft_inverse*": 1e-7,  # Where the exact result is 0, the expected data holds a rounding error.
+    # The expanded graph takes the logarithm of 1 + x, for an x that is too small to change 1 in that type.
+    "test_logsoftmax_small_log_probability_float16_*_expanded*": 1e-5,
+    "test_logsoftmax_small_log_probability_float32_*_expanded*": 2e-9,
+    "test_logsoftmax_small_log_probability_float64_*_expanded*": 3e-19,
+}
 
 DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -81,7 +93,8 @@ def _compare(case, pairs):
     if case.name in DISPUTED:
         return ("disputed",)
     error = max(_relative_error(actual, expected) for actual, expected in pairs)
-    return "rounding" if error <= ROUNDING.get(case.name, -1) else "wrong", f"{error:.1e}"
+    is_rounding = any(fnmatch(case.name, pattern) and error <= bound for pattern, bound in ROUNDING.items())
+    return "rounding" if is_rounding else "wrong", f"{error:.1e}"
 
 
 def _is_close(actual, expected, case):
