@@ -27,8 +27,8 @@ class Heap:
         code = self.code
         sinking, hole = code.register(item, "item"), code.register(start, "hole")
         child = code.register(2 * hole + 1, "child")
-        with code.repeat_while(Expr.call("lt", child, size)):
-            sibling = (child + 1).minimum(as_expr(size) - 1)
+        with code.repeat_while(child < size):
+            sibling = (as_expr(size) - 1).minimum(child + 1)
             code.assign(child, self.above(self[sibling], self[child]).where(sibling, child))
             rises: Expr = code.register(self.above(self[child], sinking), "rises")
             with code.when(rises):
