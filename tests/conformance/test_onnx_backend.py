@@ -10,7 +10,9 @@ from onnx_models import assert_same, floats, parse
 
 from tilewright import TilewrightError, onnx_backend
 
-SHARE = sorted({"if", "loop", "scan", "sequence_map", "softmaxcrossentropy", *random.Random(0).sample(MODULES, 30)})
+SHARE = sorted(
+    {"if_", "loop", "scan", "sequence_map", "softmax_cross_entr_loss.py", *random.Random(0).sample(MODULES, 30)}
+)
 
 
 @pytest.mark.parametrize("module", SHARE)
