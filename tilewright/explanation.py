@@ -55,7 +55,7 @@ class Entry:
 
     @property
     def llvm(self) -> str:
-        return emit(self.loops, f"kernel{self.number}", self.target)
+        return emit(self.loops, f"kernel{self.number}")
 
 
 # What each stage prints of a kernel, and how a comment starts in its language.

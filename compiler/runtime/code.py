@@ -61,7 +61,7 @@ def _build(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> byt
     loops = lowered.program
     packings = tuple(lowered.packings.get(position) for position in range(len(kernel.buffers)))
     interface = Interface(loops.sizes, loops.task.extent, loops.grain, loops.parallel, loops.scratch_bytes, packings)
-    return json.dumps(_to_plain(interface)).encode() + b"\n" + jit.compile_object(emit(loops, name, target), target)
+    return json.dumps(_to_plain(interface)).encode() + b"\n" + jit.compile_object(emit(loops, name), target)
 
 
 def _to_plain(value: Any) -> Any:

@@ -18,7 +18,7 @@ ISSUE_WIDTH = 4
 LATENCY = 4  # Of an FMA: so eight independent sums keep both ports busy.
 LOOP_INSTRUCTIONS = 2
 TILE_CYCLES = 12  # Entering and leaving a register tile.
-FETCH_CYCLES = 4  # For each instruction, once: other kernels have pushed the code out of the caches.
+FETCH_CYCLES = 8  # For each instruction, once: other kernels have pushed the code out of the caches.
 
 Points = Mapping[str, int]  # The values of a register tile along each axis: vectors along the lanes, else elements.
 
@@ -52,10 +52,11 @@ def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], targ
     forms = [_forms(work.extents[a], spans[a], sizes[a], plan.width if a == plan.vector else 1) for a in work.spatial]
     options = plan.vector, plan.width, plan.unroll, plan.depth, plan.pack, bool(plan.prefetch)
     total = 0.0
+    versions = math.prod([2 for axis in work.spatial if axis not in work.static and sizes[axis] > 1])  # For any tail.
     for form in itertools.product(*forms):
         points = tuple((axis, values) for axis, (values, _) in zip(work.spatial, form, strict=True) if values > 1)
         cycles, instructions = _tile(work, points, StageSchedule((), *options), target)
-        total += cycles * math.prod([times for _, times in form]) + FETCH_CYCLES * instructions
+        total += cycles * math.prod([times for _, times in form]) + FETCH_CYCLES * instructions * versions
     return total
 
 

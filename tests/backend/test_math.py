@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from tilewright.compiler.backend.host import resolve_target, runnable_targets
+from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.backend.math import expand
 from tilewright.compiler.ir import guards, ops
 from tilewright.compiler.ir.dtype import DType
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def expanded(expr):
     def change(term):
-        nearer = expand(term, resolve_target(None)) if isinstance(term, Call) else None
+        nearer = expand(term) if isinstance(term, Call) else None
         return None if nearer is None else expanded(nearer)
 
     return transform(expr, change)

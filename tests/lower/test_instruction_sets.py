@@ -29,6 +29,6 @@ def test_a_product_with_a_tail_uses_the_targets_instructions(name, wanted, unwan
     y = reduction("add", (50, 77), (64,), lambda i, r: x[i[0], r[0]] * w[r[0], i[1]])
     (launch,) = partition(Graph((x,), (y,)), target).launches
     program = lower(launch.kernel, default_schedule(launch.kernel, target, 1), target).program
-    text = assembly(emit(program, "kernel", target), target)
+    text = assembly(emit(program, "kernel"), target)
     assert all(re.search(pattern, text) for pattern in wanted)
     assert not re.search(unwanted, text)

@@ -49,7 +49,7 @@ def bare_program(lowered, sizes, arrays, output):
         f"call void @system(i64 0, ptr null, i64 0, i64 {EXIT})",
         "unreachable }",
     ]
-    return emit(lowered.program, "kernel", NEON) + "\n".join(lines)
+    return emit(lowered.program, "kernel") + "\n".join(lines)
 
 
 def launch_emulated(kernel, sizes, arrays):

@@ -15,14 +15,13 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Check, Const, Expr, IndexValue, Load
 from tilewright.compiler.ir.loops import Across, Register
 from tilewright.compiler.ir.term import walk
-from tilewright.compiler.target import Target
 
 STATUS = Value("%status", "ptr")
 
 
 class Elements:
-    def __init__(self, out: Writer, target: Target) -> None:
-        self.out, self.target = out, target
+    def __init__(self, out: Writer) -> None:
+        self.out = out
         self.indices = Indices(out, self.value)
         self.memory = Memory(out, self.indices)
         self.registers: dict[Register, Value] = {}
@@ -68,7 +67,7 @@ class Elements:
         return literal(int.from_bytes(const.data, "little", signed=True), scalar)
 
     def _call(self, call: Call) -> Value:
-        simpler = expand(call, self.target)
+        simpler = expand(call)
         if simpler is not None:
             return self.value(simpler)
         operands = [self.value(operand) for operand in call.operands]

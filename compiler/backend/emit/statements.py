@@ -10,7 +10,6 @@ from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr
 from tilewright.compiler.ir.loops import Assign, Block, For, If, LoopProgram, Prefetch, Register, Store, While
-from tilewright.compiler.target import Target
 
 Registers = dict[Register, Value]
 
@@ -18,9 +17,9 @@ _PARAMETERS = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, ptr %scratch"
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 
 
-def emit(program: LoopProgram, name: str, target: Target) -> str:
-    """A module with one function, whose signature `LoopProgram` describes."""
-    function = _Function(target)
+def emit(program: LoopProgram, name: str) -> str:
+    """A module with one function, whose signature `LoopProgram` describes. The target comes in when it is compiled."""
+    function = _Function()
     function.program(program)
     head = f'define i32 @"{name}"({_PARAMETERS}) {_ATTRIBUTES} {{'
     return "\n".join([head, *function.out.lines, "}", *function.out.declarations.values(), ""])
@@ -38,9 +37,9 @@ def _assigned(block: Block) -> Iterator[Register]:
 
 
 class _Function:
-    def __init__(self, target: Target) -> None:
+    def __init__(self) -> None:
         self.out = Writer()
-        self.elements = Elements(self.out, target)
+        self.elements = Elements(self.out)
         self.indices, self.memory = self.elements.indices, self.elements.memory
 
     def program(self, program: LoopProgram) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from tilewright.compiler.backend.math import exponential, logarithm, narrow, power, remainder, trigonometric
 from tilewright.compiler.ir.expr import Call, Expr
-from tilewright.compiler.target import Target
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,
@@ -36,7 +35,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
-def expand(call: Call, target: Target) -> Expr | None:
+def expand(call: Call) -> Expr | None:
     """An equal expression nearer to machine operations, or None if `call` is one. It may need expanding in turn."""
     if call.op in ("select", "bitcast"):
         return None
