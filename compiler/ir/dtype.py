@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import ml_dtypes
@@ -34,7 +34,7 @@ class DType(Enum):
 
     @staticmethod
     def of(dtype: DTypeLike) -> DType:
-        return DType(np.dtype(dtype).name)
+        return _from_numpy(np.dtype(dtype))
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -75,3 +75,8 @@ class DType(Enum):
 
     def __str__(self) -> str:
         return self.name.lower()
+
+
+@cache  # NumPy works out a type's name anew each time, in Python.
+def _from_numpy(dtype: np.dtype[Any]) -> DType:
+    return DType(dtype.name)

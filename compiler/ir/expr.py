@@ -171,6 +171,8 @@ def as_dim(expr: Expr) -> Dim | None:
 
 def choose(index: Dim, options: Sequence[Expr]) -> Expr:
     """`options[index]`. Schedules unroll an axis that chooses, so that no choice is left at run time."""
+    if isinstance(index, int) and 0 <= index < len(options):
+        return options[index]
     chosen = options[-1]
     for position in reversed(range(len(options) - 1)):
         chosen = as_expr(index).eq(position).where(options[position], chosen)
