@@ -10,7 +10,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: help setup demo test lint types imports pytest conformance fuzz install-check lock tree
-.PHONY: models bench bench-quick bench-sizes bench-scaling bench-memory
+.PHONY: models zoo bench bench-quick bench-sizes bench-scaling bench-memory
 .NOTPARALLEL:  # Timings need the machine to themselves.
 
 help:
@@ -90,6 +90,10 @@ $(EXPORTER)/.ready: benchmarks/requirements.txt
 	$(PYTHON) -m venv $(EXPORTER)
 	$(EXPORTER)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
+
+zoo: $(READY) $(EXPORTER)/.ready ## Export models of more families (3 GB), and compare them with ONNX Runtime (ZOO=names)
+	$(EXPORTER)/bin/python benchmarks/zoo.py .build/zoo $(ZOO)
+	$(BIN)/python benchmarks/check_zoo.py .build/zoo $(ZOO)
 
 bench: $(READY) models ## Measure the reference models beside ONNX Runtime (MODELS=, THREADS=, BUDGET=, FOLDER=)
 	$(BIN)/python benchmarks/reference.py --models $(MODELS) --threads $(THREADS) --budget $(BUDGET) \
