@@ -144,9 +144,8 @@ class _Job:
             if key not in self._tasks:
                 self._tasks[key] = Task(kernel, self._target, self._threads)
                 self._tasks[key].resume(self._log.trials(key, self._setting), bests.get(key))
-            seconds = timing.seconds_of(key) or 0.0
-            self._tasks[key].seconds = seconds / build.launches[key]
-            self._tasks[key].share += weight * seconds / timing.total
+            self._tasks[key].seconds = max(timing.kernels[key]) / build.launches[key]
+            self._tasks[key].share += weight * timing.shares[key]
 
     def _search(self, most_trials: int | None) -> None:
         self._announce("searching", f"{len(self._tasks)} kernels")

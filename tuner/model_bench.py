@@ -33,6 +33,7 @@ from tilewright.tuner.sizes import sample_inputs
 TURN_SECONDS = 0.002  # A short model runs again and again for this long, and the median is one sample.
 MOST_REPEATS = 15
 LEAST_ROUNDS = 5
+LEAST_ROUNDS_ALONE = 3
 MOST_ROUNDS = 101
 TICK = 1e-9  # Keeps every time above zero, so that any two have a ratio.
 
@@ -77,6 +78,13 @@ class Timing:
     def total(self) -> float:
         """What `seconds_of` adds up to, or the run if that is longer."""
         return max(sum(map(statistics.median, self.kernels.values())), self.seconds)
+
+    @functools.cached_property
+    def shares(self) -> dict[str, float]:
+        """By each kernel's best round, or one interruption would draw the whole search to the kernel that it hit."""
+        bests = {kernel: min(samples) for kernel, samples in self.kernels.items()}
+        total = sum(bests.values())
+        return {kernel: seconds / total for kernel, seconds in bests.items()}
 
     def seconds_of(self, kernel: str) -> float | None:
         return statistics.median(self.kernels[kernel]) if kernel in self.kernels else None
@@ -147,7 +155,7 @@ class ModelBench:
         """Time lineups that have been built, in turns, for about this long."""
         models = [self._compiled[lineup] for lineup in lineups]
         turns: list[list[_Turn]] = [[] for _ in models]
-        end, least = time.monotonic() + seconds, LEAST_ROUNDS if len(models) > 1 else 1
+        end, least = time.monotonic() + seconds, LEAST_ROUNDS if len(models) > 1 else LEAST_ROUNDS_ALONE
         for number in range(MOST_ROUNDS):
             if number >= least and time.monotonic() > end:
                 break

@@ -89,6 +89,7 @@ def _complete(model: Model, asked: Shapes, inputs: Mapping[str, Any], purpose: s
             shapes[port.name] = tuple(followed.get(declared, size) for declared, size in pairs)
         elif port.kind == "tensor" and not port.has_default:
             shapes[port.name] = _declared_shape(port, fallback | followed, purpose)
+        require_memory(math.prod(shapes.get(port.name, ())) * port.dtype.size, f"input {port.name!r}")
     return shapes
 
 
@@ -129,7 +130,6 @@ def sample_inputs(model: Model, shapes: Shapes, given: Mapping[str, Any], intege
         if port.name not in shapes:
             continue
         shape = shapes[port.name]
-        require_memory(math.prod(shape) * port.dtype.size, f"input {port.name!r}")
         sample: Array
         if given.get(port.name) is not None:
             sample = np.resize(read_value(port, given[port.name])[0][0], shape)

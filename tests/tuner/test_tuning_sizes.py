@@ -39,6 +39,7 @@ def test_samples_give_the_sizes_that_shapes_do_not():
     [
         ({}, "input 'ids' has a free dimension 'batch', and tuning needs a size for it.\n  try: --shape ids=1x128"),
         ({"idz": (1, 2)}, "no input named 'idz'"),
+        ({"ids": (10**9, 10**9)}, "input 'ids'"),
         ({"ids": (1, 2, 3)}, "does not fit"),
         ({"ids": (1, [2, 3]), "mask": (1, [2, 3, 4])}, "different numbers"),
         ({"ids": (1, list(range(1000)))}, "more than"),
