@@ -88,4 +88,7 @@ def main(budget: str = "30s") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except tilewright.TilewrightError as error:
+        sys.exit(f"error: {error}")

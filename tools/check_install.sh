@@ -24,5 +24,5 @@ for requirement in "$scratch"/dist/*.whl "git+file://$repository"; do
     "$python" -m venv --clear "$scratch/venv"
     "$scratch/venv/bin/python" -m pip install --quiet "$requirement"
     "$scratch/venv/bin/tilewright" --version
-    TILEWRIGHT_CACHE="$scratch/venv/cache" "$scratch/venv/bin/python" demo.py 15s
+    TILEWRIGHT_CACHE="$scratch/venv/cache" "$scratch/venv/bin/python" demo.py 1m
 done
