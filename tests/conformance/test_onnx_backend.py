@@ -11,7 +11,7 @@ from onnx_models import assert_same, floats, parse
 from tilewright import TilewrightError, onnx_backend
 
 SHARE = sorted(
-    {"if_", "loop", "scan", "sequence_map", "softmax_cross_entr_loss.py", *random.Random(0).sample(MODULES, 30)}
+    {"if_", "loop", "scan", "sequence_map", "softmax_cross_entropy_loss", *random.Random(0).sample(MODULES, 30)}
 )
 
 
