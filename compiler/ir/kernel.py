@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
@@ -10,7 +11,7 @@ from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.expr import Call, Expr, Load, Reduce
 from tilewright.compiler.ir.graph import Routine
 from tilewright.compiler.ir.loops import Buffer
-from tilewright.compiler.ir.term import Term, cached, walk
+from tilewright.compiler.ir.term import Term, cached, substitute, walk
 
 
 class Stage(Term):
@@ -75,6 +76,11 @@ class Kernel:
     @property
     def hints(self) -> tuple[int, ...]:
         return tuple(dim.value_of(size) for size in self.sizes)
+
+    def hinted(self, hints: Iterable[int]) -> Kernel:
+        """The same family, expecting other sizes."""
+        sizes = {size: Symbol(size.name, hint, size.low) for size, hint in zip(self.sizes, hints, strict=True)}
+        return Kernel(*substitute((self.buffers, self.sizes, self.shared, self.stages, self.routine), sizes))
 
     @property
     def flops(self) -> int:

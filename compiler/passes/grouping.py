@@ -14,13 +14,14 @@ from tilewright.compiler.ir.dim import Axis, Dim, Quotient
 from tilewright.compiler.ir.expr import Load
 from tilewright.compiler.ir.graph import Graph, Tensor
 from tilewright.compiler.ir.term import walk
-from tilewright.compiler.passes.patterns import Contraction, points, real_axes, reduce_in
+from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes, reduce_in
 from tilewright.compiler.passes.rewriting import computed, pinned
 from tilewright.compiler.passes.scopes import scopes
 
 LONGEST_ROW = 2**15  # Elements of a stage for one point of the shared axes. Longer rows would not stay in cache.
 MOST_STAGES = 8
 MOST_PRODUCTS = 2
+MOST_WEIGHTS = 160_000  # Elements that stay in the L2 cache beside a tile.
 
 
 @dataclass(eq=False)
@@ -105,24 +106,27 @@ def _slot(group: Group, member: Tensor, index: Dim, axis: Axis) -> tuple[int, in
     return (slot, scale) if len(group.members) == 1 or scale == group.scales[slot] else None
 
 
-def _elements(tensor: Tensor) -> int:
+def _elements(tensor: Tensor) -> Dim:
     """Its size. For a statistic of rows, the size of those rows, which can join the group only after it has."""
     reduce = None if Contraction.within(tensor.body) else reduce_in(tensor.body)
-    return dim.value_of(tensor.size) * (1 if reduce is None else points(reduce.axes))
+    return tensor.size * (1 if reduce is None else dim.product(axis.extent for axis in reduce.axes))
+
+
+def _outgrows(size: Dim, other: Dim) -> bool:
+    """Whether it is larger, if need be once the run-time sizes are: the first ones seen may be tiny."""
+    large = defaultdict[str, int](lambda: 2**16)
+    return dim.value_of(size, large) > dim.value_of(other, large)
 
 
 def _pays_with_products(last: Tensor, tensor: Tensor, members: dict[Tensor, list[Axis]]) -> bool:
     """A product in a group reads its weights again for each tile, and splits over threads by rows only.
 
-    That is worth it for an intermediate which is larger than both the group's result and those weights.
+    That is worth it for an intermediate which is larger than both the group's result and those weights, if they are few.
     """
     products = {member: found for member in members if (found := Contraction.within(member.body)) is not None}
-    largest = max(_elements(member) for member in members if member is not last)
+    largest = max(dim.value_of(_elements(member)) for member in members if member is not last)
     is_end = tensor in products or len(members) == 2
-    if len(products) > MOST_PRODUCTS or (is_end and _elements(tensor) <= dim.value_of(last.size)):
+    if len(products) > MOST_PRODUCTS or (is_end and not _outgrows(_elements(tensor), last.size)):
         return False
-    for member, product in products.items():
-        axes = [*real_axes(member.axes), *product.reduce.axes]
-        if points(axis for axis in axes if axis in product.weight.variables) > largest:
-            return False
-    return True
+    weights = (product.weight for product in products.values() if is_constant(product.weight))
+    return sum(points(walk(weight, Axis)) for weight in weights) <= min(largest, MOST_WEIGHTS)

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable
 
-from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.ir.term import substitute
 from tilewright.compiler.schedule.estimate import estimate
 from tilewright.compiler.schedule.schedule import Schedule
-from tilewright.compiler.schedule.space import Space
+from tilewright.compiler.schedule.space import LEAST_HINT, Space
 from tilewright.compiler.target import Target
 
 ROUNDS = 2
 TINY_CYCLES = 20_000  # Too little work for threads or cache tiles to matter.
-SMALL_HINT, LARGE_HINT = 16, 96  # Code for run-time sizes must do well at more than the size that came first.
+SMALL_HINT = 19  # Code for run-time sizes must do well at more than the size that came first.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,7 +23,10 @@ def default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
 
 
 def default_point(space: Space) -> dict[str, int]:
-    kernels = {_hinted(space.kernel, SMALL_HINT, min), space.kernel, _hinted(space.kernel, LARGE_HINT, max)}
+    kernels = {
+        space.kernel.hinted(hint if hint > LEAST_HINT else SMALL_HINT for hint in space.kernel.hints),
+        space.roomy,
+    }
 
     @functools.cache
     def cost(schedule: Schedule) -> float:
@@ -54,8 +53,3 @@ def _start(space: Space) -> dict[str, int]:
         elif knob.startswith("order") and f"stream{knob.removeprefix('order')}" in space.knobs:
             point[knob] = len(options) - 1
     return point
-
-
-def _hinted(kernel: Kernel, bound: int, pick: Callable[[int, int], int]) -> Kernel:
-    sizes = {size: Symbol(size.name, pick(size.hint or 0, bound), size.low) for size in kernel.sizes}
-    return Kernel(*substitute(tuple(getattr(kernel, field.name) for field in dataclasses.fields(kernel)), sizes))

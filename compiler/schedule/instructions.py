@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ def live_registers(work: Work, points: Points, copies: int, target: Target) -> i
 def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], target: Target) -> float:
     """Of all register tiles, tails included, within outer tiles of these `spans`."""
     sizes = dict(plan.tile)
-    forms = [_forms(work.extents[a], spans[a], sizes[a], plan.width if a == plan.vector else 1) for a in work.spatial]
+    forms = [_forms(work, plan, axis, spans[axis]) for axis in work.spatial]
     options = plan.vector, plan.width, plan.unroll, plan.depth, plan.pack, bool(plan.prefetch)
     total = 0.0
     versions = math.prod([2 for axis in work.spatial if axis not in work.static and sizes[axis] > 1])  # For any tail.
@@ -60,15 +61,20 @@ def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], targ
     return total
 
 
-def _forms(extent: int, span: int, size: int, width: int) -> list[tuple[int, int]]:
-    """The register tiles along an axis: how many values each kind holds, and how often it runs."""
-    times: dict[int, int] = {}
+def _forms(work: Work, plan: StageSchedule, axis: str, span: int) -> list[tuple[int, int]]:
+    """The register tiles along an axis, as `lower.tiling` makes them: the values in each kind, and how often it runs."""
+    extent, size, width = work.extents[axis], dict(plan.tile)[axis], plan.width if axis == plan.vector else 1
+    times: Counter[int] = Counter()
     for length, repeats in ((span, extent // span), (extent % span, 1)):
-        for elements, count in ((size, length // size), (length % size, 1)):
-            if elements and count:
-                values = -(-elements // width)
-                times[values] = times.get(values, 0) + count * repeats
-    return list(times.items())
+        times[size // width] += length // size * repeats
+        rest = -(-(length % size) // width)
+        if axis in work.static:
+            times[rest] += repeats
+        elif width > 1:
+            times[1] += rest * repeats
+        else:
+            times.update({1 << bit: repeats for bit in range(rest.bit_length()) if rest >> bit & 1})
+    return [(values, count) for values, count in times.items() if values and count]
 
 
 @functools.lru_cache(maxsize=4096)

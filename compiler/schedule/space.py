@@ -26,6 +26,7 @@ from tilewright.compiler.target import Target
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 4096)
 DEPTHS = (1024, 512, 256, 128, 64)  # Reduction steps in one block.
 PREFETCH_STEPS = (0, 8, 16, 32)
+LEAST_HINT = 125  # A run-time size gets the options of at least this one, which leaves tails with most tiles.
 
 Options = tuple[Hashable, ...]
 
@@ -35,6 +36,7 @@ class Space:
 
     def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
         self.kernel, self.target, self.threads = kernel, target, threads
+        self.roomy = kernel = kernel.hinted(max(hint, LEAST_HINT) for hint in kernel.hints)
         self._works = [work_of(stage) for stage in kernel.stages]
         self._packable = [access.packable(kernel, stage) for stage in kernel.stages]
         self.knobs: dict[str, Options] = {}
@@ -95,16 +97,15 @@ class Space:
 
     def _outer_tile(self, name: str, splits: int, stages: tuple[StageSchedule, ...]) -> int:
         """About `splits` tiles along a shared axis, each a whole number of the heaviest stage's register tiles."""
-        position, axis = next((n, axis) for n, axis in enumerate(self.kernel.shared) if axis.name == name)
+        position, axis = next((n, axis) for n, axis in enumerate(self.roomy.shared) if axis.name == name)
         unit = math.lcm(*(plan.width for plan in stages if plan.vector == name))
         if stages:
-            stage, plan = max(zip(self.kernel.stages, stages, strict=True), key=lambda pair: pair[0].flops)
+            stage, plan = max(zip(self.roomy.stages, stages, strict=True), key=lambda pair: pair[0].flops)
             unit = math.lcm(unit, math.lcm(dict(plan.tile)[name], stage.scales[position]) // stage.scales[position])
         extent = max(dim.value_of(axis.extent), 1)
         size = math.ceil(extent / unit / splits) * unit
-        # A run-time extent may be far above its hint, and scratch memory would grow with it.
-        unbounded = isinstance(axis.extent, int) or len(stages) == 1
-        return WHOLE if size >= extent and unbounded and splits == 1 else size
+        # A run-time extent may be far above its hint, where a whole axis would outgrow the cache.
+        return WHOLE if splits == 1 and isinstance(axis.extent, int) else size
 
 
 def _orders(work: Work) -> Options:
