@@ -174,6 +174,10 @@ class Sum(Index):
     terms: tuple[tuple[Monomial, int], ...]
 
     @cached
+    def children(self) -> tuple[Term, ...]:
+        return tuple([atom for monomial, _ in self.terms for atom in monomial])
+
+    @cached
     def bounds(self) -> Bounds:
         total: Bounds = (0, 0)
         for monomial, coefficient in self.terms:
@@ -203,12 +207,18 @@ def from_terms(weights: Mapping[Monomial, int]) -> Dim:
     if not kept:
         return 0
     if len(kept) > 1:
-        kept.sort(key=lambda term: (-len(term[0]), [atom.sort_key for atom in term[0]]))
+        kept.sort(key=_term_order)
     elif not kept[0][0]:
         return kept[0][1]
     elif len(kept[0][0]) == 1 and kept[0][1] == 1:
         return kept[0][0][0]
     return Sum(tuple(kept))
+
+
+def _term_order(term: tuple[Monomial, int]) -> tuple[int, str]:
+    """Highest degree first."""
+    atoms = term[0]
+    return -len(atoms), atoms[0].sort_key if len(atoms) == 1 else " ".join([atom.sort_key for atom in atoms])
 
 
 def bounds(dim: Dim) -> Bounds:

@@ -36,11 +36,13 @@ class Stage(Term):
 
     @cached
     def flops(self) -> int:
-        """Operations at the hinted sizes. An elementary function counts as one."""
+        """Operations at the hinted sizes. An elementary function counts as one. Choices by index count as none."""
         inner = 0 if self.reduce is None else len(walk(self.reduce, Call))
         steps = dim.value_of(dim.product(axis.extent for axis in self.reduce_axes)) if self.reduce_axes else 0
         points = dim.value_of(dim.product(axis.extent for axis in self.axes))
-        return points * (len(walk(self.value, Call)) - inner + (inner + 1) * steps)
+        choices = [c for c in walk(self.value, Call) if c.op == "select" and not walk(c.operands[0], Load)]
+        epilogue = {*walk(self.value, Call)} - {*walk(tuple(choices), Call), *walk(self.reduce, Call)}
+        return points * (len(epilogue) + (inner + 1) * steps)
 
 
 @dataclass(frozen=True)

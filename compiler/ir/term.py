@@ -64,6 +64,10 @@ class Term(metaclass=_Interned):
     def children(self) -> tuple[Term, ...]:
         return tuple(_terms_in(self.fields))
 
+    @cached
+    def descendants(self) -> tuple[Term, ...]:
+        return _distinct(self.children)
+
     def __post_init__(self) -> None:
         pass
 
@@ -131,17 +135,21 @@ def walk(root: object) -> list[Term]: ...
 def walk(root: object, kind: type[T]) -> list[T]: ...
 def walk(root: object, kind: type[Any] = Term) -> list[Any]:
     """Each distinct term of this kind under `root`, children first."""
+    found = (*root.descendants, root) if isinstance(root, Term) else _distinct(_terms_in([root]))
+    return [term for term in found if isinstance(term, kind)]
+
+
+def _distinct(roots: Iterable[Term]) -> tuple[Term, ...]:
     seen: dict[Term, None] = {}
-
-    def visit(term: Term) -> None:
-        if term not in seen:
-            for child in term.children:
-                visit(child)
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        term, is_ready = pending.pop()
+        if is_ready:
             seen[term] = None
-
-    for term in _terms_in([root]):
-        visit(term)
-    return [term for term in seen if isinstance(term, kind)]
+        elif term not in seen:
+            pending.append((term, True))
+            pending += [(child, False) for child in reversed(term.children)]
+    return tuple(seen)
 
 
 def transform(root: T, change: Callable[[Any], Any]) -> T:

@@ -1,6 +1,6 @@
 """Operands laid out in the order in which a stage reads them.
 
-The vector axis is cut into single vectors. Each gets a panel of its own, with one vector for each step of the reduction,
+The vector axis is cut into single vectors. Each gets its own panel, with one vector for each step of the reduction,
 and a register tile reads a few neighbouring panels front to back. The layout depends on the vector width but on no tile
 size, so all schedules and all shape variants of a layer can share one copy of its weights.
 """

@@ -62,13 +62,27 @@ class Panels:
         if not moving:
             return Prefetch((), 2)
         inner = list(tiled)[list(tiled).index(moving[-1]) + 1 :]
-        counts = tuple(spans[axis].count(sizes[axis]) for axis in inner)
-        progress = dim.flatten(tuple(tiled[axis].number for axis in inner), counts)
+        reusing = [axis for axis in inner if axis not in self.reduced]
+        (turn, turns), (step, steps) = (
+            _progress(axes, tiled, spans, sizes) for axes in (reusing, inner[len(reusing) :])
+        )
         at = {axis: tiled[axis].start for axis in self.outer} | {axis: spans[axis].start for axis in self.reduced}
         at[moving[-1]] += sizes[moving[-1]]
         starts, length = self._starts(tiled, at), math.prod(spans[axis].count(1) for axis in self.reduced)
         length *= self.packing.width if self.packing.vector < len(self.outer) else 1
-        if all(after - before == length for before, after in itertools.pairwise(starts)):
+        gaps = {after - before for before, after in itertools.pairwise(starts)}
+        if gaps == {length}:
             starts, length = starts[:1], length * len(starts)
-        share = -(-length // math.prod(counts))
-        return self._lines([start + progress * share for start in starts], range(0, share, self.line), 2)
+        elif len(gaps) == 1 and turns >= len(starts):  # Blocks of panels lie apart. The tiles take turns at them.
+            count = len(starts)
+            starts, turn, turns = [starts[0] + turn % count * gaps.pop()], turn // count, turns // count
+        share = -(-length // (turns * steps))
+        return self._lines([start + (turn * steps + step) * share for start in starts], range(0, share, self.line), 2)
+
+
+def _progress(
+    axes: list[Axis], tiled: Mapping[Axis, Tile], spans: Mapping[Axis, Span], sizes: Mapping[Axis, int]
+) -> tuple[Dim, int]:
+    """The number of the current iteration of these loops, and how many there are."""
+    counts = tuple(spans[axis].count(sizes[axis]) for axis in axes)
+    return dim.flatten(tuple(tiled[axis].number for axis in axes), counts), math.prod(counts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.estimate import estimate
@@ -11,7 +12,10 @@ from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.schedule.space import LEAST_HINT, Space
 from tilewright.compiler.target import Target
 
-ROUNDS = 2
+Point = dict[str, int]
+
+PATIENCE = 4
+LARGE_CYCLES = 300_000  # Worth a second pass over the knobs.
 TINY_CYCLES = 20_000  # Too little work for threads or cache tiles to matter.
 SMALL_HINT = 19  # Code for run-time sizes must do well at more than the size that came first.
 
@@ -22,7 +26,7 @@ def default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
     return space.schedule(default_point(space))
 
 
-def default_point(space: Space) -> dict[str, int]:
+def default_point(space: Space) -> Point:
     kernels = {
         space.kernel.hinted(hint if hint > LEAST_HINT else SMALL_HINT for hint in space.kernel.hints),
         space.roomy,
@@ -33,21 +37,33 @@ def default_point(space: Space) -> dict[str, int]:
         return math.prod(sorted(estimate(kernel, schedule, space.target, space.threads).cycles for kernel in kernels))
 
     point = _start(space)
-    is_tiny = not space.kernel.sizes and cost(space.schedule(point)) < TINY_CYCLES
-    knobs = {knob: options for knob, options in space.knobs.items() if not is_tiny or knob.startswith("registers")}
-    for _ in range(1 if is_tiny else ROUNDS):
-        for knob, options in knobs.items():
-            tried = [point] + [{**point, knob: n} for n in range(len(options)) if n != point[knob]]
-            point = min(tried, key=lambda each: cost(space.schedule(each))) if len(tried) > 1 else point
+    cycles = math.inf if space.kernel.sizes else cost(space.schedule(point))
+    knobs = [knob for knob in space.knobs if cycles > TINY_CYCLES or knob.startswith("registers")]
+    for knob in knobs * (2 if cycles > LARGE_CYCLES else 1):
+        point = _best_along(knob, point, len(space.knobs[knob]), lambda each: cost(space.schedule(each)))
     return point
 
 
-def _start(space: Space) -> dict[str, int]:
+def _best_along(knob: str, point: Point, count: int, cost: Callable[[Point], float]) -> Point:
+    """Options that grow step by step are followed only a few steps past the best so far."""
+    best, lowest = point, cost(point) if count > 1 else 0
+    for candidate in ({**point, knob: n} for n in range(count) if n != point[knob]):
+        cycles = cost(candidate)
+        if cycles < lowest:
+            best, lowest = candidate, cycles
+        elif knob.startswith(("split", "prefetch", "grain")) and candidate[knob] > best[knob] + PATIENCE:
+            break
+    return best
+
+
+def _start(space: Space) -> Point:
     """Settings that the estimate values only together with others: threads need tiles, streaming needs its order."""
     point = dict.fromkeys(space.knobs, 0)
     for knob, options in space.knobs.items():
         if knob == "parallel" or knob.startswith("stream"):
             point[knob] = len(options) - 1
+        elif knob.startswith("split") and len(space.kernel.stages) > 1:
+            point[knob] = min(3, len(options) - 1)
         elif knob.startswith("unroll"):
             point[knob] = min(1, len(options) - 1)
         elif knob.startswith("order") and f"stream{knob.removeprefix('order')}" in space.knobs:

@@ -21,6 +21,7 @@ from tilewright.compiler.target import Target
 
 COPY_BYTES_PER_CYCLE = 16
 L2_BYTES_PER_CYCLE = 28
+L2_EXPOSED = 0.15  # The share of that time which arithmetic does not hide.
 MEMORY_BYTES_PER_CYCLE = 4.5  # What one core draws from L3 or beyond.
 TASK_CYCLES = 80
 FORK_CYCLES = 2500
@@ -59,7 +60,8 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     compute = sum(stage.compute for stage in stages) or kernel.bytes
     l2, cold = sum(stage.l2_bytes for stage in stages), sum(stage.cold_bytes for stage in stages)
     memory = sum(stage.memory_bytes[evicted] for stage in stages)
-    serial = overlap(compute, l2 / L2_BYTES_PER_CYCLE) + (0.6 * memory + cold) / MEMORY_BYTES_PER_CYCLE
+    serial = overlap(compute, l2 / L2_BYTES_PER_CYCLE) + L2_EXPOSED * l2 / L2_BYTES_PER_CYCLE
+    serial += (0.6 * memory + cold) / MEMORY_BYTES_PER_CYCLE
     serial += TASK_CYCLES * math.prod(counts) * max(len(stages), 1)
     tasks = math.prod(counts[: schedule.parallel])
     share = math.prod(size / extents[name] for name, size in list(outer.items())[: schedule.parallel])

@@ -17,8 +17,10 @@ VECTOR_PORTS = 2
 LOAD_PORTS = 2
 ISSUE_WIDTH = 4
 LATENCY = 4  # Of an FMA: so eight independent sums keep both ports busy.
-LOOP_INSTRUCTIONS = 2
-TILE_CYCLES = 12  # Entering and leaving a register tile.
+LOOP_INSTRUCTIONS = 4  # Counters, the branch and a prefetch.
+CONTENTION = 0.08  # Cycles that each other instruction takes from the arithmetic, even where ports are free.
+TILE_CYCLES = 24  # Entering and leaving a register tile, with a mispredicted branch.
+LONG_LOOP = 160  # Instructions. Longer bodies gain nothing, crowd the decoded-instruction cache, and compile slowly.
 FETCH_CYCLES = 8  # For each instruction, once: other kernels have pushed the code out of the caches.
 
 Points = Mapping[str, int]  # The values of a register tile along each axis: vectors along the lanes, else elements.
@@ -62,7 +64,7 @@ def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], targ
 
 
 def _forms(work: Work, plan: StageSchedule, axis: str, span: int) -> list[tuple[int, int]]:
-    """The register tiles along an axis, as `lower.tiling` makes them: the values in each kind, and how often it runs."""
+    """The register tiles along an axis, as `lower.tiling` makes them: each kind's values, and how often it runs."""
     extent, size, width = work.extents[axis], dict(plan.tile)[axis], plan.width if axis == plan.vector else 1
     times: Counter[int] = Counter()
     for length, repeats in ((span, extent // span), (extent % span, 1)):
@@ -91,12 +93,17 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     unroll = min(plan.unroll, steps)
     copies = int(unroll) if across else 1
     operations, loads, _ = _counts(work.step, points, plan)
+    loads -= (
+        0 if across else sum(_shared_loads(load, points, work.unrolled(plan.unroll)) for load in work.step.accesses)
+    )
     operations = max(operations, count) * (1 if target.has_fma else 2)
     loads += 2 * max(0, live_registers(work, points, copies, target) - target.vector_registers)
     loads += LOOP_INSTRUCTIONS / unroll + plan.prefetch * points.get(plan.vector, 1)
     step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), 0.8 * _Counts(operations, loads).cycles)
+    step += CONTENTION * loads
+    step *= 1 + max(0, (operations + loads) * unroll / LONG_LOOP - 1) / 20
     blocks = math.ceil(work.extents[work.reduced[0]] / plan.depth) if plan.depth else 1
-    entries = blocks + (rows / 2 if rows > 1 and steps / rows > unroll else 0)
+    entries = blocks + (rows / 4 if rows > 1 and steps / rows > unroll else 0)
     cycles = last.cycles + step * steps + entries * TILE_CYCLES + (blocks - 1) * 2 * count + across * count * 8
     return cycles, sum(last) + (operations + loads) * unroll + across * count * 8
 
@@ -109,6 +116,17 @@ def _counts(part: Part, points: Points, plan: StageSchedule) -> _Counts:
     return _Counts(
         operations, sum(instances(load.strides) * _access_cost(load, points, plan) for load in part.accesses)
     )
+
+
+def _shared_loads(load: Access, points: Points, unrolled: Points) -> float:
+    """Loads saved in each step where unrolled windows overlap: x[i + r] is one value for many i and r."""
+    apart = distinct = math.prod([points.get(axis, 1) * unrolled.get(axis, 1) for axis in load.strides])
+    for tap, taps in unrolled.items():
+        for axis, count in points.items():
+            step, rest = divmod(load.strides.get(axis, 0), load.strides.get(tap) or 2**62)
+            if rest == 0 and 0 < step < taps:
+                distinct = distinct * ((count - 1) * step + taps) // (count * taps)
+    return (apart - distinct) / math.prod(unrolled.values())
 
 
 def _access_cost(load: Access, points: Points, plan: StageSchedule) -> float:

@@ -39,11 +39,13 @@ class Space:
         self.roomy = kernel = kernel.hinted(max(hint, LEAST_HINT) for hint in kernel.hints)
         self._works = [work_of(stage) for stage in kernel.stages]
         self._packable = [access.packable(kernel, stage) for stage in kernel.stages]
+        self._own_knobs: list[list[str]] = []
+        self._stages: dict[tuple[int, ...], StageSchedule] = {}
         self.knobs: dict[str, Options] = {}
         for number, (stage, work) in enumerate(zip(kernel.stages, self._works, strict=True)):
-            self.knobs |= {
-                f"{name}{number}": options for name, options in self._stage_knobs(number, stage, work).items()
-            }
+            own = {f"{name}{number}": options for name, options in self._stage_knobs(number, stage, work).items()}
+            self._own_knobs.append(list(own))
+            self.knobs |= own
         for axis in kernel.shared:
             extent = max(dim.value_of(axis.extent), 1)
             self.knobs[f"split_{axis.name}"] = (*(n for n in SPLITS if n < extent), extent)
@@ -68,9 +70,12 @@ class Space:
     def schedule(self, point: Mapping[str, int]) -> Schedule:
         """`point` holds the position of an option for each knob."""
         picked: dict[str, Any] = {name: options[point[name]] for name, options in self.knobs.items()}
-        stages = tuple(self._stage(number, picked) for number in range(len(self._works)))
+        stages = []
+        for number, knobs in enumerate(self._own_knobs):
+            key = (number, *[point[knob] for knob in knobs])
+            stages.append(self._stages.get(key) or self._stages.setdefault(key, self._stage(number, picked)))
         tile = tuple((name, self._outer_tile(name, picked[f"split_{name}"], stages)) for name in picked["order"])
-        return Schedule(tile, picked["parallel"], picked["grain"] if picked["parallel"] else 1, stages)
+        return Schedule(tile, picked["parallel"], picked["grain"] if picked["parallel"] else 1, tuple(stages))
 
     def _stage(self, number: int, picked: Mapping[str, Any]) -> StageSchedule:
         work = self._works[number]
@@ -95,7 +100,7 @@ class Space:
         prefetch, stream = picked[f"prefetch{number}"], picked[f"stream{number}"]
         return StageSchedule(tile, registers.vector, registers.width, unroll, depth, pack, prefetch, stream)
 
-    def _outer_tile(self, name: str, splits: int, stages: tuple[StageSchedule, ...]) -> int:
+    def _outer_tile(self, name: str, splits: int, stages: list[StageSchedule]) -> int:
         """About `splits` tiles along a shared axis, each a whole number of the heaviest stage's register tiles."""
         position, axis = next((n, axis) for n, axis in enumerate(self.roomy.shared) if axis.name == name)
         unit = math.lcm(*(plan.width for plan in stages if plan.vector == name))

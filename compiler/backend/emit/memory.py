@@ -30,9 +30,13 @@ class Memory:
     def pointer(self, source: Source, offset: Dim) -> Value:
         element = stored_type(source.dtype)
         varying, constant = _split(offset)
-        base = self.indices.once(
-            (source, varying), varying, lambda: self.out.address(self.bases[source], element, self.indices(varying))
-        )
+
+        def stream() -> Value:
+            # Frozen, it is one address to LLVM's strength reduction, which is quadratic in the addresses that it sees.
+            address = self.out.address(self.bases[source], element, self.indices(varying))
+            return self.out.value(f"freeze {address}", "ptr", address.width)
+
+        base = self.indices.once((source, varying), varying, stream)
         return self.out.address(base, element, literal(constant, "i64", base.width)) if constant else base
 
     def load(self, load: Load) -> Value:
