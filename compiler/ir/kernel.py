@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
@@ -79,9 +78,16 @@ class Kernel:
     def hints(self) -> tuple[int, ...]:
         return tuple(dim.value_of(size) for size in self.sizes)
 
-    def hinted(self, hints: Iterable[int]) -> Kernel:
-        """The same family, expecting other sizes."""
-        sizes = {size: Symbol(size.name, hint, size.low) for size, hint in zip(self.sizes, hints, strict=True)}
+    def expecting(self, least: int) -> Kernel:
+        """The same family, with its hints raised until each run-time extent, or else each of its sizes, is `least`."""
+        extents = [axis.extent for stage in self.stages for axis in (*stage.axes, *stage.reduce_axes)]
+        hints = {size.name: size.hint or 0 for size in self.sizes}
+        for _ in range(least):
+            short = walk(tuple(extent for extent in extents if dim.value_of(extent, hints) < least), Symbol)
+            if not short:
+                break
+            hints |= {size.name: hints[size.name] + 1 for size in short if hints[size.name] < least}
+        sizes = {size: Symbol(size.name, hints[size.name], size.low) for size in self.sizes}
         return Kernel(*substitute((self.buffers, self.sizes, self.shared, self.stages, self.routine), sizes))
 
     @property

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.estimate import estimate
 from tilewright.compiler.schedule.schedule import Schedule
-from tilewright.compiler.schedule.space import LEAST_HINT, Space
+from tilewright.compiler.schedule.space import Space
+from tilewright.compiler.schedule.work import work_of
 from tilewright.compiler.target import Target
 
 Point = dict[str, int]
@@ -17,7 +18,7 @@ Point = dict[str, int]
 PATIENCE = 4
 LARGE_CYCLES = 300_000  # Worth a second pass over the knobs.
 TINY_CYCLES = 20_000  # Too little work for threads or cache tiles to matter.
-SMALL_HINT = 19  # Code for run-time sizes must do well at more than the size that came first.
+SMALL_EXTENT = 19  # Code for run-time sizes must do well at more than the size that came first.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,10 +28,7 @@ def default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
 
 
 def default_point(space: Space) -> Point:
-    kernels = {
-        space.kernel.hinted(hint if hint > LEAST_HINT else SMALL_HINT for hint in space.kernel.hints),
-        space.roomy,
-    }
+    kernels = {space.kernel.expecting(SMALL_EXTENT), space.roomy}
 
     @functools.cache
     def cost(schedule: Schedule) -> float:
@@ -68,4 +66,14 @@ def _start(space: Space) -> Point:
             point[knob] = min(1, len(options) - 1)
         elif knob.startswith("order") and f"stream{knob.removeprefix('order')}" in space.knobs:
             point[knob] = len(options) - 1
+    if space.threads > 1 and _is_mostly_weights(space.kernel):  # Then threads should divide the weights, not the rows.
+        columns = f"split_{space.kernel.shared[-1].name}"
+        point |= {"order": len(space.knobs["order"]) - 1, columns: min(5, len(space.knobs[columns]) - 1)}
     return point
+
+
+def _is_mostly_weights(kernel: Kernel) -> bool:
+    if len(kernel.stages) != 1 or not kernel.shared:
+        return False
+    work = work_of(kernel.stages[0])
+    return bool(work.constants) and max(work.step.accesses, key=lambda a: a.footprint(work.extents)).role == "constant"

@@ -16,12 +16,12 @@ from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.instructions import live_registers, overlap, stage_cycles
 from tilewright.compiler.schedule.schedule import Schedule, StageSchedule, Tiles
 from tilewright.compiler.schedule.traffic import USABLE_CACHE, Traffic
-from tilewright.compiler.schedule.work import Work, work_of
+from tilewright.compiler.schedule.work import Access, Work, work_of
 from tilewright.compiler.target import Target
 
 COPY_BYTES_PER_CYCLE = 16
 L2_BYTES_PER_CYCLE = 28
-L2_EXPOSED = 0.15  # The share of that time which arithmetic does not hide.
+L2_EXPOSED = 0.4  # The share of that time which arithmetic does not hide.
 MEMORY_BYTES_PER_CYCLE = 4.5  # What one core draws from L3 or beyond.
 TASK_CYCLES = 80
 FORK_CYCLES = 2500
@@ -35,7 +35,7 @@ class Estimate:
     compute: float
     l2_bytes: float  # Read into L1.
     memory_bytes: float  # Read into L2, beyond each operand's first use.
-    cold_bytes: float  # Constants that stall their first use.
+    cold_bytes: float  # What stalls at its first use, by each thread that reads it.
     registers: float  # The share that the fullest register tile needs.
     accumulators: float
     lane_use: float  # Useful lanes over all lanes.
@@ -58,7 +58,13 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     task_bytes = sum({name: size for stage in stages for name, size in stage.tile_bytes}.values())
     evicted = len(stages) > 1 and task_bytes > USABLE_CACHE * target.l2_bytes
     compute = sum(stage.compute for stage in stages) or kernel.bytes
-    l2, cold = sum(stage.l2_bytes for stage in stages), sum(stage.cold_bytes for stage in stages)
+    l2 = sum(stage.l2_bytes for stage in stages)
+    sharers = _sharers(dict(zip(list(outer)[: schedule.parallel], counts, strict=False)), threads)
+    cold = sum(
+        size * math.prod([count for axis, count in sharers.items() if axis not in access.strides])
+        for stage in stages
+        for access, size in stage.first_reads
+    )
     memory = sum(stage.memory_bytes[evicted] for stage in stages)
     serial = overlap(compute, l2 / L2_BYTES_PER_CYCLE) + L2_EXPOSED * l2 / L2_BYTES_PER_CYCLE
     serial += (0.6 * memory + cold) / MEMORY_BYTES_PER_CYCLE
@@ -82,6 +88,15 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     )
 
 
+def _sharers(counts: dict[str, int], threads: int) -> dict[str, int]:
+    """Among how many threads each axis is divided. They take contiguous ranges of tiles, so the outer axes go first."""
+    sharers = {}
+    for axis, count in counts.items():
+        sharers[axis] = max(min(count, threads), 1)
+        threads = math.ceil(threads / sharers[axis])
+    return sharers
+
+
 def _imbalance(tasks: int, share: float, grain: int, threads: int) -> float:
     """`share` is the part of the work in a full task. Smaller tasks also let a delayed thread be helped."""
     if tasks <= grain or threads == 1:
@@ -95,7 +110,7 @@ class _Stage(NamedTuple):
     compute: float
     l2_bytes: float
     memory_bytes: tuple[float, float]  # If the stage keeps its operands in cache from tile to tile, and if not.
-    cold_bytes: float
+    first_reads: list[tuple[Access, float]]
     tile_bytes: list[tuple[str, float]]
     registers: float
     accumulators: float
@@ -114,7 +129,7 @@ class _Stage(NamedTuple):
             compute=stage_cycles(work, plan, spans, target) + traffic.copied_bytes / COPY_BYTES_PER_CYCLE,
             l2_bytes=traffic.into_l1(target.l1_bytes),
             memory_bytes=(traffic.into_l2(target.l2_bytes, False), traffic.into_l2(target.l2_bytes, True)),
-            cold_bytes=traffic.cold_bytes,
+            first_reads=traffic.first_reads,
             tile_bytes=traffic.tile_bytes,
             registers=live_registers(work, points, copies, target) / target.vector_registers,
             accumulators=count * copies * bool(work.reduced),

@@ -17,7 +17,7 @@ VECTOR_PORTS = 2
 LOAD_PORTS = 2
 ISSUE_WIDTH = 4
 LATENCY = 4  # Of an FMA: so eight independent sums keep both ports busy.
-LOOP_INSTRUCTIONS = 4  # Counters, the branch and a prefetch.
+LOOP_INSTRUCTIONS = 3
 CONTENTION = 0.08  # Cycles that each other instruction takes from the arithmetic, even where ports are free.
 TILE_CYCLES = 24  # Entering and leaving a register tile, with a mispredicted branch.
 LONG_LOOP = 160  # Instructions. Longer bodies gain nothing, crowd the decoded-instruction cache, and compile slowly.
@@ -53,7 +53,7 @@ def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], targ
     """Of all register tiles, tails included, within outer tiles of these `spans`."""
     sizes = dict(plan.tile)
     forms = [_forms(work, plan, axis, spans[axis]) for axis in work.spatial]
-    options = plan.vector, plan.width, plan.unroll, plan.depth, plan.pack, bool(plan.prefetch)
+    options = plan.vector, plan.width, plan.unroll, plan.depth, plan.pack, bool(plan.prefetch), plan.stream
     total = 0.0
     versions = math.prod([2 for axis in work.spatial if axis not in work.static and sizes[axis] > 1])  # For any tail.
     for form in itertools.product(*forms):
@@ -98,7 +98,9 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     )
     operations = max(operations, count) * (1 if target.has_fma else 2)
     loads += 2 * max(0, live_registers(work, points, copies, target) - target.vector_registers)
-    loads += LOOP_INSTRUCTIONS / unroll + plan.prefetch * points.get(plan.vector, 1)
+    loads += (LOOP_INSTRUCTIONS + plan.stream) / unroll + plan.prefetch * (
+        count if across else points.get(plan.vector, 1)
+    )
     step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), 0.8 * _Counts(operations, loads).cycles)
     step += CONTENTION * loads
     step *= 1 + max(0, (operations + loads) * unroll / LONG_LOOP - 1) / 20

@@ -25,7 +25,7 @@ WHOLE = 0  # As the size of a tile: all of the axis.
 MOST_TILE_POINTS = 64
 MOST_UNROLLED_STEPS = 64
 MOST_STEP_OPERATIONS = 512
-LARGEST_NUMBER = 2**24
+LARGEST_NUMBER = 2**40
 
 Tiles = tuple[tuple[str, int], ...]
 

@@ -26,7 +26,7 @@ from tilewright.compiler.target import Target
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 4096)
 DEPTHS = (1024, 512, 256, 128, 64)  # Reduction steps in one block.
 PREFETCH_STEPS = (0, 8, 16, 32)
-LEAST_HINT = 125  # A run-time size gets the options of at least this one, which leaves tails with most tiles.
+ROOMY_EXTENT = 125  # A run-time extent gets the options of at least this one, which leaves tails with most tiles.
 
 Options = tuple[Hashable, ...]
 
@@ -36,7 +36,7 @@ class Space:
 
     def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
         self.kernel, self.target, self.threads = kernel, target, threads
-        self.roomy = kernel = kernel.hinted(max(hint, LEAST_HINT) for hint in kernel.hints)
+        self.roomy = kernel = kernel.expecting(ROOMY_EXTENT)
         self._works = [work_of(stage) for stage in kernel.stages]
         self._packable = [access.packable(kernel, stage) for stage in kernel.stages]
         self._own_knobs: list[list[str]] = []

@@ -7,9 +7,10 @@ import math
 from collections.abc import Mapping
 
 from tilewright.compiler.schedule.schedule import StageSchedule
-from tilewright.compiler.schedule.work import Access, Work
+from tilewright.compiler.schedule.work import CACHE_LINE, Access, Work
 
 USABLE_CACHE = 0.7  # Conflicts evict lines before a cache is full.
+STREAMING_ROWS = 60  # With this many rows for each weight, arithmetic takes well longer than fetching.
 SET_PERIOD = 4096  # Lines this far apart share a set of the L1 cache,
 SET_WAYS = 8  # which holds this many.
 
@@ -21,10 +22,13 @@ class Traffic:
         self.work, self.plan, self.tile_level = work, plan, len(outer)
         lengths = dict(work.extents)
         depth = [(axis, plan.depth or lengths[axis]) for axis in work.reduced[:1]]
+        last = [(axis, 1 if len(work.reduced) > 1 else CACHE_LINE // work.element_bytes) for axis, _ in depth]
         self.accesses = list({a.name: a for a in (*work.step.accesses, *work.epilogue.accesses, work.store)}.values())
         self.loops: list[tuple[str, int]] = []  # Outermost first, with their trips.
         self.footprints = [[self._footprint(a, lengths) for a in self.accesses]]  # In all, then for one trip of each.
-        for axis, size in [*outer.items(), *depth, *plan.tile, *((axis, 1) for axis, _ in depth)]:
+        self.lengths: list[int] = []  # What each loop covers.
+        for axis, size in [*outer.items(), *depth, *plan.tile, *last]:
+            self.lengths.append(lengths[axis])
             trips, lengths[axis] = math.ceil(lengths[axis] / size), min(size, lengths[axis])
             pairs = zip(self.accesses, self.footprints[-1], strict=True)
             moved = [self._footprint(a, lengths) if trips > 1 and axis in a.strides else was for a, was in pairs]
@@ -60,7 +64,11 @@ class Traffic:
 
     def into_l1(self, capacity: int) -> float:
         level = self._fitting(capacity)
-        return sum(self._reads(n, level) * (16 if self._crowds(a) else 1) for n, a in enumerate(self.accesses))
+        weights = [16 if self._crowds(a) else 0.5 if self._is_fetched_ahead(a) else 1 for a in self.accesses]
+        return sum(self._reads(number, level) * weight for number, weight in enumerate(weights))
+
+    def _is_fetched_ahead(self, access: Access) -> bool:
+        return self.plan.prefetch >= 16 and access.role == "constant"
 
     def _crowds(self, access: Access) -> bool:
         """Whether a register tile reads more rows of one set than the set holds."""
@@ -75,20 +83,27 @@ class Traffic:
         for number, (access, once) in enumerate(zip(self.accesses, self.footprints[0], strict=True)):
             reads = self._reads(number, level, resident=not evicted or level > self.tile_level)
             if access.role != "scratch":
-                total += max(reads - once, 0) * (0.25 if self._streams(access) else 1)
+                total += max(reads - once, 0) * self._stalls(access)
             elif evicted:
                 total += reads * min(1, self.footprints[self.tile_level][number] / capacity)
         return total
 
-    def _streams(self, access: Access) -> bool:
-        """Whether the next panel arrives while several register tiles reuse this one."""
-        loops = reversed(self.loops[self.tile_level : -1])
-        reusing = itertools.takewhile(lambda loop: loop[0] not in access.strides, loops)
-        return self.plan.stream and access.role == "constant" and math.prod(trips for _, trips in reusing) > 1
+    def _stalls(self, access: Access) -> float:
+        """The share of a constant's way from memory that nothing hides. Streaming hides more the more rows reuse it."""
+        if access.role != "constant":
+            return 1
+        loops = reversed(list(zip(self.loops, self.lengths, strict=True))[self.tile_level : -1])
+        rows = math.prod(n for _, n in itertools.takewhile(lambda loop: loop[0][0] not in access.strides, loops))
+        streamed = max(0.2, 1 - (rows - 1) / STREAMING_ROWS) if self.plan.stream else 1
+        return min(0.7 if self.plan.prefetch else 1, streamed)
 
     @property
-    def cold_bytes(self) -> float:
-        """Constants whose first use stalls."""
-        pairs = zip(self.accesses, self.footprints[0], strict=True)
-        exposed = 0.7 if self.plan.prefetch else 1
-        return sum(once * (0.25 if self._streams(a) else exposed) for a, once in pairs if a.role == "constant")
+    def first_reads(self) -> list[tuple[Access, float]]:
+        """Each operand, with the bytes whose first use stalls. Activations are near: another kernel just wrote them."""
+
+        def exposed(access: Access) -> float:
+            return self._stalls(access) * {"constant": 1, "input": 0.3}.get(access.role, 0)
+
+        return [
+            (access, once * exposed(access)) for access, once in zip(self.accesses, self.footprints[0], strict=True)
+        ]

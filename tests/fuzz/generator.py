@@ -15,6 +15,18 @@ LARGEST_EXTENTS = ([67], [33, 67], [3, 33, 67], [3, 33, 67], *[[3, 33, 19, 19]] 
 
 
 def generate(seed):
+    """ONNX Runtime's shape inference refuses about one graph in a thousand whose nodes it runs one by one."""
+    case = _draw(seed)
+    try:
+        case.expected()
+    except Exception as error:
+        if "ShapeInferenceError" not in str(error):
+            raise
+        return generate(seed + 10**9)
+    return case
+
+
+def _draw(seed):
     g = Builder(seed, run_count=2 if np.random.default_rng([seed, 0]).random() < SYMBOLIC_SHARE else 1)
     g.values.append(g.normal(_first_shape(g), constant=0))
     tips, steps = [g.values[0]], g.randint(2, MOST_STEPS)
