@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from tilewright.compiler.ir.dim import Dim, Index, Symbol, provably_at_most, value_of
+from tilewright.compiler.ir.dim import Dim, Index, Symbol, from_terms, provably_at_most, terms, value_of
 from tilewright.compiler.ir.term import variables
 
 LARGEST_SYMBOL = 2**31 - 1  # Larger values are sentinels such as "to the end", and would overflow index arithmetic.
@@ -38,7 +38,8 @@ class Guard:
         return slack != 0 if self.nonzero else slack >= 0
 
     def __str__(self) -> str:
-        return f"{self.slack} {'!=' if self.nonzero else '>='} 0"
+        larger = from_terms({monomial: weight for monomial, weight in terms(self.slack) if weight > 0})
+        return f"{larger - self.slack} {'!=' if self.nonzero else '<='} {larger}"
 
 
 _RECORDED: ContextVar[dict[Guard, None]] = ContextVar("guards")

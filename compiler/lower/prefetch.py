@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,6 +13,8 @@ from tilewright.compiler.ir.loops import Buffer, Prefetch
 from tilewright.compiler.lower.packing import Packing, panel_offset
 from tilewright.compiler.lower.tiling import Span, Tile
 from tilewright.compiler.schedule.work import CACHE_LINE
+
+PLANNED_TURNS = 8  # Where only the run knows how many tiles reuse a panel. With fewer, part of the next is not fetched.
 
 
 @dataclass(frozen=True)
@@ -58,31 +59,32 @@ class Panels:
 
         Memory then works all the time, and no tile waits for it. Past the last panel lie the next kernel's weights.
         """
-        moving = [axis for axis in tiled if axis in self.outer and spans[axis].count(sizes[axis]) > 1] or self.outer
+        moving = [a for a in tiled if a in self.outer and spans[a].count(sizes[a]) != 1] or self.outer
         if not moving:
             return Prefetch((), 2)
         inner = list(tiled)[list(tiled).index(moving[-1]) + 1 :]
-        reusing = [axis for axis in inner if axis not in self.reduced]
-        (turn, turns), (step, steps) = (
-            _progress(axes, tiled, spans, sizes) for axes in (reusing, inner[len(reusing) :])
-        )
+        turn, turns = _progress([axis for axis in inner if axis not in self.reduced], tiled, spans, sizes)
+        step, steps = _progress([axis for axis in inner if axis in self.reduced], tiled, spans, sizes)
         at = {axis: tiled[axis].start for axis in self.outer} | {axis: spans[axis].start for axis in self.reduced}
         at[moving[-1]] += sizes[moving[-1]]
-        starts, length = self._starts(tiled, at), math.prod(spans[axis].count(1) for axis in self.reduced)
+        starts, length = self._starts(tiled, at), dim.product(spans[axis].count(1) for axis in self.reduced)
         length *= self.packing.width if self.packing.vector < len(self.outer) else 1
-        gaps = {after - before for before, after in itertools.pairwise(starts)}
+        gaps, count = {after - before for before, after in itertools.pairwise(starts)}, len(starts)
+        planned = turns if isinstance(turns, int) else PLANNED_TURNS
         if gaps == {length}:
-            starts, length = starts[:1], length * len(starts)
-        elif len(gaps) == 1 and turns >= len(starts):  # Blocks of panels lie apart. The tiles take turns at them.
-            count = len(starts)
-            starts, turn, turns = [starts[0] + turn % count * gaps.pop()], turn // count, turns // count
-        share = -(-length // (turns * steps))
-        return self._lines([start + (turn * steps + step) * share for start in starts], range(0, share, self.line), 2)
+            starts, length = starts[:1], length * count
+        elif len(gaps) == 1 and planned >= count:  # Blocks of panels lie apart. The tiles take turns at them.
+            starts = [starts[0] + turn % count * gaps.pop()]
+            turn, turns, planned = turn // count, dim.greatest(turns // count, 1), planned // count
+        if not isinstance(length, int) or not isinstance(steps, int):
+            return Prefetch((), 2)
+        done = (turn * steps + step) * dim.ceil_div(length, turns * steps)
+        return self._lines([start + done for start in starts], range(0, -(-length // (planned * steps)), self.line), 2)
 
 
 def _progress(
     axes: list[Axis], tiled: Mapping[Axis, Tile], spans: Mapping[Axis, Span], sizes: Mapping[Axis, int]
-) -> tuple[Dim, int]:
+) -> tuple[Dim, Dim]:
     """The number of the current iteration of these loops, and how many there are."""
     counts = tuple(spans[axis].count(sizes[axis]) for axis in axes)
-    return dim.flatten(tuple(tiled[axis].number for axis in axes), counts), math.prod(counts)
+    return dim.flatten(tuple(tiled[axis].number for axis in axes), counts), dim.product(counts)

@@ -32,9 +32,9 @@ class Span:
         lengths = frozenset({size, extent % size or size}) if isinstance(extent, int) else None
         return Span(size * number, dim.least(size, extent - size * number), dim.least(size, extent), lengths)
 
-    def count(self, size: int) -> int:
-        """How many tiles of `size` it holds at most, at the hinted sizes."""
-        return max(-(-dim.value_of(self.longest) // size), 1)
+    def count(self, size: int) -> Dim:
+        """How many tiles of `size` it holds: at most, where its lengths are known."""
+        return dim.ceil_div(self.length if self.lengths is None else max(self.lengths), size)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ Point = dict[str, int]
 PATIENCE = 4
 LARGE_CYCLES = 300_000  # Worth a second pass over the knobs.
 TINY_CYCLES = 20_000  # Too little work for threads or cache tiles to matter.
-SMALL_EXTENT = 19  # Code for run-time sizes must do well at more than the size that came first.
+SMALL_EXTENT = 23  # Code for run-time sizes must do well at more than the size that came first.
 
 
 @functools.lru_cache(maxsize=1024)

@@ -15,6 +15,7 @@ from tilewright.compiler.target import Target
 
 VECTOR_PORTS = 2
 LOAD_PORTS = 2
+LOAD_DELAY = 1.15  # The ports also fill the cache, and split loads that cross a line.
 ISSUE_WIDTH = 4
 LATENCY = 4  # Of an FMA: so eight independent sums keep both ports busy.
 LOOP_INSTRUCTIONS = 3
@@ -84,7 +85,8 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     """The cycles of one register tile, from start to store, and the instructions in its code."""
     points = dict(tile)
     count = math.prod(points.values())
-    last = _counts(work.epilogue, points, plan)._replace(stores=count * _access_cost(work.store, points, plan))
+    is_scattered = work.store.strides.get(plan.vector, 0) > 1
+    last = _counts(work.epilogue, points, plan)._replace(stores=count * (2 * plan.width if is_scattered else 1))
     if not work.reduced:
         return last.cycles + 1, sum(last)
     across, innermost = plan.vector in work.reduced, work.extents[work.reduced[-1]]
@@ -101,7 +103,8 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     loads += (LOOP_INSTRUCTIONS + plan.stream) / unroll + plan.prefetch * (
         count if across else points.get(plan.vector, 1)
     )
-    step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), 0.8 * _Counts(operations, loads).cycles)
+    feeding = max(LOAD_DELAY * loads / LOAD_PORTS, (operations + loads) / ISSUE_WIDTH)
+    step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), feeding)
     step += CONTENTION * loads
     step *= 1 + max(0, (operations + loads) * unroll / LONG_LOOP - 1) / 20
     blocks = math.ceil(work.extents[work.reduced[0]] / plan.depth) if plan.depth else 1
@@ -136,6 +139,6 @@ def _access_cost(load: Access, points: Points, plan: StageSchedule) -> float:
     if stride <= 1 or load.name in plan.pack:
         return 1
     run = max((points.get(axis, 1) for axis, step in load.strides.items() if step == 1), default=1)
-    if run > 1 and load.role != "output":
+    if run > 1:
         return 2 * (plan.width / run + math.log2(run))  # Transposed in registers.
-    return 3 * stride if stride <= 4 and load.role != "output" else 2 * plan.width
+    return 3 * stride if stride <= 4 else 2 * plan.width

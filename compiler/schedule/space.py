@@ -26,7 +26,7 @@ from tilewright.compiler.target import Target
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 4096)
 DEPTHS = (1024, 512, 256, 128, 64)  # Reduction steps in one block.
 PREFETCH_STEPS = (0, 8, 16, 32)
-ROOMY_EXTENT = 125  # A run-time extent gets the options of at least this one, which leaves tails with most tiles.
+ROOMY_EXTENT = 127  # A run-time extent gets the options of at least this one, a prime, which favours no tile.
 
 Options = tuple[Hashable, ...]
 

@@ -11,7 +11,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Index, Lane, Least, Loaded, Quotient, Sum
 from tilewright.compiler.ir.expr import Expr
 from tilewright.compiler.ir.loops import Buffer, Register
-from tilewright.compiler.ir.term import variables
+from tilewright.compiler.ir.term import Term, variables, walk
 
 
 def lane_of(root: object) -> Lane | None:
@@ -44,6 +44,15 @@ class Indices:
         if isinstance(index, int):
             return literal((index + 2**63) % 2**64 - 2**63, "i64")
         return self.once(index, index, lambda: self._compute(index))
+
+    def hoist(self, loop: Term) -> None:
+        """Compute now the divisions and clamps that the loop does not change. LLVM would leave them in it."""
+        for atom in walk(loop, Index):
+            if isinstance(atom, Quotient | Least) and all(self._is_fixed(variable) for variable in atom.variables):
+                self(atom)
+
+    def _is_fixed(self, variable: Term) -> bool:
+        return variable in self.known and not isinstance(variable, Lane)
 
     def mask(self, lane: Lane) -> Value:
         if isinstance(lane.extent, int):

@@ -73,6 +73,8 @@ class _Function:
                         self.memory.prefetch(place, level)
                 case For(axis, body):
                     self.elements.statement()
+                    if not any(isinstance(inner, For | If) for inner in body):
+                        self.indices.hoist(statement)
                     self._count(axis, literal(0, "i64"), self.indices(axis.extent), body)
                 case While():
                     self._while(statement)
