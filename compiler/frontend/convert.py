@@ -119,7 +119,7 @@ class Converter:
         signature = signature_of(builder)
         if schema is None:
             signature.check_attributes(protos)
-        implicit = {"outputs": len(node.outputs), "opset": opset, "site": ()}
+        implicit: dict[str, Attribute] = {"outputs": len(node.outputs), "opset": opset, "site": ()}
         attributes |= {name: value for name, value in implicit.items() if name in signature.keywords}
         inputs = signature.padded(node.inputs, attributes)
         return Node(node.name, node.op, inputs, node.outputs, attributes, builder, (schema or signature).check_types)

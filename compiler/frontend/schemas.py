@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, shape_inference
 
@@ -28,7 +29,8 @@ class Schema:
     def __init__(self, schema: defs.OpSchema, opset: int) -> None:
         self.native, self.opset = schema, opset
         self.inputs = [(formal, frozenset(formal.types)) for formal in schema.inputs]
-        self.attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
+        kinds: dict[str, Any] = {name: attribute.type for name, attribute in schema.attributes.items()}
+        self.attributes: dict[str, int] = {name: kind.value for name, kind in kinds.items()}
         self.required = [name for name, attribute in schema.attributes.items() if attribute.required]
         self.has_variadic_outputs = schema.outputs[-1].option == _Option.Variadic
 

@@ -121,7 +121,7 @@ def _outgrows(size: Dim, other: Dim) -> bool:
 def _pays_with_products(last: Tensor, tensor: Tensor, members: dict[Tensor, list[Axis]]) -> bool:
     """A product in a group reads its weights again for each tile, and splits over threads by rows only.
 
-    That is worth it for an intermediate which is larger than both the group's result and those weights, if they are few.
+    That is worth it if the weights are few, and the intermediate is larger than they and than the group's result.
     """
     products = {member: found for member in members if (found := Contraction.within(member.body)) is not None}
     largest = max(dim.value_of(_elements(member)) for member in members if member is not last)

@@ -18,7 +18,7 @@ Point = dict[str, int]
 PATIENCE = 4
 LARGE_CYCLES = 300_000  # Worth a second pass over the knobs.
 TINY_CYCLES = 20_000  # Too little work for threads or cache tiles to matter.
-SMALL_EXTENT = 23  # Code for run-time sizes must do well at more than the size that came first.
+SMALL_EXTENT, LARGE_EXTENT = 23, 383  # Code for run-time sizes must do well at more than the size that came first.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -29,6 +29,8 @@ def default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
 
 def default_point(space: Space) -> Point:
     kernels = {space.kernel.expecting(SMALL_EXTENT), space.roomy}
+    if len(space.kernel.stages) > 1:  # Their scratch memory grows with the sizes.
+        kernels.add(space.kernel.expecting(LARGE_EXTENT))
 
     @functools.cache
     def cost(schedule: Schedule) -> float:

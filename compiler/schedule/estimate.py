@@ -23,6 +23,7 @@ COPY_BYTES_PER_CYCLE = 16
 L2_BYTES_PER_CYCLE = 28
 L2_EXPOSED = 0.4  # The share of that time which arithmetic does not hide.
 MEMORY_BYTES_PER_CYCLE = 4.5  # What one core draws from L3 or beyond.
+CROWDING = 0.2  # What stages lose as their tile comes to fill the L2 cache, well before it overflows.
 TASK_CYCLES = 80
 FORK_CYCLES = 2500
 
@@ -68,6 +69,7 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     memory = sum(stage.memory_bytes[evicted] for stage in stages)
     serial = overlap(compute, l2 / L2_BYTES_PER_CYCLE) + L2_EXPOSED * l2 / L2_BYTES_PER_CYCLE
     serial += (0.6 * memory + cold) / MEMORY_BYTES_PER_CYCLE
+    serial *= 1 + CROWDING * min(task_bytes / target.l2_bytes, 1) * (len(stages) > 1)
     serial += TASK_CYCLES * math.prod(counts) * max(len(stages), 1)
     tasks = math.prod(counts[: schedule.parallel])
     share = math.prod(size / extents[name] for name, size in list(outer.items())[: schedule.parallel])
