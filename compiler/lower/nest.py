@@ -18,8 +18,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Axis, Lane
-from tilewright.compiler.ir.expr import TRUE, Call, Expr, Load, Reduce, as_expr, const
+from tilewright.compiler.ir.dim import Axis, Lane, Loaded
+from tilewright.compiler.ir.expr import TRUE, Call, Check, Expr, Load, Reduce, as_expr, const
 from tilewright.compiler.ir.kernel import Stage
 from tilewright.compiler.ir.loops import Across, Assign, Buffer, Builder, Register, Store
 from tilewright.compiler.ir.ops import identity
@@ -112,9 +112,8 @@ class Nest:
             strides = tuple(access.stride(load, axis) for axis in axes)
             packing = Packing(dim.value_of(load.offset), strides, extents, vector, width)
             self.panels.append(Panels(source, packing, tuple(outer), tuple(reduced)))
-            return source[
-                self.panels[-1].offset({axis: _WHOLE_VECTOR if axis is self.vector else axis for axis in axes})
-            ]
+            unmasked = None if self._steers(load) else self.vector
+            return source[self.panels[-1].offset({axis: _WHOLE_VECTOR if axis is unmasked else axis for axis in axes})]
         lengths = tuple(self.spans[axis].longest for axis in axes)
         size = dim.product(panel_shape(lengths, vector, width))
         offset = panel_offset(tuple(axis - self.spans[axis].start for axis in axes), lengths, vector, width)
@@ -122,6 +121,11 @@ class Nest:
         for tiled in self._loops(axes, {}, {axis: self.sizes[axis] if axis is self.vector else 1 for axis in axes}):
             self._store([(place, load, point) for point in _points(tiled)])
         return place
+
+    def _steers(self, load: Load) -> bool:
+        """Whether it feeds an index or a check. Those take their mask from the one lane that they mention."""
+        value = self.stage.value
+        return load in walk((*walk(value, Loaded), *(check.ok for check in walk(value, Check))), Load)
 
     def _reduce(self, reduce: Reduce, term: Expr, tiled: Tiles) -> None:
         """The body of one register tile."""
