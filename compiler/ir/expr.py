@@ -16,6 +16,8 @@ from tilewright.compiler.ir.dim import Axis, Dim, Dims, Index, Loaded
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.term import Variable, cached
 
+_INDEX_BITS = 31  # Of a position along one axis, to judge whether a product of positions fits in 64 bits.
+
 
 class OperandError(ValueError):
     """Operands whose types or shapes do not fit. The front end reports it against the node that was being built."""
@@ -232,6 +234,8 @@ def _on_indices(op: str, operands: tuple[Expr, ...]) -> Expr | None:
         return None
     at_most = dim.provably_at_most
     match op:
+        case "mul" if _may_wrap(a * b):
+            return None
         case "add" | "sub" | "mul" | "neg":
             return as_expr(a + b if op == "add" else a - b if op == "sub" else a * (b if op == "mul" else -1))
         case "min" | "max":
@@ -244,3 +248,12 @@ def _on_indices(op: str, operands: tuple[Expr, ...]) -> Expr | None:
         case "eq" | "ne" if a == b or at_most(a + 1, b) or at_most(b + 1, a):
             return TRUE if (a == b) == (op == "eq") else FALSE
     return None
+
+
+def _may_wrap(product: Dim) -> bool:
+    """Hashes count on 64-bit products wrapping around, which a `Dim` never does. Sizes multiply to a size at most."""
+    for monomial, weight in dim.terms(product):
+        positions = sum(not dim.is_size(atom) for atom in monomial)
+        if weight.bit_length() + _INDEX_BITS * max(positions, 1) > 63:
+            return True
+    return False
