@@ -52,19 +52,28 @@ def multiply_by_reciprocal(tensor: Tensor, _: Context) -> Tensor | None:
 def normalize_after_product(tensor: Tensor, context: Context) -> Tensor | None:
     """contract(exp(s) * r, V)  ->  contract(exp(s), V) * r, for one r in each row.
 
-    Attention then scales its few results and not its many scores. An exponential keeps the sum's terms of one size.
+    Attention then scales its few results and not its many scores. No term exceeds 1, so the sum cannot overflow.
     """
     product = Contraction.within(tensor.body)
     if product is None or tensor.body is None or not product.is_plain:
         return None
     for scores, values in ((product.data, product.weight), (product.weight, product.data)):
         match loaded(scores).body:
-            case Call(op="mul", operands=(Load(source=Tensor(body=Call(op="exp"))) as terms, Load() as scale)):
+            case Call(op="mul", operands=(Load() as terms, Load() as scale)) if _is_shifted_exponential(loaded(terms)):
                 factor = inlined(scores, scale)
                 if context.readers[loaded(scores)] == 1 and factor.variables.isdisjoint(product.reduce.axes):
                     total = Reduce(scores.dtype, "add", product.reduce.axes, inlined(scores, terms) * values)
                     return with_body(tensor, replaced(tensor.body, product.reduce, total * factor))
     return None
+
+
+def _is_shifted_exponential(tensor: Tensor) -> bool:
+    """exp(x - max(x)), as in a softmax."""
+    match tensor.body:
+        case Call(op="exp", operands=(Load(source=Tensor(body=Call(op="sub", operands=(_, Load() as top)))),)):
+            largest = reduce_in(loaded(top).body)
+            return largest is not None and largest.op in ("larger", "max")
+    return False
 
 
 def fold_into_weights(tensor: Tensor, context: Context) -> Tensor | None:

@@ -7,7 +7,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from fuzz.generator import generate
+from fuzz.generator import MOST_STEPS, generate
 from fuzz.judge import Fault, find_fault
 from fuzz.sandbox import Sandbox, WorkerError
 from fuzz.shrinking import shrink
@@ -32,12 +32,12 @@ def report(sandbox, seed, case, fault, folder):
         case.save(folder, f"seed{seed}")
 
 
-def run(sandbox, seeds, shrink_limit, folder):
+def run(sandbox, seeds, steps, shrink_limit, folder):
     """The failing seeds, by kind of fault."""
     failures = defaultdict(list)
     for done, seed in enumerate(seeds, 1):
         try:
-            case = sandbox.call(generate, seed)
+            case = sandbox.call(generate, seed, steps)
         except WorkerError as error:
             failures[f"{error} while generating"].append(seed)
             continue
@@ -59,13 +59,14 @@ def seed_range(text):
 def main():
     parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
     parser.add_argument("seeds", nargs="+", type=seed_range, help="a seed such as 17, or a range such as 0:1000")
+    parser.add_argument("--steps", type=int, default=MOST_STEPS, metavar="N", help="layers in a graph, at most")
     parser.add_argument("--shrink", type=int, default=5, metavar="N", help="failures to shrink of each kind")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="write each minimal model and its inputs here")
     arguments = parser.parse_args()
     seeds = [seed for span in arguments.seeds for seed in span]
     with tempfile.TemporaryDirectory() as scratch, Sandbox() as sandbox:
         os.environ.update(TILEWRIGHT_CACHE=scratch, TILEWRIGHT_DB=str(Path(scratch, "absent.db")))
-        failures = run(sandbox, seeds, arguments.shrink, arguments.save)
+        failures = run(sandbox, seeds, arguments.steps, arguments.shrink, arguments.save)
     for kind, failed in failures.items():
         print(f"{kind}: seeds", *failed)
     print(f"{len(seeds) - sum(map(len, failures.values()))} of {len(seeds)} graphs agree")

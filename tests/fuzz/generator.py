@@ -14,22 +14,22 @@ OTHER_STEPS = movement.WEIGHTS | {arithmetic.to_float32: sum(movement.WEIGHTS.va
 LARGEST_EXTENTS = ([67], [33, 67], [3, 33, 67], [3, 33, 67], *[[3, 33, 19, 19]] * 4, [2, 9, 7, 8, 9])
 
 
-def generate(seed):
+def generate(seed, most_steps=MOST_STEPS):
     """ONNX Runtime's shape inference refuses about one graph in a thousand whose nodes it runs one by one."""
-    case = _draw(seed)
+    case = _draw(seed, most_steps)
     try:
         case.expected()
     except Exception as error:
         if "ShapeInferenceError" not in str(error):
             raise
-        return generate(seed + 10**9)
+        return generate(seed + 10**9, most_steps)
     return case
 
 
-def _draw(seed):
+def _draw(seed, most_steps):
     g = Builder(seed, run_count=2 if np.random.default_rng([seed, 0]).random() < SYMBOLIC_SHARE else 1)
     g.values.append(g.normal(_first_shape(g), constant=0))
-    tips, steps = [g.values[0]], g.randint(2, MOST_STEPS)
+    tips, steps = [g.values[0]], g.randint(2, most_steps)
     for _ in range(ATTEMPTS):
         if len(tips) > steps:
             break

@@ -1,5 +1,6 @@
 """A worker process, so that a crash or a hang in native code costs one call rather than the whole run."""
 
+import gc
 import multiprocessing
 
 
@@ -8,6 +9,7 @@ class WorkerError(Exception):
 
 
 def _serve(connection):
+    gc.set_threshold(200_000)  # Compiling makes many small objects, and frequent collections add up.
     while True:
         function, arguments = connection.recv()
         connection.send(function(*arguments))

@@ -106,7 +106,7 @@ def test_attention_is_one_kernel_of_run_time_extent_that_stores_no_scores():
             s = MatMul(q, k)  p = Softmax<axis=-1>(s)  y = MatMul(p, v) }"""
     )
     (kernel,) = kernels_of(model)
-    assert (len(kernel.sizes), len(kernel.shared)) == (1, 2)
+    assert (len(kernel.sizes), len(kernel.shared), len(kernel.stages)) == (1, 2, 5)
     assert [buffer.role for buffer in kernel.buffers] == ["input"] * 3 + ["output"]
     check(model, *({"q": floats(3, n, 16), "k": floats(3, 16, n), "v": floats(3, n, 16)} for n in (50, 7, 131)))
 
@@ -151,3 +151,12 @@ def test_row_statistics_along_an_inner_axis_join_no_tile_of_outer_ones():
             top = ReduceMax(m, last)  p = Softmax<axis=-1>(x)  y = Mul(top, p) }"""
     )
     check(model, {"x": floats(2, 3, 4, 6), "m": floats(4, 6)})
+
+
+def test_only_a_softmax_is_normalized_after_its_product():
+    model = model_of(
+        """g (float[3,8] s, float[3,1] r, float[8,4] v) => (float[3,4] y) {
+            e = Exp(s)  p = Mul(e, r)  y = MatMul(p, v) }"""
+    )
+    s, r = np.full((3, 8), 88, np.float32), np.full((3, 1), 1e-30, np.float32)
+    check(model, {"s": s, "r": r, "v": np.ones((8, 4), np.float32)})
