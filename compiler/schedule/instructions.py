@@ -95,9 +95,10 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     unroll = min(plan.unroll, steps)
     copies = int(unroll) if across else 1
     operations, loads, _ = _counts(work.step, points, plan)
-    loads -= (
-        0 if across else sum(_shared_loads(load, points, work.unrolled(plan.unroll)) for load in work.step.accesses)
-    )
+    for load in () if across else work.step.accesses:
+        # LLVM keeps a value that a later step reads again. That saves loads of vectors, but broadcasts crowd out sums.
+        shared = _shared_loads(load, points, work.unrolled(plan.unroll))
+        loads += -shared if plan.vector in load.strides else 3 * shared
     operations = max(operations, count) * (1 if target.has_fma else 2)
     loads += 2 * max(0, live_registers(work, points, copies, target) - target.vector_registers)
     loads += (LOOP_INSTRUCTIONS + plan.stream) / unroll + plan.prefetch * (

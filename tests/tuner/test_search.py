@@ -3,13 +3,17 @@ import math
 import numpy as np
 import pytest
 from onnx_models import fixed, floats, node_model
-from tuning_rigs import TARGET, kernels_of
+from tuning_rigs import kernels_of
 
+from tilewright.compiler.target import Target
 from tilewright.db.rows import Trial
 from tilewright.tuner.budget import Budget, expected_saving
 from tilewright.tuner.cost_model import CostModel
 from tilewright.tuner.search import Search
 from tilewright.tuner.task import Task
+
+# Nothing is run here, so the searches are the same on every host.
+TARGET = Target("x86_64", frozenset({"avx512f", "avx2", "fma"}), "intel", 32 * 1024, 1024 * 1024)
 
 
 def product(rows):
@@ -18,12 +22,18 @@ def product(rows):
 
 
 def made_up_time(task, candidate):
-    """Over the default's. This machine follows the estimate, but for a liking that the estimate knows nothing of."""
+    """Over the default's. This machine follows the estimate, but for prefetching, where it has its own liking."""
 
     def liking(schedule):
         return 0.7 if schedule.stages[0].prefetch == 32 else 1
 
-    return math.exp(candidate.prior) * liking(candidate.schedule) / liking(task.default.schedule)
+    usual = task.settings(task.default.point)
+    point = task.moved(candidate.point, {knob: v for knob, v in usual.items() if knob.startswith("prefetch")})
+    return (
+        math.exp(task.candidate(point, task.schedule(point)).prior)
+        * liking(candidate.schedule)
+        / liking(task.default.schedule)
+    )
 
 
 def explore(task, tasks, model, count):
