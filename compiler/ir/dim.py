@@ -250,11 +250,6 @@ def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
     return greatest(least(dim, high), low)
 
 
-def strides_of(shape: Dims) -> Dims:
-    """Row-major strides, in elements."""
-    return tuple(product(shape[position + 1 :]) for position in range(len(shape)))
-
-
 def flatten(indices: Dims, shape: Dims) -> Dim:
     offset: Dim = 0
     for index, extent in zip(indices, shape, strict=True):

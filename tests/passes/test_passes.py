@@ -160,3 +160,13 @@ def test_only_a_softmax_is_normalized_after_its_product():
     )
     s, r = np.full((3, 8), 88, np.float32), np.full((3, 1), 1e-30, np.float32)
     check(model, {"s": s, "r": r, "v": np.ones((8, 4), np.float32)})
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("float16", np.float16), ("double", np.float64)])
+def test_a_chain_of_functions_as_deep_as_a_kernel_takes_compiles(kind, dtype):
+    chain = " ".join(f"t{n + 1} = Tanh(t{n})" for n in range(60))
+    expected = x = np.array([0.5, -2], dtype)
+    for _ in range(60):
+        expected = np.tanh(expected.astype(np.float64)).astype(dtype)
+    model = tilewright.compile(model_of(f"g ({kind}[2] t0) => ({kind}[2] t60) {{ {chain} }}"))
+    np.testing.assert_allclose(model.run({"t0": x})["t60"], expected, rtol=60 * np.finfo(dtype).eps)

@@ -67,10 +67,11 @@ class Elements:
         return literal(int.from_bytes(const.data, "little", signed=True), scalar)
 
     def _call(self, call: Call) -> Value:
+        # Operands first: in a chain of functions, the recursion then goes through one expansion at a time.
+        operands = [self.value(operand) for operand in call.operands]
         simpler = expand(call)
         if simpler is not None:
             return self.value(simpler)
-        operands = [self.value(operand) for operand in call.operands]
         op, last = call.op, call.operands[-1]
         if op == "cast":
             return cast(self.out, operands[0], last.dtype, call.dtype)
