@@ -64,3 +64,7 @@ def test_argmax_finds_nan_and_refuses_an_empty_axis():
     assert_same(run_node("ArgMax", np.float32([1, np.inf, np.nan, np.nan])), [np.array([2])])
     with pytest.raises(TilewrightError, match="empty"):
         run_node("ArgMax", floats(0, 3))
+
+
+def test_a_product_survives_lanes_of_large_and_of_small_factors():
+    check_node("ReduceProd", np.tile(np.float32([4, 0.25]), 2048), keepdims=0)

@@ -52,7 +52,8 @@ def ReduceSum(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reducer
 def ReduceProd(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return reduce("mul", x, axes)
+    """In float64: each lane has a partial product, and one that overflows would meet one that vanished as NaN."""
+    return reduce("mul", x.cast(DType.F64) if x.dtype.is_float else x, axes).cast(x.dtype)
 
 
 @reducer
