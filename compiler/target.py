@@ -23,11 +23,13 @@ _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 # Widest first.
 INSTRUCTION_SETS = {
-    "avx512": InstructionSet("x86_64", _AVX512, frozenset({"avx512vnni"})),
+    "avx512": InstructionSet("x86_64", _AVX512, frozenset({"avx512vnni", "avx512bf16"})),
     "avx2": InstructionSet("x86_64", _AVX2, frozenset({"avxvnni"})),
     "sse": InstructionSet("x86_64", _SSE),
     "neon": InstructionSet("aarch64", frozenset({"neon"}), frozenset({"dotprod"})),
 }
+
+PRECISIONS = ("f32", "bf16")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Target:
     vendor: str
     l1_bytes: int
     l2_bytes: int
+    precision: str = "f32"  # Or "bf16", which lets products with constant weights round their factors.
 
     @property
     def name(self) -> str:
@@ -73,4 +76,5 @@ class Target:
 
     def __str__(self) -> str:
         name = "+".join([self.name, *sorted(self.features - INSTRUCTION_SETS[self.name].required)])
-        return f"{name} ({self.vendor}, L1 {self.l1_bytes // 1024} KiB, L2 {self.l2_bytes // 1024} KiB)"
+        cpu = f"{name} ({self.vendor}, L1 {self.l1_bytes // 1024} KiB, L2 {self.l2_bytes // 1024} KiB)"
+        return cpu if self.precision == "f32" else f"{cpu} in {self.precision}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 import re
@@ -11,7 +12,7 @@ from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.runtime.pool import MAX_THREADS
-from tilewright.compiler.target import Target
+from tilewright.compiler.target import PRECISIONS, Target
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _DURATION = re.compile(rf"(?:({_NUMBER})h)? ?(?:({_NUMBER})m)? ?(?:({_NUMBER})s)?|({_NUMBER})", re.ASCII)
@@ -41,10 +42,12 @@ def thread_count(threads: object) -> int:
     return int(threads)
 
 
-def target_named(name: object) -> Target:
+def target_named(name: object, precision: object = "f32") -> Target:
     if name is not None and not isinstance(name, str):
         raise InputError(f"a target is given by its name, not as {type(name).__name__}", "'native' or 'avx2'")
-    return resolve_target(name)
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise InputError(f"there is no precision named {precision!r}", f"one of: {', '.join(PRECISIONS)}")
+    return dataclasses.replace(resolve_target(name), precision=precision)
 
 
 def check_by_input_name(**arguments: object) -> None:
