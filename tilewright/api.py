@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import time
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tilewright import explanation
 from tilewright.arguments import budget_seconds, check_by_input_name, target_named, thread_count
+from tilewright.choices import LARGEST_SEED, Precision, Records, Strategy
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.runtime.model import CompiledModel
@@ -15,8 +18,6 @@ from tilewright.db.location import Where
 from tilewright.tuner.events import Progress
 from tilewright.tuner.lookup import advisor
 from tilewright.tuner.report import Report
-
-Records = Literal["prefer", "require", "ignore"]
 
 
 class Model(CompiledModel):
@@ -42,6 +43,7 @@ def compile(
     inputs: Mapping[str, Any] | None = None,
     threads: int | None = None,
     target: str | None = None,
+    precision: Precision = "f32",
     records: Records = "prefer",
     on_miss: Literal["compile", "error"] = "compile",
 ) -> Model:
@@ -53,11 +55,12 @@ def compile(
         inputs: Sample arrays, whose shapes serve in place of `shapes`.
         threads: Left out, as many as this process has cores.
         target: A narrower instruction set than this CPU's widest: "avx512", "avx2", "sse" or "neon".
+        precision: "bf16" rounds the operands of products to bfloat16, which is faster on some CPUs and less exact.
         records: "require" fails unless the model is tuned for this CPU and thread count. "ignore" opens no log.
         on_miss: "error" forbids `run` to compile for sizes that nothing was compiled for.
     """
     check_by_input_name(shapes=shapes, inputs=inputs)
-    cpu, count, loaded = target_named(target), thread_count(threads), load(model)
+    cpu, count, loaded = target_named(target, precision), thread_count(threads), load(model)
     advice = advisor(loaded, db=db, target=cpu, threads=count, records=records)
     return Model(loaded, target=cpu, threads=count, shapes=shapes, inputs=inputs, advisor=advice, on_miss=on_miss)
 
@@ -71,6 +74,12 @@ def tune(
     inputs: Mapping[str, Any] | None = None,
     threads: int | None = None,
     target: str | None = None,
+    precision: Precision = "f32",
+    trials: int | None = None,
+    seed: int = 0,
+    strategy: Strategy = "model",
+    early_stop: bool = True,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Search for faster schedules of a model's kernels, and record them in the log for `compile` to find.
@@ -78,13 +87,19 @@ def tune(
     Args:
         budget: Wall-clock time, as "90s", "2m", "1h30m" or a number of seconds.
         shapes: A size for each free dimension, or several: `(1, 128)`, `(1, [16, 128])` or `[(1, 16), (8, 128)]`.
+        trials: Stop after this many, if the budget lasts that long.
+        seed: Of the search's random choices.
+        strategy: "model" lets a cost model pick what is timed. "optuna" and "random" are baselines without one.
+        early_stop: Leave a kernel alone once its search has stopped finding gains, and end when all have.
+        force: Also search the kernels that the log shows as settled.
         progress: Called with an event as each phase starts and each trial ends.
 
     The other arguments are those of `compile`.
     """
     started = time.monotonic()
     check_by_input_name(shapes=shapes, inputs=inputs)
-    seconds, cpu, count = budget_seconds(budget), target_named(target), thread_count(threads)
+    seconds, cpu, count = budget_seconds(budget), target_named(target, precision), thread_count(threads)
+    _check_search(trials, seed, strategy, early_stop=early_stop, force=force)
     if progress is not None and not callable(progress):
         raise InputError(f"`progress` must be a function of one event, not a {type(progress).__name__}")
     from tilewright.tuner import job  # noqa: PLC0415 - only tuning needs Optuna and XGBoost
@@ -97,6 +112,26 @@ def tune(
         threads=count,
         shapes=shapes,
         inputs=inputs,
+        trials=None if trials is None else int(trials),
+        seed=int(seed),
+        strategy=strategy,
+        early_stop=early_stop,
+        force=force,
         progress=progress,
         started=started,
     )
+
+
+def _check_search(trials: object, seed: object, strategy: object, **switches: object) -> None:
+    def is_within(value: object, least: int, most: float) -> bool:
+        return isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) <= most
+
+    if trials is not None and not is_within(trials, 1, math.inf):
+        raise InputError(f"trials must be a whole number above 0, not {trials!r}", "leave it out, to use the budget")
+    if not is_within(seed, 0, LARGEST_SEED):
+        raise InputError(f"the seed must be a whole number from 0 to {LARGEST_SEED}, not {seed!r}")
+    if not isinstance(strategy, str) or strategy not in get_args(Strategy):
+        raise InputError(f"there is no strategy named {strategy!r}", f"one of: {', '.join(get_args(Strategy))}")
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise InputError(f"`{name}` must be True or False, not {value!r}")

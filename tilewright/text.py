@@ -1,8 +1,17 @@
-"""Names and quantities as text for people."""
+"""Names and quantities as text, for people and from them."""
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Iterable
+
+_NUMBER = r"(\d+(?:\.\d+)?)"
+_UNITS = {"h(?:ours?|rs?)?": 3600, "m(?:inutes?|ins?)?": 60, "s(?:econds?|ecs?)?": 1}
+_DURATION = re.compile("".join(f"(?:{_NUMBER} ?{unit} ?)?" for unit in _UNITS) + f"|{_NUMBER}", re.ASCII)
+_SIZES = r"\d{1,18}(,\d{1,18})*"
+_SHAPE = re.compile(rf"{_SIZES}(x{_SIZES})*", re.ASCII)
+_MOST_SHAPES = 1000  # Far more than anything takes, and few enough to list.
 
 
 def printable(text: str) -> str:
@@ -32,3 +41,27 @@ def show_shape(shape: Iterable[object]) -> str:
 
 def show_count(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def show_duration(seconds: float) -> str:
+    """As a budget is written, to the second."""
+    hours, rest = divmod(round(seconds), 3600)
+    parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or f"{seconds:.1g}s"
+
+
+def read_duration(text: str) -> float | None:
+    """The seconds in `90s`, `2 min`, `1h30m` or a bare number."""
+    match = _DURATION.fullmatch(" ".join(text.lower().split()))
+    if match is None:
+        return None
+    return sum(float(part) * unit for part, unit in zip(match.groups("0"), (*_UNITS.values(), 1), strict=True))
+
+
+def read_shapes(text: str) -> list[tuple[int, ...]]:
+    """The shapes in `1x128` or `scalar`, and none in other text. `1x16,64` is short for `1x16` and `1x64`."""
+    text = re.sub(r" ?([x,]) ?", r"\1", " ".join(text.lower().replace("\N{MULTIPLICATION SIGN}", "x").split()))
+    if not _SHAPE.fullmatch(text):
+        return [()] if text == "scalar" else []
+    axes = [map(int, sizes.split(",")) for sizes in text.split("x")]
+    return list(itertools.islice(itertools.product(*axes), _MOST_SHAPES))

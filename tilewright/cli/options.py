@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from tilewright.api import Records
+from tilewright import choices
+from tilewright.choices import Records
 from tilewright.compiler.errors import InputError
-
-_SIZES = r"\d{1,18}(,\d{1,18})*"
-_SHAPE = re.compile(rf"{_SIZES}(x{_SIZES})*|scalar", re.ASCII)
+from tilewright.text import read_shapes
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 Db = Annotated[
@@ -29,6 +26,9 @@ Threads = Annotated[int | None, Option(metavar="N", help="Left out, as many as t
 Target = Annotated[
     str | None, Option(metavar="NAME", help="avx512, avx2, sse or neon. Left out, the widest that this CPU has.")
 ]
+Precision = Annotated[
+    choices.Precision, Option(help="bf16 rounds the operands of products: faster on some CPUs, and less exact.")
+]
 RecordsUse = Annotated[Records, Option(help="Whether to use the log's records, insist on them, or do without.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
@@ -38,8 +38,7 @@ def parse_shapes(options: Iterable[str] | None) -> dict[str, list[tuple[int, ...
     shapes: dict[str, list[tuple[int, ...]]] = {}
     for option in options or ():
         name, _, text = option.rpartition("=")
-        if not name or not _SHAPE.fullmatch(text):
+        if not name or not (found := read_shapes(text)):
             raise InputError(f"{option!r} is no input name with a shape.", "--shape input_ids=1x128")
-        axes = [] if text == "scalar" else [map(int, sizes.split(",")) for sizes in text.split("x")]
-        shapes.setdefault(name, []).extend(itertools.product(*axes))
+        shapes.setdefault(name, []).extend(found)
     return shapes

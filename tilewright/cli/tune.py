@@ -8,7 +8,8 @@ from typer import Exit, Option
 
 from tilewright import api
 from tilewright.arguments import budget_seconds
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, Target, Threads, parse_shapes
+from tilewright.choices import Strategy
+from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, Target, Threads, parse_shapes
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.cli.progress import showing_progress
 from tilewright.cli.samples import read_inputs
@@ -28,6 +29,12 @@ def tune(
     inputs: Inputs = None,
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = "f32",
+    trials: int | None = None,
+    seed: int = 0,
+    strategy: Strategy = "model",
+    early_stop: bool = True,
+    force: bool = False,
     json: Json = False,
 ) -> None:
     """Search for faster schedules of a model's kernels, and record them in the log."""
@@ -42,6 +49,12 @@ def tune(
                 inputs=values,
                 threads=threads,
                 target=target,
+                precision=precision,
+                trials=trials,
+                seed=seed,
+                strategy=strategy,
+                early_stop=early_stop,
+                force=force,
                 progress=show,
             )
     except Interrupted as interrupted:
