@@ -1,5 +1,6 @@
 """Tracing: who is blamed for a fault, where regions are cut, and that the work is linear in the graph."""
 
+import gc
 import sys
 
 import numpy as np
@@ -140,11 +141,15 @@ def calls_to_trace(model):
         nonlocal calls
         calls += 1
 
+    regions(model)  # Fills the caches, which other tests may or may not have done.
+    gc.collect()
+    gc.disable()  # A collection would run the finalizers of whatever came before, and those would be counted.
     sys.setprofile(tally)
     try:
         regions(model)
     finally:
         sys.setprofile(None)
+        gc.enable()
     return calls
 
 
