@@ -49,6 +49,9 @@ def tune(
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
     trials: int | None = None,
+    strategy: str = "model",
+    early_stop: bool = True,
+    force: bool = False,
     progress: Progress | None = None,
     started: float | None = None,
 ) -> Report:
