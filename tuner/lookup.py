@@ -1,12 +1,12 @@
-"""Finding a model's schedules in the log: its plan, then a kernel's own record, then the default."""
+"""Finding a model's schedules in the log: its plan, then a kernel's own record, then a near size's, then the default."""
 
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from tilewright.compiler.backend.emit import CODEGEN_VERSION
 from tilewright.compiler.errors import InputError
@@ -17,23 +17,28 @@ from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, valid
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location, Where
+from tilewright.db.log import open_log
 from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting
 from tilewright.errors import TilewrightError
+from tilewright.tuner.borrowing import borrow, lender
 from tilewright.tuner.outline import are_twins, distance, outline_of
 from tilewright.tuner.sizes import show_shapes
 
-if TYPE_CHECKING:
-    from tilewright.db.log import Log
-
 Entry = TypeVar("Entry", PlannedKernel, Record)
+_Planned = tuple[str | None, Plan] | None  # The first plan that has a kernel, after its schedule there if it was tuned.
 
 # A winner that no model has confirmed serves only if its time, over the default's, is this low. A kernel's neighbours
 # in a model can undo a smaller gain.
 SURE_GAIN = 0.85
+STALE = "not re-measured since an older code generator"
 
 
 class NotTunedError(TilewrightError):
     """Records are required, and the log has none."""
+
+
+class DamagedRecordWarning(UserWarning):
+    """A schedule in the log was skipped."""
 
 
 def setting_of(target: Target, threads: int) -> Setting:
@@ -41,11 +46,13 @@ def setting_of(target: Target, threads: int) -> Setting:
 
 
 def stored_schedule(text: str, kernel: Kernel, target: Target) -> Schedule | None:
-    """The only way from the log to code generation. None if the text is damaged, or does not fit the kernel."""
+    """The only way from the log to code generation. None, and a warning, if the text is damaged or does not fit."""
     try:
         schedule = Schedule.from_json(text)
         validate(kernel, schedule, target)
     except ScheduleError:
+        problem = f"a schedule of kernel {kernel.key[:12]} in the tuning log is damaged or does not fit, and is skipped"
+        warnings.warn(f"{problem}. Tuning again with --force replaces it.", DamagedRecordWarning, stacklevel=1)
         return None
     return schedule
 
@@ -56,9 +63,10 @@ def advisor(model: Model, *, db: Where, target: Target, threads: int, records: s
         raise InputError(f"records must be 'prefer', 'require' or 'ignore', not {records!r}")
     location = None if records == "ignore" else Location.of(db)
     plans, settings = _read_plans(location, model, setting_of(target, threads)) if location else ([], [])
-    lookup = _Lookup(location, target, threads, required=records == "require")
+    stale = bool(plans) and setting_of(target, threads) not in settings
+    lookup = _Lookup(location, target, threads, required=records == "require", has_stale_plans=stale)
     if lookup.required and not plans:
-        raise lookup.refusal(_why_missing(settings, lookup.setting))
+        raise lookup.refusal(why_missing(settings, lookup.setting))
     unplanned = Advice(functools.partial(lookup.pick, []), {})
     advice = [Advice(functools.partial(lookup.pick, _by_distance(plans, p.shapes)), p.choices, p.shapes) for p in plans]
 
@@ -68,21 +76,21 @@ def advisor(model: Model, *, db: Where, target: Target, threads: int, records: s
     return nearest
 
 
-def _open(location: Location) -> AbstractContextManager[Log]:
-    location.check_exists()
-    from tilewright.db.log import open_log  # noqa: PLC0415 - without a log, a compile need not wait for SQLAlchemy
-
-    return open_log(location)
-
-
 def _read_plans(location: Location, model: Model, setting: Setting) -> tuple[list[Plan], list[Setting]]:
+    """The plans of the newest code generator that serves, and every setting in which the model has one."""
     try:
-        with _open(location) as log:
-            return log.plans(model.structure, setting), log.planned_settings(model.structure)
+        with open_log(location) as log:
+            settings = log.planned_settings(model.structure)
+            newest = max((own for own in settings if _serves(own, setting)), key=lambda own: own.codegen, default=None)
+            return log.plans(model.structure, newest) if newest else [], settings
     except MissingLogError:
         if location.named:
             raise
         return [], []
+
+
+def _serves(found: Setting, wanted: Setting) -> bool:
+    return (found.target, found.threads) == (wanted.target, wanted.threads) and found.codegen <= wanted.codegen
 
 
 def _by_distance(plans: Iterable[Plan], shapes: Mapping[str, tuple[int, ...]]) -> list[Plan]:
@@ -95,6 +103,7 @@ class _Lookup:
     target: Target
     threads: int
     required: bool
+    has_stale_plans: bool
 
     @property
     def setting(self) -> Setting:
@@ -105,10 +114,10 @@ class _Lookup:
         if self.location is None:
             return [self._default(kernel, "records are ignored") for kernel in kernels]
         outlines = {kernel.key: outline_of(kernel) for kernel in kernels}
-        planned = [self._from_plans(kernel, outlines[kernel.key], plans) for kernel in kernels]
-        missing = [kernel for kernel, pick in zip(kernels, planned, strict=True) if pick is None]
-        records = _read_records(self.location, {outlines[kernel.key].digest for kernel in missing})
-        picks = [p or self._from_records(k, outlines[k.key], records) for k, p in zip(kernels, planned, strict=True)]
+        planned = {kernel.key: _planned(kernel, outlines[kernel.key], plans) for kernel in kernels}
+        unsure = [key for key, found in planned.items() if self.has_stale_plans or not (found and found[0])]
+        records = _read_records(self.location, {outlines[key].digest for key in unsure})
+        picks = [self._pick(kernel, outlines[kernel.key], planned[kernel.key], records) for kernel in kernels]
         if self.required and not any(kernel.sizes for kernel in kernels):
             self._check_coverage(plans, kernels, picks)
         return picks
@@ -121,39 +130,56 @@ class _Lookup:
     def _check_coverage(self, plans: Sequence[Plan], kernels: Sequence[Kernel], picks: Sequence[Pick]) -> None:
         """A model counts as tuned if most of its work is. Its plan may have left small kernels at their defaults."""
         left_alone = {entry.key for plan in plans for entry in plan.kernels if entry.schedule is None}
-        untuned = [(k, p) for k, p in zip(kernels, picks, strict=True) if p.status == "default"]
+        untuned = [(k, p) for k, p in zip(kernels, picks, strict=True) if p.status != "tuned"]
         untuned = [(kernel, pick) for kernel, pick in untuned if kernel.key not in left_alone]
         if 2 * sum(kernel.flops for kernel, _ in untuned) > sum(kernel.flops for kernel in kernels):
             reason = max(untuned, key=lambda pair: pair[0].flops)[1].reason
             raise self.refusal(f"{reason} (it has a plan for {show_shapes(plans[0].shapes)})")
 
-    def _from_plans(self, kernel: Kernel, outline: Outline, plans: Sequence[Plan]) -> Pick | None:
-        for plan in plans:
-            entry = next(iter(_matching(kernel, outline, plan.kernels)), None)
-            if entry is not None and entry.schedule is not None:
-                return self._stored(kernel, entry.schedule, f"confirmed in the model at {show_shapes(plan.shapes)}")
-            if entry is not None:
-                break
-        return None
-
-    def _from_records(self, kernel: Kernel, outline: Outline, records: Sequence[Record]) -> Pick:
+    def _pick(self, kernel: Kernel, outline: Outline, planned: _Planned, records: Sequence[Record]) -> Pick:
+        """What today's code generator has measured comes before what an older one has."""
         found = _matching(kernel, outline, records)
-        record = next((record for record in found if record.setting == self.setting), None)
-        if record is None:
-            return self._default(kernel, _why_missing([record.setting for record in found], self.setting))
+        usable = [record for record in found if _serves(record.setting, self.setting)]
+        record = max(usable, key=lambda record: record.setting.codegen, default=None)
+        is_outdated = self.has_stale_plans and record is not None and record.setting == self.setting
+        if planned and planned[0] and not is_outdated:
+            reason = f"confirmed in the model at {show_shapes(planned[1].shapes)}"
+            return self._stored(kernel, planned[0], reason, self.has_stale_plans)
+        if record is not None:
+            return self._from_record(kernel, outline, record)
+        reason = why_missing([record.setting for record in found], self.setting)
+        # A plan was timed with this kernel's default, and nothing untimed may take its place.
+        return (None if planned else self._borrowed(kernel, outline, records, reason)) or self._default(kernel, reason)
+
+    def _from_record(self, kernel: Kernel, outline: Outline, record: Record) -> Pick:
         if record.verdict == "rejected":
             return self._default(kernel, "its best schedule was no faster inside a model")
         if record.verdict != "confirmed" and record.relative > SURE_GAIN:
             return self._default(kernel, "its tuning was cut short before a model confirmed it")
         size = "" if record.outline.extents == outline.extents else " at the nearest size"
-        return self._stored(kernel, record.schedule, f"the kernel's best record{size}, {record.verdict}")
+        reason = f"the kernel's best record{size}, {'confirmed' if record.verdict == 'confirmed' else 'unconfirmed'}"
+        return self._stored(kernel, record.schedule, reason, record.setting != self.setting)
 
-    def _stored(self, kernel: Kernel, text: str, reason: str) -> Pick:
+    def _borrowed(self, kernel: Kernel, outline: Outline, records: Sequence[Record], why: str) -> Pick | None:
+        record = lender(outline, (record for record in records if record.setting == self.setting))
+        lent = record and stored_schedule(record.schedule, kernel, self.target)
+        refitted = record and lent and borrow(lent, record.relative, kernel, self.target, self.threads)
+        schedule = refitted and stored_schedule(refitted.to_json(), kernel, self.target)
+        return Pick(schedule, "borrowed", f"{why}; refitted from a kernel of a near size") if schedule else None
+
+    def _stored(self, kernel: Kernel, text: str, reason: str, is_stale: bool) -> Pick:
         schedule = stored_schedule(text, kernel, self.target)
-        return self._default(kernel, "damaged record") if schedule is None else Pick(schedule, "tuned", reason)
+        if schedule is None:
+            return self._default(kernel, "tuned only with an older code generator" if is_stale else "damaged record")
+        return Pick(schedule, "tuned", f"{reason}, {STALE}" if is_stale else reason)
 
     def _default(self, kernel: Kernel, reason: str) -> Pick:
         return Pick(cached_default_schedule(kernel, self.target, self.threads), "default", reason)
+
+
+def _planned(kernel: Kernel, outline: Outline, plans: Sequence[Plan]) -> _Planned:
+    entries = ((entry.schedule, plan) for plan in plans for entry in _matching(kernel, outline, plan.kernels))
+    return next(entries, None)
 
 
 def _read_records(location: Location, outlines: set[str]) -> list[Record]:
@@ -161,7 +187,7 @@ def _read_records(location: Location, outlines: set[str]) -> list[Record]:
     if not outlines:
         return []
     try:
-        with _open(location) as log:
+        with open_log(location) as log:
             return log.records(outlines)
     except LogError:
         return []
@@ -173,7 +199,8 @@ def _matching(kernel: Kernel, outline: Outline, entries: Iterable[Entry]) -> lis
     return sorted(found, key=lambda entry: (entry.key != kernel.key, distance(entry.outline.extents, outline.extents)))
 
 
-def _why_missing(found: Sequence[Setting], wanted: Setting) -> str:
+def why_missing(found: Sequence[Setting], wanted: Setting) -> str:
+    """Why none of the settings in which something was tuned serves the wanted one."""
     same_cpu = [setting for setting in found if setting.target == wanted.target]
     versions = [setting.codegen for setting in same_cpu if setting.threads == wanted.threads]
     if wanted.codegen in versions:
