@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from tilewright.compiler.frontend.registry import Builder
+from tilewright.compiler.frontend.storage import Origin
 from tilewright.compiler.frontend.values import SMALL
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.ir.term import cached
 
 Value: TypeAlias = Tensor | list[Tensor] | None  # A tensor, a sequence, or an optional that holds nothing.
 Kind: TypeAlias = Literal["tensor", "sequence", "optional"]
@@ -118,18 +120,32 @@ class Body:
             yield node.op, node.inputs, node.outputs, attributes, called
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
-    name: str
+@dataclass(frozen=True)
+class Header:
+    """What is known of a model without its nodes. `structure` is a digest of the graph without its weights' values."""
+
+    graph_name: str
     inputs: tuple[Port, ...]
     outputs: tuple[Declaration, ...]
     opsets: Mapping[str, int]
-    body: Body
+    structure: str
 
-    @cached_property
-    def structure(self) -> str:
-        """A digest of the graph without the values of its weights."""
-        return hashlib.sha256(ascii((sorted(self.opsets.items()), self.body.digest)).encode()).hexdigest()[:32]
+
+class Model:
+    """`read_body` is called when the nodes are first needed, which a start from the cache never does."""
+
+    def __init__(self, name: str, header: Header, origin: Origin, read_body: Callable[[], Body]) -> None:
+        self.name, self.origin, self._read_body = name or header.graph_name or "model", origin, read_body
+        self.inputs, self.outputs = header.inputs, header.outputs
+        self.opsets, self.structure = header.opsets, header.structure
+
+    @cached
+    def body(self) -> Body:
+        return self._read_body()
+
+
+def structure_of(body: Body, opsets: Mapping[str, int]) -> str:
+    return hashlib.sha256(ascii((sorted(opsets.items()), body.digest)).encode()).hexdigest()[:32]
 
 
 def tensors_in(value: Value) -> Sequence[Tensor]:

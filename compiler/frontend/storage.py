@@ -6,11 +6,15 @@ import io
 import os
 import stat
 import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+import xxhash
 
+from tilewright.compiler.backend.cache import CHUNK_BYTES
 from tilewright.compiler.errors import ModelError
 from tilewright.compiler.ir.dtype import Array
 
@@ -26,6 +30,9 @@ class Memory:
 
     def read(self, offset: int, length: int) -> Array:
         return np.frombuffer(self.content, np.uint8, length, offset)
+
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self.content)
 
 
 class File:
@@ -44,7 +51,14 @@ class File:
         self.size, self.modified = status.st_size, status.st_mtime_ns
 
     def stream(self) -> BinaryIO:
-        return open(self.descriptor, "rb", closefd=False)
+        return io.BufferedReader(_Cursor(self))
+
+    def digest(self) -> str:
+        """Of what the file holds now."""
+        digest, chunk, stream = xxhash.xxh3_128(), memoryview(bytearray(CHUNK_BYTES)), _Cursor(self)
+        while count := stream.readinto(chunk):
+            digest.update(chunk[:count])
+        return digest.hexdigest()
 
     def read(self, offset: int, length: int) -> Array:
         content, done = np.empty(length, np.uint8), 0
@@ -55,14 +69,54 @@ class File:
         except OSError as error:
             raise ModelError(f"cannot read weights from '{self.path}': {error.strerror}") from None
         if done < length or (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-            raise ModelError(
-                f"'{self.path}' was overwritten after the model was loaded, and its weights are needed again",
-                "compile the model anew; to update a file that is in use, write a new one and rename it over the old",
-            )
+            raise overwritten(f"'{self.path}'")
         return content
 
 
+class _Cursor(io.RawIOBase):
+    """Keeps a position of its own, since threads and forked children share that of a descriptor."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = os.preadv(self._file.descriptor, [buffer], self._position)
+        self._position += count
+        return count
+
+
 Storage = Memory | File
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where all of a model's bytes lie, and a digest of them. Times and sizes cannot stand in: tools preserve both."""
+
+    storages: Sequence[Storage]
+    digest: str | None
+
+    def is_unchanged(self) -> bool:
+        try:
+            return " ".join(storage.digest() for storage in self.storages) == self.digest
+        except OSError:
+            return False
+
+
+def overwritten(what: str) -> ModelError:
+    return ModelError(
+        f"{what} was overwritten after the model was loaded, and its content is needed again",
+        "compile the model anew; to update a file that is in use, write a new one and rename it over the old",
+    )
 
 
 def open_storage(path: Path) -> Storage:

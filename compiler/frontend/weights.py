@@ -65,12 +65,15 @@ class Weights:
 
         return lazy_constant(dtype, shape, load)
 
+    def file(self, location: str) -> Storage:
+        if location not in self.files:
+            self.files[location] = self._open(location)
+        return self.files[location]
+
     def _external(self, proto: TensorProto, needed: int) -> tuple[Storage, int, int]:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = os.fsdecode(entries.get("location", ""))
-        if location not in self.files:
-            self.files[location] = self._open(location)
-        storage = self.files[location]
+        storage = self.file(location)
         try:
             offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
         except ValueError:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.compiler.backend import cache, jit
 from tilewright.compiler.backend.emit import emit
@@ -14,6 +12,7 @@ from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.lower.packing import Packing
+from tilewright.compiler.plain import Codec
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 
@@ -39,7 +38,7 @@ class Code:
     interface: Interface
 
 
-_STORED: dict[str, Any] = {kind.__name__: kind for kind in (Interface, Packing, Symbol, Sum, Quotient, Least)}
+_CODEC = Codec(Code, Interface, Packing, Symbol, Sum, Quotient, Least)
 
 
 def compile_kernel(kernel: Kernel, schedule: Schedule, target: Target, use_cache: bool = True) -> Code:
@@ -47,8 +46,8 @@ def compile_kernel(kernel: Kernel, schedule: Schedule, target: Target, use_cache
     key = cache.digest(kernel.family, str([size.low for size in kernel.sizes]), schedule.to_json(), target.key)
     name = f"kernel_{key[:24]}"
     build = functools.partial(_build, kernel, schedule, target, name)
-    interface, _, image = (cache.fetch(key, build) if use_cache else build()).partition(b"\n")
-    return Code(name, image, _from_plain(json.loads(interface)))
+    code: Code = _CODEC.decode(cache.fetch(key, build) if use_cache else build())
+    return code
 
 
 def link(codes: Sequence[Code]) -> jit.Library:
@@ -61,21 +60,4 @@ def _build(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> byt
     loops = lowered.program
     packings = tuple(lowered.packings.get(position) for position in range(len(kernel.buffers)))
     interface = Interface(loops.sizes, loops.task.extent, loops.grain, loops.parallel, loops.scratch_bytes, packings)
-    return json.dumps(_to_plain(interface)).encode() + b"\n" + jit.compile_object(emit(loops, name), target)
-
-
-def _to_plain(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_to_plain(item) for item in value]
-    if type(value) in _STORED.values():
-        return {type(value).__name__: [_to_plain(getattr(value, name)) for name in value.__match_args__]}
-    return value
-
-
-def _from_plain(plain: Any) -> Any:
-    if isinstance(plain, list):
-        return tuple(_from_plain(item) for item in plain)
-    if isinstance(plain, dict):
-        ((kind, fields),) = plain.items()
-        return _STORED[kind](*_from_plain(fields))
-    return plain
+    return _CODEC.encode(Code(name, jit.compile_object(emit(loops, name), target), interface))

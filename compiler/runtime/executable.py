@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tilewright.compiler.backend import host
-from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.dtype import Array
@@ -15,12 +15,14 @@ from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import cached, walk
-from tilewright.compiler.runtime.code import compile_kernel, link
+from tilewright.compiler.runtime import workers
+from tilewright.compiler.runtime.code import compile_kernel
+from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.picks import Pick
 from tilewright.compiler.runtime.plan import Slot, plan_memory, planned_bytes
-from tilewright.compiler.runtime.script import Script, ScriptWriter, Word
+from tilewright.compiler.runtime.script import Listing, Script, ScriptWriter, Word
 from tilewright.compiler.runtime.weights import Weight, Weights
 from tilewright.compiler.target import Target
 
@@ -54,35 +56,35 @@ class Executable:
         self.program, self.launches = program, program.launches
         self.symbols = sorted(_free_symbols(program))
         self._threads = threads
-        self._arenas = [] if arenas is None else arenas
         self._slots = plan_memory(program)
         self.arena_bytes = planned_bytes(self._slots)
         results = sum(dim.value_of(storage.bytes) for storage in program.outputs)
         require_memory(self.arena_bytes + results, "the results and intermediate results")
-        self._codes = {
-            kernel.key: compile_kernel(kernel, self.picks[kernel.key].schedule, target) for kernel in kernels
-        }
-        self._library = link(list(self._codes.values()))
-        self._weights = (weights or Weights()).pack(self._weights_in_order())
-        self._script = self._write(profiled=False)
+        jobs = [functools.partial(compile_kernel, each, self.picks[each.key].schedule, target) for each in kernels]
+        self._codes = dict(zip(keys, workers.spread(jobs), strict=True))
+        self._weight_names, blocks = (weights or Weights()).pack(self._weights_in_order())
+        image = Image(
+            listing=self._write(profiled=False),
+            kernels=tuple({code.name: code.image for code in self._codes.values()}.items()),
+            weights=tuple((name, block.contents[name].size) for name, block in blocks.items()),
+            symbols=tuple(self.symbols),
+            faults=tuple((number, launch.faults) for number, launch in enumerate(self.launches) if launch.faults),
+            may_never_end=_may_never_end(program.steps),
+        )
+        self.linked = Linked(image, blocks, [] if arenas is None else arenas)
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         """The outputs as flat bytes, since a program knows no types or shapes."""
         arrays = self._arguments(inputs, sizes)
-        self.call(arrays)
+        self.linked.call(arrays)
         return list(arrays[len(inputs) : -1])
 
     def profile(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[float]:
         """The seconds that each of `launches` took in one run, summed over the steps of the loops around it."""
         laps = np.zeros(len(self.launches) + 1, np.int64)
         if fault := self._profiled((*self._arguments(inputs, sizes), laps)):
-            raise self._error(fault)
+            raise self.linked.error(fault)
         return [int(lap) / 1e9 for lap in laps[:-1]]
-
-    def call(self, arrays: tuple[Array, ...]) -> None:
-        """Run on the inputs, the outputs, and an int64 array with the values of `symbols`. Nothing is checked."""
-        if fault := self._script(arrays):
-            raise self._error(fault)
 
     def _arguments(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> tuple[Array, ...]:
         given = [np.require(array, requirements=("C", "A")) for array in inputs]
@@ -94,40 +96,34 @@ class Executable:
         outputs = [np.empty(length, np.uint8) for length in lengths]
         return (*given, *outputs, np.array([sizes[name] for name in self.symbols], np.int64))
 
-    def _error(self, fault: int) -> InputError:
-        number, status = divmod(fault, 1 << 32)
-        return InputError(self.launches[number].faults[status - 1])
-
     def _weights_in_order(self) -> Iterator[Weight]:
         for launch in self.launches:
             for buffer, packing in zip(launch.buffers, self._codes[launch.kernel.key].interface.packings, strict=True):
                 if isinstance(buffer, Tensor):
                     yield buffer, packing
 
-    def _address(self, weight: Weight) -> int:
-        return self._weights[weight].addresses[weight]
-
     @cached
     def _profiled(self) -> Script:
-        return self._write(profiled=True)
+        return self.linked.bind(self._write(profiled=True))
 
-    def _write(self, profiled: bool) -> Script:
+    def _write(self, profiled: bool) -> Listing:
         steps = _Steps(self.program, self.symbols, self._slots, profiled)
         numbers = {launch: number for number, launch in enumerate(self.launches)}
+        weights = {weight: steps.script.imported(name) for weight, name in self._weight_names.items()}
 
         def launch(step: Launch) -> None:
             code = self._codes[step.kernel.key]
             buffers = [
-                self._address((buffer, packing)) if isinstance(buffer, Tensor) else steps.addresses[buffer]
+                weights[buffer, packing] if isinstance(buffer, Tensor) else steps.addresses[buffer]
                 for buffer, packing in zip(step.buffers, code.interface.packings, strict=True)
             ]
             sizes = [steps.size(size) for size in step.sizes]
-            steps.script.launch(numbers[step], self._library[code.name], code.interface, buffers, sizes, self._threads)
+            steps.script.launch(numbers[step], code.name, code.interface, buffers, sizes, self._threads)
             steps.lap(numbers[step])
 
         steps.lap(steps.spare_lap)
         steps.write(self.program.steps, launch)
-        return steps.script.finish(self._arenas)
+        return steps.script.assemble()
 
 
 class _Steps:
@@ -186,3 +182,7 @@ def _free_symbols(program: Program) -> set[str]:
                 counters.add(step.step.name)
                 pending += step.body
     return {symbol.name for symbol in walk(tuple(sizes), Symbol)} - counters
+
+
+def _may_never_end(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Loop) and (step.proceed is not None or _may_never_end(step.body)) for step in steps)

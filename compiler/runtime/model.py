@@ -16,14 +16,16 @@ from tilewright.compiler.errors import InputError, TilewrightError
 from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.program import Launch
+from tilewright.compiler.runtime import workers
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.outputs import Outputs
 from tilewright.compiler.runtime.picks import Advice, Advisor, default_advisor
-from tilewright.compiler.runtime.regions import CompiledRegion, RegionCompiler, Resources
+from tilewright.compiler.runtime.regions import RegionCompiler, Resources
 from tilewright.compiler.runtime.signature import Form, Free, show
 from tilewright.compiler.runtime.specialize import Specializer
+from tilewright.compiler.runtime.store import Store
 from tilewright.compiler.runtime.upfront import Expectation
-from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Done, Sample, Sizes, Variant
+from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Data, Done, Leg, Sample, Sizes, Variant
 from tilewright.compiler.runtime.weights import Weights
 from tilewright.compiler.target import Target
 
@@ -75,6 +77,7 @@ class CompiledModel:
         self.compiles = 0
         self._advisor = advisor or default_advisor(target, threads)
         self._regions = RegionCompiler(Resources(target, threads, weights or Weights()))
+        self._store = Store(model, self._regions)
         self._reader = Reader(model.inputs)
         self._cases: dict[Given, _Case] = {}
         expectation = Expectation(model.inputs, {} if shapes is None else shapes, {} if inputs is None else inputs)
@@ -85,7 +88,7 @@ class CompiledModel:
                 "give a size or a range for each dimension in `shapes`",
             )
         if not lazy and not expectation.open_inputs:
-            with _COMPILING:
+            with _COMPILING, workers.hired():
                 self._compile_up_front(expectation)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> Outputs:
@@ -93,9 +96,12 @@ class CompiledModel:
         arrays, given = self._reader.read(inputs)
         case = self._cases.get(given) or self._new_case(given)
         done: Done = {}
-        for variant in chain(case.variants, self._after_miss(case, arrays, done)):
+        for variant in case.variants:
             if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
                 variant.last_used = self.compiles
+                return outputs
+        for variant in self._after_miss(case, arrays, done):
+            if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
                 return outputs
         raise AssertionError(_OWN_GUARDS)
 
@@ -165,16 +171,28 @@ class CompiledModel:
             )
         form, sizes, advice, tried = case.form, case.sizes, case.advice, set(case.variants)
         while True:
-            with _COMPILING:
+            with _COMPILING, workers.hired():
                 untried = [variant for variant in self._accepting(form, sizes, advice) if variant not in tried]
                 if not untried:
                     specializer = Specializer(self.model, self._regions, form, sizes, advice)
-                    new = self._as_tuned(form, sizes, advice) or specializer.specialize(lambda _: arrays, done)
+                    new = self._obtain(specializer, lambda _: arrays, done)
                     self._add(new)
                     break
             tried.update(untried)
             yield from untried
         yield new
+
+    def _obtain(self, specializer: Specializer, data: Data, done: Done) -> Variant:
+        """A variant for the specializer's call: from the cache, or else compiled and then stored there."""
+        form, sizes, advice = specializer.call
+        for stored in self._store.find(form, sizes, advice):
+            with suppress(InputError):  # The specializer meets it again, and learns which other sizes would.
+                if stored.serves(data, sizes, done):
+                    return stored
+        variant = self._as_tuned(form, sizes, advice) or specializer.specialize(data, done)
+        _ = variant.legs[-1].linked
+        self._store.keep(variant)
+        return variant
 
     def _as_tuned(self, form: Form, sizes: Sizes, advice: Advice) -> Variant | None:
         """The variant for the sizes that the advice was tuned at, if it serves these too."""
@@ -193,7 +211,6 @@ class CompiledModel:
         return None
 
     def _add(self, variant: Variant) -> None:
-        _ = variant.regions[-1].executable
         self.compiles += 1
         variant.last_used = self.compiles
         on_demand = sorted((known for known in self.variants if not known.is_kept), key=lambda known: -known.last_used)
@@ -215,15 +232,14 @@ class CompiledModel:
             advice = self._advice(form, sizes)
             specializer = Specializer(self.model, self._regions, form, sizes, advice)
             try:
-                data = functools.partial(expectation.data, form, sizes)
-                variant = self._as_tuned(form, sizes, advice) or specializer.specialize(data, {})
+                variant = self._obtain(specializer, functools.partial(expectation.data, form, sizes), {})
             except InputError as error:
                 refusals.append(error)
                 coverage.cover(specializer.names, specializer.twins, specializer.input_guards)
             else:
                 variant.is_kept = True
                 self._add(variant)
-                coverage.cover(specializer.names, variant.twins, variant.legs[0].guards)
+                coverage.cover(specializer.names, variant.twins, variant.entrance.guards)
 
         while (sizes := coverage.uncovered()) is not None:
             keep(sizes)
@@ -236,5 +252,5 @@ class CompiledModel:
             raise refusals[0]
 
 
-def _no_data(_: CompiledRegion) -> Sequence[Array]:
+def _no_data(_: Leg) -> Sequence[Array]:
     raise InputError("there is no data of these sizes")

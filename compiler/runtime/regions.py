@@ -14,7 +14,7 @@ from tilewright.compiler.passes.choices import Choices, Offer
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.runtime.executable import Executable, distinct_kernels
 from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.runtime.picks import Advice
+from tilewright.compiler.runtime.picks import Advice, default_schedules
 from tilewright.compiler.runtime.weights import Weights
 from tilewright.compiler.target import Target
 
@@ -42,7 +42,10 @@ class CompiledRegion:
     @cached
     def executable(self) -> Executable:
         """Native code is built on first use."""
-        picks, shared = self.advice.picker(distinct_kernels(self.program)), self.resources
+        kernels, shared = distinct_kernels(self.program), self.resources
+        if self.advice.shapes is None:  # Nothing was tuned, so the picker will ask for most of these, one by one.
+            default_schedules(kernels, shared.target, shared.threads)
+        picks = self.advice.picker(kernels)
         return Executable(self.program, picks, shared.target, shared.threads, shared.weights, shared.arenas)
 
 
@@ -50,14 +53,14 @@ class RegionCompiler:
     """Variants that part ways after a read get the very same regions up to it."""
 
     def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+        self.resources = resources
         self._living: WeakValueDictionary[Hashable, CompiledRegion] = WeakValueDictionary()
 
     def compile(self, graph: Graph, advice: Advice) -> CompiledRegion:
         """Call this while guards are being recorded."""
         choices = Choices(advice.choices)
-        program = partition(graph, self._resources.target, choices)
-        region = CompiledRegion(graph, program, choices.offered, advice, self._resources)
+        program = partition(graph, self.resources.target, choices)
+        region = CompiledRegion(graph, program, choices.offered, advice, self.resources)
         return self._living.setdefault((advice, _identity(graph, program)), region)
 
 

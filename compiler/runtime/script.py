@@ -40,14 +40,21 @@ class Register:
 Word = int | Register
 
 
+@dataclass(frozen=True)
+class Listing:
+    """A script that can move between processes. Word `places[n]` is to hold the address of `imports[n]`."""
+
+    words: bytes
+    places: tuple[int, ...]
+    imports: tuple[str, ...]
+
+
 class Script:
     """Runs on a tuple of arrays, which the caller has checked. Each concurrent call takes an arena of its own."""
 
-    def __init__(self, words: Sequence[int], arenas: list[Arena]) -> None:
-        try:
-            self._words = np.array(words, np.int64)
-        except OverflowError:
-            raise InputError(*_TOO_LARGE) from None
+    def __init__(self, listing: Listing, addresses: Mapping[str, int], arenas: list[Arena]) -> None:
+        self._words = np.frombuffer(listing.words, np.int64).copy()
+        self._words[list(listing.places)] = [addresses[name] for name in listing.imports]
         self._address, self._arenas, self._drive = address_of(self._words), arenas, load_driver()
 
     def __call__(self, arrays: tuple[Array, ...]) -> int:
@@ -68,8 +75,8 @@ class ScriptWriter:
     """Arithmetic on known words is done now. What no loop changes is done once, before anything is launched."""
 
     def __init__(self) -> None:
-        self._setup: list[int] = []
-        self._body: list[int] = []
+        self._setup: list[int | str] = []  # A name stands for an address that is not known yet.
+        self._body: list[int | str] = []
         self._computed: dict[tuple[Op, tuple[Word, ...]], Register] = {}
         self._registers = len(Fixed)
         self._frame_bytes = self._register()
@@ -80,6 +87,11 @@ class ScriptWriter:
     def argument(self, position: int) -> Word:
         """The address of the data of one of the call's arrays."""
         return self.load(self.load(Register(Fixed.ARGUMENTS), position * _WORD), _ARRAY_DATA)
+
+    def imported(self, name: str) -> Register:
+        result = self._register()
+        self._setup += _instruction(Op.SET, result.number, name)
+        return result
 
     def load(self, address: Word, offset: int) -> Register:
         result = self._register()
@@ -118,13 +130,13 @@ class ScriptWriter:
     def launch(
         self,
         number: int,
-        kernel: int,
+        kernel: int | str,
         interface: Interface,
         buffers: Sequence[Word],
         sizes: Sequence[Word],
         threads: int,
     ) -> None:
-        """`kernel` is the address of its code, and `number` is reported if it faults."""
+        """`kernel` is the address or the name of its code, and `number` is reported if it faults."""
         symbols = {symbol.name: size for symbol, size in zip(interface.sizes, sizes, strict=True)}
         tasks = self._number(self.size(interface.tasks, symbols))
         arguments = [self._number(word) for word in (*buffers, *sizes)]
@@ -163,7 +175,11 @@ class ScriptWriter:
             self._body[jump + 1] = len(self._body) - jump
 
     def finish(self, arenas: list[Arena], scratch: Word | None = None) -> Script:
-        """`arenas` holds those that are idle. The kernels' scratch memory is reserved, unless its address is given."""
+        """For a script that imports nothing. `arenas` holds those that are idle."""
+        return Script(self.assemble(scratch), {}, arenas)
+
+    def assemble(self, scratch: Word | None = None) -> Listing:
+        """The kernels' scratch memory is reserved, unless its address is given."""
         stride = self._room_for(self._scratch)
         if scratch is None:
             scratch = self.reserve([self._compute(Op.MULTIPLY_ADD, stride, self._most_threads, 0)])
@@ -176,7 +192,7 @@ class ScriptWriter:
         header = [frame, arguments]
         assert len(header) == HEADER_WORDS
         start = _instruction(Op.SET, self._frame_bytes.number, frame)
-        return Script([*header, *start, *self._setup, *self._body, *_instruction(Op.RETURN)], arenas)
+        return _listing([*header, *start, *self._setup, *self._body, *_instruction(Op.RETURN)])
 
     def _room_for(self, sizes: Iterable[Word]) -> Word:
         distinct = set(sizes)
@@ -220,5 +236,14 @@ class ScriptWriter:
         return Register(self._registers - 1, varies)
 
 
-def _instruction(op: Op, d: int = 0, a: int = 0, b: int = 0, c: int = 0) -> list[int]:
+def _instruction(op: Op, d: int = 0, a: int | str = 0, b: int = 0, c: int = 0) -> list[int | str]:
     return [op, d, a, b, c]
+
+
+def _listing(words: Sequence[int | str]) -> Listing:
+    imports = {place: word for place, word in enumerate(words) if isinstance(word, str)}
+    try:
+        known = np.array([0 if isinstance(word, str) else word for word in words], np.int64)
+    except OverflowError:
+        raise InputError(*_TOO_LARGE) from None
+    return Listing(known.tobytes(), tuple(imports), tuple(imports.values()))

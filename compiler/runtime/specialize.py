@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend.model import Model, Value, tensors_in
@@ -14,12 +17,9 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Input, Tensor
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.runtime.picks import Advice
-from tilewright.compiler.runtime.regions import CompiledRegion, RegionCompiler
+from tilewright.compiler.runtime.regions import RegionCompiler
 from tilewright.compiler.runtime.signature import Form, Free, disagreements, label_of
-from tilewright.compiler.runtime.variant import Done, Leg, Sizes, Variant
-
-# Gives the input arrays, when the first region that ends in a read is about to run. It is asked before each later one.
-Data = Callable[[CompiledRegion], Sequence[Array]]
+from tilewright.compiler.runtime.variant import Data, Done, Leg, Sizes, Variant, Wiring
 
 
 class Specializer:
@@ -27,6 +27,7 @@ class Specializer:
 
     def __init__(self, model: Model, regions: RegionCompiler, form: Form, sizes: Sizes, advice: Advice) -> None:
         self._model, self._regions, self._form, self._advice = model, regions, form, advice
+        self.call = form, sizes, advice
         self._hints = self._sizes = sizes
         self.names, self.twins = _name_sizes(form.free, sizes)
         self._known = self.names
@@ -42,9 +43,17 @@ class Specializer:
 
     def specialize(self, data: Data, done: Done) -> Variant:
         """The last region gets no native code yet."""
+        return self._trace(lambda leg, _: self._run(leg, data(leg), done))
+
+    def replay(self, hints: Sizes) -> Variant:
+        """The variant that was once traced for these hints. Nothing runs, since they hold the result of every read."""
+        return self._trace(lambda _, count: hints[: len(self._sizes) + count])
+
+    def _trace(self, advance: Callable[[Leg, int], Sizes]) -> Variant:
+        """`advance` gives the sizes that are known after a leg that reads so many."""
         with guards.recording() as self._recorded:
             try:
-                traced = trace(self._model, self._input_types(), lambda region: self._observe(region, data, done))
+                traced = trace(self._model, self._input_types(), lambda region: self._observe(region, advance))
                 last = traced.regions[-1]
                 self._add_leg(last)
             except InputError as error:
@@ -56,7 +65,7 @@ class Specializer:
         self._place_guards()
         results = {tensor: position for position, tensor in enumerate(last.gives)}
         positions = {name: _positions_of(value, results) for name, value in traced.outputs.items()}
-        return Variant(self._form, self._advice, self.twins, tuple(self._legs), positions)
+        return Variant(self._form, self._advice, self.twins, tuple(self._legs), positions, self._sizes)
 
     def _input_types(self) -> dict[str, TensorType | list[TensorType] | None]:
         earlier = dict(self.twins)
@@ -73,23 +82,25 @@ class Specializer:
                 inputs[port.name] = types if port.holds_sequence else types[0]
         return inputs
 
-    def _observe(self, region: Region, data: Data, done: Done) -> Array:
-        leg = self._add_leg(region)
-        arrays = data(leg.region)
-        if len(self._legs) == 1:
-            self._values = list(arrays)
-        start = len(self._values)
+    def _observe(self, region: Region, advance: Callable[[Leg, int], Sizes]) -> Array:
+        start, known = len(self._labels) + sum(len(leg.wiring.results) for leg in self._legs), len(self._sizes)
+        self._sizes = advance(self._add_leg(region), len(region.symbols))
+        self._known = (*self._known, *region.symbols)
+        self._positions |= {tensor: start + n for n, tensor in enumerate(region.gives)}
+        return np.array(self._sizes[known:], object)
+
+    def _run(self, leg: Leg, arrays: Sequence[Array], done: Done) -> Sizes:
+        self._values = self._values or list(arrays)
         sizes = leg.advance(self._values, self._sizes, done)
         assert sizes is not None
-        assert leg.read is not None
-        self._sizes, self._known = sizes, (*self._known, *region.symbols)
-        self._positions |= {tensor: start + n for n, tensor in enumerate(region.gives)}
-        return self._values[start + leg.read]
+        return sizes
 
     def _add_leg(self, region: Region) -> Leg:
         needs = tuple(self._positions[t] if t in self._positions else self._input_position(t) for t in region.needs)
         read = None if region.read is None else region.gives.index(region.read)
-        self._legs.append(Leg(self._regions.compile(region.graph, self._advice), self._known, needs, read))
+        compiled = self._regions.compile(region.graph, self._advice)
+        results = tuple((tensor.shape, tensor.dtype) for tensor in compiled.graph.outputs)
+        self._legs.append(Leg(Wiring(self._known, needs, results, read), lambda: compiled))
         return self._legs[-1]
 
     def _input_position(self, tensor: Tensor) -> int:
@@ -98,12 +109,12 @@ class Specializer:
 
     def _place_guards(self) -> None:
         """Each guard goes to the first region that knows all of its sizes."""
-        first_known = {name: n for n, leg in reversed(list(enumerate(self._legs))) for name in leg.names}
+        first_known = {name: n for n, leg in reversed(list(enumerate(self._legs))) for name in leg.wiring.names}
         placed: list[list[Guard]] = [[] for _ in self._legs]
         for guard in self._recorded:
             placed[max((first_known[name] for name in guard.names), default=0)].append(guard)
         for leg, own in zip(self._legs, placed, strict=True):
-            leg.guards = tuple(own)
+            leg.wiring = replace(leg.wiring, guards=tuple(own))
 
 
 def _label_inputs(model: Model, form: Form) -> dict[str, int]:

@@ -10,13 +10,11 @@ import numpy as np
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.program import Loop, Step
 from tilewright.compiler.runtime.coverage import Coverage
 from tilewright.compiler.runtime.inputs import Items, Shape, read_value, require_known
 from tilewright.compiler.runtime.limits import require_memory
-from tilewright.compiler.runtime.regions import CompiledRegion
 from tilewright.compiler.runtime.signature import Extent, Form, Free, Signature, show
-from tilewright.compiler.runtime.variant import Sizes
+from tilewright.compiler.runtime.variant import Leg, Sizes
 
 
 class Expectation:
@@ -55,7 +53,7 @@ class Expectation:
         ]
         return form, Coverage(form.free, free)
 
-    def data(self, form: Form, sizes: Sizes, region: CompiledRegion) -> list[Array]:
+    def data(self, form: Form, sizes: Sizes, leg: Leg) -> list[Array]:
         """For a region that must run before the trace can go on. Samples are repeated to size.
 
         Ones stand in for a missing sample: they suit masks, scales and counts, where zeros would empty the model.
@@ -70,7 +68,7 @@ class Expectation:
                     require_memory(int(np.prod(shape, dtype=float)) * port.dtype.size, f"the input {port.name!r}")
                     sample = np.resize(sample, shape)
                 arrays.append(sample)
-        if self.has_made_up_data and _may_never_end(region.program.steps):
+        if self.has_made_up_data and leg.linked.image.may_never_end:
             raise InputError("the model's shapes depend on a loop that depends on data", "give sample `inputs`")
         return arrays
 
@@ -95,7 +93,3 @@ def _first_shapes(port: Port, tensors: Sequence[Sequence[Extent]] | None) -> Sha
         return None
     shapes = tuple(tuple(e[0] if isinstance(e, range) else e for e in tensor) for tensor in tensors)
     return Items(shapes) if port.holds_sequence else shapes[0]
-
-
-def _may_never_end(steps: Sequence[Step]) -> bool:
-    return any(isinstance(step, Loop) and (step.proceed is not None or _may_never_end(step.body)) for step in steps)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.dim import Dims
+from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.ir.term import cached
 from tilewright.compiler.passes.choices import Offer
+from tilewright.compiler.runtime.image import Linked
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions, name_results
 from tilewright.compiler.runtime.picks import Advice
@@ -35,20 +37,52 @@ class _Layout:
     symbols: Array
 
 
-@dataclass(eq=False)
-class Leg:
+@dataclass(frozen=True)
+class Entrance:
+    """What a variant asks of the inputs' free sizes."""
+
+    twins: tuple[tuple[int, int], ...]
+    names: tuple[str, ...]
+    guards: tuple[Guard, ...]
+
+    def accepts(self, sizes: Sizes) -> bool:
+        return all(sizes[a] == sizes[b] for a, b in self.twins) and _hold(self.guards, self.names, sizes)
+
+
+@dataclass(frozen=True)
+class Wiring:
     """One region's part in a variant. A call keeps a list of values: the inputs, then each region's results."""
 
-    region: CompiledRegion
     names: tuple[str, ...]  # Of the sizes that are known when it starts.
     needs: tuple[int, ...]  # Its inputs, among the values.
+    results: tuple[tuple[Dims, DType], ...]
     read: int | None  # Among its results.
     guards: tuple[Guard, ...] = ()  # Those that cannot be checked any earlier.
-    _layouts: dict[Sizes, _Layout | None] = field(default_factory=dict)
 
     def admits(self, sizes: Sizes) -> bool:
-        named = dict(zip(self.names, sizes, strict=True))
-        return all(guard.holds(named) for guard in self.guards)
+        return _hold(self.guards, self.names, sizes)
+
+
+@dataclass(eq=False)
+class Leg:
+    """A region and its wiring. One that is `restored` from the cache is traced only when asked for its `region`."""
+
+    wiring: Wiring
+    source: Callable[[], CompiledRegion]
+    restored: Linked | None = None
+    _layouts: dict[Sizes, _Layout | None] = field(default_factory=dict)
+
+    @property
+    def region(self) -> CompiledRegion:
+        return self.source()
+
+    @property
+    def needs(self) -> tuple[int, ...]:
+        return self.wiring.needs
+
+    @cached
+    def linked(self) -> Linked:
+        return self.restored or self.region.executable.linked
 
     def layout(self, sizes: Sizes) -> _Layout | None:
         """None if a guard fails."""
@@ -57,34 +91,37 @@ class Leg:
         except KeyError:
             if len(self._layouts) >= REMEMBERED_SIZES:
                 self._layouts = {}
-        layout = self._layouts[sizes] = self._lay_out(sizes) if self.admits(sizes) else None
+        layout = self._layouts[sizes] = self._lay_out(sizes) if self.wiring.admits(sizes) else None
         return layout
 
     def advance(self, values: list[Array], sizes: Sizes, done: Done) -> Sizes | None:
         """Run a region that ends in a read. Appends its results to `values`, and gives the sizes known after it."""
-        layout = self.layout(sizes)
-        if layout is None or self.read is None:
+        layout, read = self.layout(sizes), self.wiring.read
+        if layout is None or read is None:
             return None
         operands = [values[n] for n in self.needs]
-        key = (self.region, sizes, *map(id, operands))
+        key = (self.linked, sizes, *map(id, operands))
         if key not in done:
             results = [np.empty(*kind) for kind in layout.results]
-            self.region.executable.call((*operands, *results, layout.symbols))
+            self.linked.call((*operands, *results, layout.symbols))
             done[key] = results
         values += done[key]
-        return (*sizes, *done[key][self.read].ravel().tolist())
+        return (*sizes, *done[key][read].ravel().tolist())
 
     def _lay_out(self, sizes: Sizes) -> _Layout:
-        named = dict(zip(self.names, sizes, strict=True))
-        outputs = self.region.graph.outputs
-        shapes = {dims: tuple([dim.value_of(e, named) for e in dims]) for dims in {t.shape for t in outputs}}
-        results = [(shapes[tensor.shape], tensor.dtype.numpy) for tensor in outputs]
+        named, types = dict(zip(self.wiring.names, sizes, strict=True)), self.wiring.results
+        shapes = {dims: tuple([dim.value_of(e, named) for e in dims]) for dims in {dims for dims, _ in types}}
+        results = [(shapes[dims], dtype.numpy) for dims, dtype in types]
         require_memory(sum(math.prod(shape) * dtype.itemsize for shape, dtype in results), "the results")
         for shape in shapes.values():
             if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
                 raise InputError(f"a result would have the shape {list(shape)}, which no array can have")
-        symbols = np.array([named[name] for name in self.region.executable.symbols], np.int64)
+        symbols = np.array([named[name] for name in self.linked.image.symbols], np.int64)
         return _Layout(tuple(results), symbols)
+
+
+# Gives the input arrays, when the first region that ends in a read is about to run. It is asked before each later one.
+Data = Callable[[Leg], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -103,6 +140,7 @@ class Variant:
     twins: tuple[tuple[int, int], ...]  # Free sizes that share a symbol, and so must be equal.
     legs: tuple[Leg, ...]
     positions: Positions
+    hints: Sizes  # What it was traced for.
     is_kept: bool = False  # It was compiled up front, and never makes room for another.
     last_used: int = 0
 
@@ -112,15 +150,30 @@ class Variant:
 
     @property
     def guards(self) -> list[Guard]:
-        return [guard for leg in self.legs for guard in leg.guards]
+        return [guard for leg in self.legs for guard in leg.wiring.guards]
 
     @property
     def offered(self) -> dict[str, Offer]:
         return {site: offer for region in self.regions for site, offer in region.offered.items()}
 
+    @cached
+    def entrance(self) -> Entrance:
+        return Entrance(self.twins, self.legs[0].wiring.names, self.legs[0].wiring.guards)
+
     def accepts(self, sizes: Sizes) -> bool:
         """Whether inputs of its form and these sizes pass the guards that come before any read."""
-        return all(sizes[a] == sizes[b] for a, b in self.twins) and self.legs[0].admits(sizes)
+        return self.entrance.accepts(sizes)
+
+    def serves(self, data: Data, sizes: Sizes, done: Done) -> bool:
+        """Whether a call that it accepts also passes the guards that come after reads."""
+        values: list[Array] = []
+        for leg in self.legs[:-1]:
+            arrays = data(leg)
+            values = values or list(arrays)
+            if (further := leg.advance(values, sizes, done)) is None:
+                return False
+            sizes = further
+        return self.legs[-1].wiring.admits(sizes)
 
     def run(self, arrays: list[Array], sizes: Sizes, done: Done, out: Mapping[str, Array] | None) -> Outputs | None:
         """For inputs that it accepts. None if a guard fails after a read, and nothing is written to `out` then."""
@@ -131,13 +184,13 @@ class Variant:
             arrays, sizes = reached
         if (layout := last.layout(sizes)) is None:
             return None
-        operands = [arrays[n] for n in last.needs]
+        operands = [arrays[n] for n in last.wiring.needs]
         if out is not None:
             destinations = Destinations(out, self.positions, layout.results, operands)
-            last.region.executable.call((*operands, *destinations.results, layout.symbols))
+            last.linked.call((*operands, *destinations.results, layout.symbols))
             return destinations.deliver()
         results = [np.empty(shape, dtype) for shape, dtype in layout.results]
-        last.region.executable.call((*operands, *results, layout.symbols))
+        last.linked.call((*operands, *results, layout.symbols))
         if self._is_one_for_one:
             return dict(zip(self.positions, results))  # noqa: B905 - checking costs a twentieth of a small run
         return name_results(self.positions, results)
@@ -145,9 +198,9 @@ class Variant:
     def samples(self, arrays: list[Array], sizes: Sizes, done: Done) -> list[Sample] | None:
         """Runs all regions but the last, to learn what each is given. None if a guard fails."""
         reached = self._reach_last(arrays, sizes, done)
-        if reached is None or not self.legs[-1].admits(reached[1]):
+        if reached is None or not self.legs[-1].wiring.admits(reached[1]):
             return None
-        values, named = reached[0], dict(zip(self.legs[-1].names, reached[1], strict=True))
+        values, named = reached[0], dict(zip(self.legs[-1].wiring.names, reached[1], strict=True))
         return [Sample(leg.region, [values[n] for n in leg.needs], named) for leg in self.legs]
 
     @cached
@@ -161,3 +214,8 @@ class Variant:
                 return None
             sizes = further
         return values, sizes
+
+
+def _hold(guards: Sequence[Guard], names: Sequence[str], sizes: Sizes) -> bool:
+    named = dict(zip(names, sizes, strict=True))
+    return all(guard.holds(named) for guard in guards)

@@ -1,12 +1,18 @@
-"""The packed weights of one model, which all its variants share."""
+"""The packed weights of one model, which all its variants share.
+
+A packed weight is named by a hash of its bytes. So variants from the cache, which know no tensors, share their weights
+with each other and with those that are compiled later.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
+import xxhash
 
 from tilewright.compiler.errors import ModelError
 from tilewright.compiler.ir import dim
@@ -15,38 +21,70 @@ from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.lower.packing import Packing
-from tilewright.compiler.runtime.memory import address_of, aligned, allocate
+from tilewright.compiler.runtime.memory import aligned, allocate
 
+K = TypeVar("K")
 Weight = tuple[Tensor, Packing | None]
 
 
-class Packed:
-    """Weights in one block of memory, in the order given, so that a run reads it front to back."""
+class Block:
+    """Weights that lie in one allocation, in the order of their launches, so that a run reads it front to back."""
 
-    def __init__(self, weights: Iterable[Weight]) -> None:
-        sizes = {weight: _bytes(weight) for weight in weights}
-        self._memory = allocate(sum(map(aligned, sizes.values())), "the weights")
-        self.addresses: dict[Weight, int] = {}
-        starts = dict(zip(sizes, itertools.accumulate(map(aligned, sizes.values()), initial=0), strict=False))
-        # Largest first: evaluating one takes memory of its size, and the block takes none until it is written.
-        for weight in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            packed = self._memory[starts[weight] :][: sizes[weight]]
-            _fill(packed.view(weight[0].dtype.numpy), *weight)
-            self.addresses[weight] = address_of(packed)
+    def __init__(self) -> None:
+        self.contents: dict[str, Array] = {}
+        self.names: dict[Weight, str] = {}
+
+
+Blocks = dict[str, Block]  # The block that holds each named weight. It lives while something holds this.
 
 
 class Weights:
-    """Holds each packing of each constant once, for as long as some executable uses its block."""
+    """Holds each packing of each constant once, for as long as some region uses its block."""
 
     def __init__(self) -> None:
-        self._blocks: WeakValueDictionary[Weight, Packed] = WeakValueDictionary()
+        self._by_weight: WeakValueDictionary[Weight, Block] = WeakValueDictionary()
+        self._by_name: WeakValueDictionary[str, Block] = WeakValueDictionary()
+        self._restored_sizes: set[int] = set()
 
-    def pack(self, wanted: Iterable[Weight]) -> dict[Weight, Packed]:
-        """The block that holds each."""
-        found = {weight: self._blocks.get(weight) for weight in wanted}
-        new = Packed(weight for weight, block in found.items() if block is None)
-        self._blocks.update(dict.fromkeys(new.addresses, new))
-        return {weight: block or new for weight, block in found.items()}
+    def pack(self, wanted: Iterable[Weight]) -> tuple[dict[Weight, str], Blocks]:
+        """The name of each, and where they lie."""
+        found = {weight: self._by_weight.get(weight) or self._recognize(weight) for weight in dict.fromkeys(wanted)}
+        new, places = Block(), _places({weight: _bytes(weight) for weight, block in found.items() if block is None})
+        # Largest first: evaluating one takes memory of its size, and the block takes none until it is written.
+        for weight, place in sorted(places.items(), key=lambda item: -item[1].size):
+            self._enter(new, weight, name := _fill(place, *weight))
+            new.contents[name], self._by_name[name] = place, new
+        blocks = {weight: block or new for weight, block in found.items()}
+        names = {weight: block.names[weight] for weight, block in blocks.items()}
+        return names, {names[weight]: block for weight, block in blocks.items()}
+
+    def restore(self, sizes: Mapping[str, int], read: Callable[[str, Array], bool]) -> Blocks | None:
+        """`read` fills in those that are not here yet. None if it fails."""
+        found, new = {name: self._by_name.get(name) for name in sizes}, Block()
+        new.contents = _places({name: sizes[name] for name, block in found.items() if block is None})
+        if not all(itertools.starmap(read, new.contents.items())):
+            return None
+        self._by_name.update(dict.fromkeys(new.contents, new))
+        self._restored_sizes.update(sizes.values())
+        return {name: block or new for name, block in found.items()}
+
+    def _recognize(self, weight: Weight) -> Block | None:
+        """The block that holds it under its name alone."""
+        if _bytes(weight) not in self._restored_sizes:
+            return None
+        name = _fill(np.empty(_bytes(weight), np.uint8), *weight)
+        if (block := self._by_name.get(name)) is not None:
+            self._enter(block, weight, name)
+        return block
+
+    def _enter(self, block: Block, weight: Weight, name: str) -> None:
+        block.names[weight], self._by_weight[weight] = name, block
+
+
+def _places(sizes: Mapping[K, int]) -> dict[K, Array]:
+    *starts, total = itertools.accumulate(map(aligned, sizes.values()), initial=0)
+    memory = allocate(total, "the weights")
+    return {key: memory[start : start + size] for (key, size), start in zip(sizes.items(), starts, strict=True)}
 
 
 def _bytes(weight: Weight) -> int:
@@ -54,12 +92,15 @@ def _bytes(weight: Weight) -> int:
     return (dim.value_of(tensor.size) if packing is None else packing.size) * tensor.dtype.size
 
 
-def _fill(packed: Array, tensor: Tensor, packing: Packing | None) -> None:
+def _fill(place: Array, tensor: Tensor, packing: Packing | None) -> str:
+    """Gives the weight's name."""
     try:
         content = evaluate(tensor)
     except OperandError as error:
         raise ModelError(str(error)) from None
+    packed = place.view(tensor.dtype.numpy)
     if packing is None:
         np.copyto(packed.reshape(content.shape), content)
     else:
         packing.pack(content.reshape(-1), packed)
+    return xxhash.xxh3_128_hexdigest(place.data)

@@ -12,7 +12,7 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def entries():
-    return [path for path in cache.folder().rglob("*") if path.is_file()]
+    return [path for path in cache.CODE.folder.rglob("*") if path.is_file()]
 
 
 def test_an_entry_is_built_once():
@@ -26,7 +26,7 @@ def test_keys_differ_with_their_parts_and_with_the_compiler(monkeypatch):
     assert len(keys | {cache.digest("ab")}) == 4
 
 
-@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b"?" + b])
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b"?" + b[1:], lambda b: b"?" + b])
 def test_a_damaged_entry_is_built_again(damage):
     key = cache.digest("a")
     cache.fetch(key, lambda: b"first")
@@ -65,12 +65,12 @@ def test_concurrent_writers_leave_whole_entries():
 
 
 def test_what_was_used_longest_ago_makes_room_and_foreign_files_stay(monkeypatch):
-    monkeypatch.setattr(cache, "LIMIT_BYTES", 256 * 3500)
+    monkeypatch.setenv("TILEWRIGHT_CACHE_MB", "14")  # Each folder of code may hold 3584 bytes.
     keys = [f"{number:064x}" for number in range(4)]
     for age, key in enumerate(keys[:3]):
         cache.fetch(key, lambda: bytes(1000))
-        os.utime(cache.folder() / "00" / key, (age, age))
-    (cache.folder() / "00" / "notes.txt").write_bytes(bytes(10_000))
+        os.utime(cache.CODE.folder / "00" / key, (age, age))
+    (cache.CODE.folder / "00" / "notes.txt").write_bytes(bytes(10_000))
     cache.fetch(keys[0], lambda: b"")
     cache.fetch(keys[3], lambda: bytes(1000))
     assert {path.name for path in entries()} == {keys[0], keys[2], keys[3], "notes.txt"}

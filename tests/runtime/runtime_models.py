@@ -10,6 +10,7 @@ from onnx_models import parse
 from tilewright.compiler.backend import host
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.runtime.picks import Advice, default_advisor
 
 TARGET = host.resolve_target()
 
@@ -19,6 +20,9 @@ POSITIONS = "g (float[n] x) => (int64[1, m] y) { y = NonZero(x) }"
 
 
 def compiled(graph, constants=None, threads=2, **options):
+    """Its advice has no identity, so that it meets no variant that another test has stored."""
+    advice = Advice(default_advisor(TARGET, threads)({}).picker)
+    options.setdefault("advisor", lambda _: advice)
     return CompiledModel(load(parse(graph, **constants or {})), target=TARGET, threads=threads, **options)
 
 

@@ -8,6 +8,7 @@ from runtime_models import NEGATE, POSITIONS, TARGET, compiled
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.runtime import model as runtime
 from tilewright.compiler.runtime.executable import Executable, distinct_kernels
+from tilewright.compiler.runtime.image import Linked
 from tilewright.compiler.runtime.picks import Advice, default_advisor
 
 # The branches give different shapes, so the condition has to be read.
@@ -78,8 +79,8 @@ def test_a_count_that_depends_on_data_is_one_more_size():
 
 
 def test_variants_that_part_after_a_read_compile_and_run_their_common_region_once(monkeypatch):
-    model, calls, call = compiled(BRANCH, ZERO), [], Executable.call
-    monkeypatch.setattr(Executable, "call", lambda self, arrays: calls.append(self) or call(self, arrays))
+    model, calls, call = compiled(BRANCH, ZERO), [], Linked.call
+    monkeypatch.setattr(Linked, "call", lambda self, arrays: calls.append(self) or call(self, arrays))
     for length, condition in [(3, True), (5, False), (9, True), (2, False)]:
         x = floats(length)
         calls.clear()
