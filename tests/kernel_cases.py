@@ -217,6 +217,7 @@ def _stage_schedules(draw, kernel, stage, target):
         pack=tuple(load.source.name for load in access.packable(kernel, stage) if draw(st.booleans())),
         prefetch=draw(st.sampled_from([0, 8])),
         stream=draw(st.booleans()),
+        fetch=draw(st.integers(0, 2)),
     )
 
 

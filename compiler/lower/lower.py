@@ -36,9 +36,10 @@ def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Lowered:
     else:
         with ExitStack() as loops:
             task, numbers = _outer_loops(kernel, schedule, code, loops)
+            serial = {name: numbers[name] for name, _ in schedule.tile[schedule.parallel :]}
             for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
                 spans = _spans(kernel, schedule, stage, numbers)
-                nest = Nest(code, _in_tile(kernel, schedule, stage, numbers), plan, spans)
+                nest = Nest(code, _in_tile(kernel, schedule, stage, numbers), plan, spans, serial)
                 packings |= {kernel.buffers.index(buffer): how for buffer, how in nest.write().items()}
         body = code.block
     scratch = []
@@ -85,6 +86,8 @@ def _in_tile(kernel: Kernel, schedule: Schedule, stage: Stage, numbers: dict[str
         if not isinstance(load, Load) or access.role(load) != "scratch":
             return None
         row, size = load.source.shape[-1], load.dtype.size
+        if not dim.provably_at_most(row * size, CACHE_LINE):  # A vector that straddles two lines costs two loads.
+            row = dim.ceil_div(row, CACHE_LINE // size) * (CACHE_LINE // size)
         if isinstance(row, int) and row * size % ALIASING_BYTES == 0:
             row += CACHE_LINE // size
         tile = Buffer(load.dtype, (*(span.longest for span in spans), row), load.source.sort_key, "scratch")

@@ -18,15 +18,15 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Axis, Lane, Loaded
+from tilewright.compiler.ir.dim import Axis, Dim, Lane, Loaded
 from tilewright.compiler.ir.expr import TRUE, Call, Check, Expr, Load, Reduce, as_expr, const
 from tilewright.compiler.ir.kernel import Stage
-from tilewright.compiler.ir.loops import Across, Assign, Buffer, Builder, Register, Store
-from tilewright.compiler.ir.ops import identity
+from tilewright.compiler.ir.loops import Across, Assign, Buffer, Builder, Prefetch, Register, Store
+from tilewright.compiler.ir.ops import PRODUCTS, identity
 from tilewright.compiler.ir.term import replaced, walk
 from tilewright.compiler.lower.packing import Packing, panel_offset, panel_shape
 from tilewright.compiler.lower.points import Instances, Point
-from tilewright.compiler.lower.prefetch import Panels
+from tilewright.compiler.lower.prefetch import Panels, lines_at, next_rows
 from tilewright.compiler.lower.tiling import Span, Tile, lanes, tiles
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.schedule import StageSchedule
@@ -43,8 +43,12 @@ def _points(tiled: Tiles) -> list[Point]:
 
 
 class Nest:
-    def __init__(self, code: Builder, stage: Stage, plan: StageSchedule, spans: Mapping[Axis, Span]) -> None:
-        self.code, self.stage, self.plan = code, stage, plan
+    """`serial` has the current tile's number for each outer loop within the task, outermost first."""
+
+    def __init__(
+        self, code: Builder, stage: Stage, plan: StageSchedule, spans: Mapping[Axis, Span], serial: Mapping[str, Dim]
+    ) -> None:
+        self.code, self.stage, self.plan, self.serial = code, stage, plan, serial
         self.spans = {**{axis: Span.whole(axis.extent) for axis in stage.reduce_axes}, **spans}
         by_name = {axis.name: axis for axis in stage.axes}
         self.order = [by_name[name] for name, _ in plan.tile]
@@ -118,9 +122,15 @@ class Nest:
         size = dim.product(panel_shape(lengths, vector, width))
         offset = panel_offset(tuple(axis - self.spans[axis].start for axis in axes), lengths, vector, width)
         place = Load(load.dtype, Buffer(load.dtype, (size,), f"{source.sort_key}_packed", "scratch"), (offset,))
-        for tiled in self._loops(axes, {}, {axis: self.sizes[axis] if axis is self.vector else 1 for axis in axes}):
-            self._store([(place, load, point) for point in _points(tiled)])
+        with self.code.when(self._is_new({axis.name for axis in axes})):
+            for tiled in self._loops(axes, {}, {axis: self.sizes[axis] if axis is self.vector else 1 for axis in axes}):
+                self._store([(place, load, point) for point in _points(tiled)])
         return place
+
+    def _is_new(self, moving: set[str]) -> Expr:
+        """Whether an operand along these axes differs from the last outer tile's. If not, its copy is still there."""
+        still = itertools.takewhile(lambda loop: loop[0] not in moving or loop[1] == 0, reversed(self.serial.items()))
+        return as_expr(sum(number for _, number in still)).eq(0) if self.starts is TRUE else TRUE
 
     def _steers(self, load: Load) -> bool:
         """Whether it feeds an index or a check. Those take their mask from the one lane that they mention."""
@@ -137,8 +147,12 @@ class Nest:
         every = tuple(itertools.chain(*totals))
         fresh = Assign(every, (const(identity(reduce.op, reduce.dtype), reduce.dtype),) * len(every))
         self.code.branch(self.starts, [fresh], [Assign(every, tuple(place.bitcast(reduce.dtype) for place in places))])
+        if self.plan.fetch:
+            self.code.branch(self.ends, [self._epilogue_lines(points)], [])
 
         for steps in self._loops(reduce.axes, {}):
+            for load in walk(term, Load) if self.plan.fetch > 1 else ():
+                self.code.add(next_rows(load, tiled, steps, self.spans, self.sizes))
             for panel in self.panels if self.plan.stream else ():
                 self.code.add(panel.following({**tiled, **steps}, self.spans, self.sizes))
             for number, step in enumerate(_points(steps)):
@@ -154,6 +168,11 @@ class Nest:
         with self.code.nested() as finish:
             self._store([(self.stage.place, epilogue, {**p, result: s}) for p, s in zip(points, sums, strict=True)])
         self.code.branch(self.ends, finish, [Store(places, tuple(total.bitcast(places[0].dtype) for total in sums))])
+
+    def _epilogue_lines(self, points: Sequence[Point]) -> Prefetch:
+        inner = walk(self.stage.reduce, Load)
+        loads = [load for load in walk(self.stage.value, Load) if load not in inner and access.role(load) == "input"]
+        return lines_at([self.instances.at(load, point) for load in (*loads, self.stage.place) for point in points])
 
     def _for_registers(self, tiled: Tiles) -> Tiles:
         """A step holds one operand's values in registers while it passes over the other's. Hold the fewer."""
@@ -175,8 +194,8 @@ class Nest:
         updates = []
         for total, point in zip(totals, points, strict=True):
             value = self.instances.at(term, self._unmasked(point))
-            if op == "add" and isinstance(value, Call) and value.op == "mul":
-                update: Expr = Call(total.dtype, "fma", (*value.operands, total))
+            if op == "add" and isinstance(value, Call) and value.op in PRODUCTS:
+                update: Expr = Call(total.dtype, PRODUCTS[value.op], (*value.operands, total))
             else:
                 update = Expr.call(op, total, value)
             if across and self.vector is not None:

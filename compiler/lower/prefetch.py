@@ -1,17 +1,19 @@
-"""Software prefetch of packed constants."""
+"""Software prefetch: of packed constants, and of the activations around a register tile."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Axis, Dim
+from tilewright.compiler.ir.dim import Axis, Dim, Lane, Loaded
 from tilewright.compiler.ir.expr import Load
 from tilewright.compiler.ir.loops import Buffer, Prefetch
+from tilewright.compiler.ir.term import substitute, walk
 from tilewright.compiler.lower.packing import Packing, panel_offset
 from tilewright.compiler.lower.tiling import Span, Tile
+from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.work import CACHE_LINE
 
 PLANNED_TURNS = 8  # Where only the run knows how many tiles reuse a panel. With fewer, part of the next is not fetched.
@@ -80,6 +82,44 @@ class Panels:
             return Prefetch((), 2)
         done = (turn * steps + step) * dim.ceil_div(length, turns * steps)
         return self._lines([start + done for start in starts], range(0, -(-length // (planned * steps)), self.line), 2)
+
+
+def lines_at(loads: Iterable[Load]) -> Prefetch:
+    """Into L1: the line where each of these vectors starts, once."""
+    lines: dict[object, Load] = {}
+    for load in (load for load in loads if not walk(load, Loaded)):
+        first = substitute(load.offset, dict.fromkeys(walk(load, Lane), 0))
+        monomial, constant = dim.terms(first)[-1] if first != 0 else ((), 0)
+        within = 0 if monomial else constant % (CACHE_LINE // load.dtype.size)
+        lines.setdefault((load.source, first - within), _flat(load, first))
+    return Prefetch(tuple(lines.values()), 1)
+
+
+def next_rows(
+    load: Load,
+    tiled: Mapping[Axis, Tile],
+    steps: Mapping[Axis, Tile],
+    spans: Mapping[Axis, Span],
+    sizes: Mapping[Axis, int],
+) -> Prefetch:
+    """Into L1: a little of the next tile's rows of an input in each iteration, where those rows lie end to end."""
+    moving = [axis for axis in tiled if axis in load.variables and spans[axis].count(sizes[axis]) != 1]
+    if access.role(load) != "input" or walk(load, Loaded) or not moving:
+        return Prefetch((), 1)
+    row, (step, count) = dim.coefficient(load.offset, moving[-1]), _progress(list(steps), steps, spans, sizes)
+    length = dim.product(spans[axis].count(1) for axis in steps)
+    if not (isinstance(row, int) and isinstance(count, int) and isinstance(length, int) and 0 < row <= length):
+        return Prefetch((), 1)
+    # Overlapping windows have read all but the end of each row already.
+    at = {axis: tile.start for axis, tile in tiled.items()} | {axis: axis.extent - 1 for axis in steps}
+    start = substitute(load.offset, at) + row * sizes[moving[-1]] - (row - 1)
+    share = -(-row * sizes[moving[-1]] // count)
+    offsets = range(0, share, CACHE_LINE // load.dtype.size)
+    return Prefetch(tuple(_flat(load, start + step * share + n) for n in offsets), 1)
+
+
+def _flat(like: Load, offset: Dim) -> Load:
+    return Load(like.dtype, like.source, (*[0] * (like.source.rank - 1), offset))
 
 
 def _progress(

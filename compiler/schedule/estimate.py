@@ -55,7 +55,8 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     stages = []
     for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
         scales = dict(zip(extents, stage.scales, strict=True))
-        stages.append(_Stage.of(work_of(stage), plan, tuple((a, n * scales[a]) for a, n in outer.items()), target))
+        tile = tuple((axis, size * scales[axis]) for axis, size in outer.items())
+        stages.append(_Stage.of(work_of(stage), plan, tile, schedule.parallel, target))
     task_bytes = sum({name: size for stage in stages for name, size in stage.tile_bytes}.values())
     evicted = len(stages) > 1 and task_bytes > USABLE_CACHE * target.l2_bytes
     compute = sum(stage.compute for stage in stages) or kernel.bytes
@@ -121,14 +122,14 @@ class _Stage(NamedTuple):
 
     @staticmethod
     @functools.lru_cache(maxsize=1024)
-    def of(work: Work, plan: StageSchedule, outer: Tiles, target: Target) -> _Stage:
+    def of(work: Work, plan: StageSchedule, outer: Tiles, parallel: int, target: Target) -> _Stage:
         spans = {**work.extents, **{axis: min(size, work.extents[axis]) for axis, size in outer}}
         traffic = Traffic(work, plan, dict(outer))
         points = {a: math.ceil(min(n, spans[a]) / (plan.width if a == plan.vector else 1)) for a, n in plan.tile}
         count, copies = math.prod(points.values()), plan.unroll if plan.vector in work.reduced else 1
         lanes = work.extents.get(plan.vector, 1)
         return _Stage(
-            compute=stage_cycles(work, plan, spans, target) + traffic.copied_bytes / COPY_BYTES_PER_CYCLE,
+            compute=stage_cycles(work, plan, spans, target) + traffic.copied_bytes(parallel) / COPY_BYTES_PER_CYCLE,
             l2_bytes=traffic.into_l1(target.l1_bytes),
             memory_bytes=(traffic.into_l2(target.l2_bytes, False), traffic.into_l2(target.l2_bytes, True)),
             first_reads=traffic.first_reads,

@@ -44,9 +44,11 @@ class StageSchedule:
     pack: tuple[str, ...] = ()  # Operands laid out in the order of use: constants when compiling, others by each task.
     prefetch: int = 0  # Fetch packed constants into L1 this many reduction steps ahead.
     stream: bool = False  # While one panel of packed constants is being reused, fetch the next into L2.
+    fetch: int = 0  # 1: as a register tile starts, fetch what its epilogue touches. 2: the next tile's inputs too.
 
     def __str__(self) -> str:
         options = [f"{name}={value}" for name in ("unroll", "depth", "prefetch") if (value := getattr(self, name)) > 1]
+        options += [f"fetch={self.fetch}"] * (self.fetch > 0)
         vector = [f"vector={self.vector}:{self.width}"] if self.vector else []
         packed = [f"pack={','.join(self.pack)}"] if self.pack else []
         return " ".join([f"registers({_show(self.tile)})", *vector, *options, *packed, *["stream"] * self.stream])
@@ -100,7 +102,7 @@ def _check_types(schedule: Schedule) -> None:
     numbers = [schedule.parallel, schedule.grain, *(size for _, size in tiles)]
     names = [name for name, _ in tiles]
     for stage in schedule.stages:
-        numbers += [stage.width, stage.unroll, stage.depth, stage.prefetch]
+        numbers += [stage.width, stage.unroll, stage.depth, stage.prefetch, stage.fetch]
         names += [stage.vector, *stage.pack]
         _require(type(stage.stream) is bool and type(stage.pack) is tuple, "a field has the wrong type")
     _require(all(type(n) is int and 0 <= n <= LARGEST_NUMBER for n in numbers), "a number is out of range")

@@ -64,6 +64,8 @@ class Space:
             roles = {access.role(load) for load in self._packable[number]}
             knobs["pack"] = (False, True) if "input" in roles and len(work.step.accesses) > 1 else (False,)
             knobs["prefetch"] = PREFETCH_STEPS if "constant" in roles and work.steps > 32 else (0,)
+            is_large = work.store.footprint(work.extents) > self.target.l1_bytes and len(self.kernel.stages) == 1
+            knobs["fetch"] = (0, 1, 2) if is_large and len(work.step.accesses) > 1 else (0,)
             knobs["stream"] = (False, True) if "constant" in roles and work.steps > 32 else (False,)
         return knobs
 
@@ -97,8 +99,8 @@ class Space:
             or (picked[f"pack{number}"] and not across and any(a.name == registers.vector for a in walk(load, Axis)))
         )
         depth = WHOLE if across else picked[f"depth{number}"]
-        prefetch, stream = picked[f"prefetch{number}"], picked[f"stream{number}"]
-        return StageSchedule(tile, registers.vector, registers.width, unroll, depth, pack, prefetch, stream)
+        fetches = (picked[f"{name}{number}"] for name in ("prefetch", "stream", "fetch"))
+        return StageSchedule(tile, registers.vector, registers.width, unroll, depth, pack, *fetches)
 
     def _outer_tile(self, name: str, splits: int, stages: list[StageSchedule]) -> int:
         """About `splits` tiles along a shared axis, each a whole number of the heaviest stage's register tiles."""

@@ -56,11 +56,16 @@ class Traffic:
         """What one outer tile touches of each buffer."""
         return [(a.name, size) for a, size in zip(self.accesses, self.footprints[self.tile_level], strict=True)]
 
-    @property
-    def copied_bytes(self) -> float:
-        """What tasks pack for themselves."""
-        copied = (n for n, a in enumerate(self.accesses) if a.name in self.plan.pack and a.role != "constant")
-        return sum(self._reads(number, self.tile_level, resident=False) for number in copied)
+    def copied_bytes(self, parallel: int) -> float:
+        """What tasks pack for themselves. A copy lasts while the task's own outer loops leave the operand in place."""
+        own = [] if self.plan.depth else self.loops[parallel : self.tile_level]
+
+        def uses(access: Access) -> int:
+            still = itertools.takewhile(lambda loop: loop[0] not in access.strides or loop[1] == 1, reversed(own))
+            return math.prod(trips for _, trips in still)
+
+        copied = ((n, a) for n, a in enumerate(self.accesses) if a.name in self.plan.pack and a.role != "constant")
+        return sum(self._reads(number, self.tile_level, resident=False) / uses(access) for number, access in copied)
 
     def into_l1(self, capacity: int) -> float:
         level = self._fitting(capacity)
