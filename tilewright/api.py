@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 import time
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from tilewright import explanation
 from tilewright.arguments import budget_seconds, check_by_input_name, target_named, thread_count
-from tilewright.choices import LARGEST_SEED, Precision, Records, Strategy
+from tilewright.choices import Precision, Records, Search, Strategy
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.runtime.model import CompiledModel
@@ -99,7 +97,7 @@ def tune(
     started = time.monotonic()
     check_by_input_name(shapes=shapes, inputs=inputs)
     seconds, cpu, count = budget_seconds(budget), target_named(target, precision), thread_count(threads)
-    _check_search(trials, seed, strategy, early_stop=early_stop, force=force)
+    search = Search(trials, seed, strategy, early_stop, force)
     if progress is not None and not callable(progress):
         raise InputError(f"`progress` must be a function of one event, not a {type(progress).__name__}")
     from tilewright.tuner import job  # noqa: PLC0415 - only tuning needs Optuna and XGBoost
@@ -112,26 +110,11 @@ def tune(
         threads=count,
         shapes=shapes,
         inputs=inputs,
-        trials=None if trials is None else int(trials),
-        seed=int(seed),
-        strategy=strategy,
-        early_stop=early_stop,
-        force=force,
+        trials=None if search.trials is None else int(search.trials),
+        seed=int(search.seed),
+        strategy=search.strategy,
+        early_stop=search.early_stop,
+        force=search.force,
         progress=progress,
         started=started,
     )
-
-
-def _check_search(trials: object, seed: object, strategy: object, **switches: object) -> None:
-    def is_within(value: object, least: int, most: float) -> bool:
-        return isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) <= most
-
-    if trials is not None and not is_within(trials, 1, math.inf):
-        raise InputError(f"trials must be a whole number above 0, not {trials!r}", "leave it out, to use the budget")
-    if not is_within(seed, 0, LARGEST_SEED):
-        raise InputError(f"the seed must be a whole number from 0 to {LARGEST_SEED}, not {seed!r}")
-    if not isinstance(strategy, str) or strategy not in get_args(Strategy):
-        raise InputError(f"there is no strategy named {strategy!r}", f"one of: {', '.join(get_args(Strategy))}")
-    for name, value in switches.items():
-        if not isinstance(value, bool):
-            raise InputError(f"`{name}` must be True or False, not {value!r}")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.compiler.errors import InputError
+from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array, DType
 
 # The .npy format has no names for these types, so they travel in wider ones that hold every value exactly.
@@ -51,6 +52,19 @@ def read(path: Path) -> dict[str, Array]:
         raise InputError(f"cannot read the inputs {str(path)!r}: {error.strerror or error}.") from error
     except Exception as error:  # A damaged file can fail in the archive, in any decompressor or in a header's parser.
         raise InputError(f"{str(path)!r} is not an .npz file of numeric arrays: {error}.", _HOW_TO_WRITE) from error
+
+
+def read_inputs(ports: Iterable[Port], path: Path) -> dict[str, Any]:
+    """A file's arrays as a model with these inputs takes them."""
+    arrays = read(path)
+    values: dict[str, Any] = {}
+    for port in ports:
+        if port.name in arrays:
+            values[port.name] = narrowed(arrays.pop(port.name), port.dtype)
+        elif port.holds_sequence:
+            items = [narrowed(item, port.dtype) for item in take_sequence(arrays, port.name)]
+            values[port.name] = items if items or port.kind == "sequence" else None
+    return values | arrays  # Names that the model does not know stay in, so that it reports them.
 
 
 def _read_member(archive: zipfile.ZipFile, member: str) -> Array:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-import re
 from collections.abc import Mapping
 
 from tilewright.compiler.backend.host import resolve_target
@@ -13,17 +12,15 @@ from tilewright.compiler.errors import InputError
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.runtime.pool import MAX_THREADS
 from tilewright.compiler.target import PRECISIONS, Target
+from tilewright.text import read_duration
 
-_NUMBER = r"\d+(?:\.\d+)?"
-_DURATION = re.compile(rf"(?:({_NUMBER})h)? ?(?:({_NUMBER})m)? ?(?:({_NUMBER})s)?|({_NUMBER})", re.ASCII)
-_UNIT_SECONDS = (3600, 60, 1, 1)
 _LONGEST_BUDGET = 365 * 24 * 3600
 
 
 def budget_seconds(budget: object) -> float:
     seconds = math.nan
-    if isinstance(budget, str) and (match := _DURATION.fullmatch(budget.strip())):
-        seconds = sum(float(part) * unit for part, unit in zip(match.groups("0"), _UNIT_SECONDS, strict=True))
+    if isinstance(budget, str):
+        seconds = read_duration(budget) or math.nan
     elif isinstance(budget, numbers.Real) and not isinstance(budget, bool):
         seconds = float(budget)
     if not 0 < seconds <= _LONGEST_BUDGET:

@@ -92,7 +92,12 @@ def test_compile_refuses(mistake):
         tilewright.compile(**{"model": dense()} | mistake)
 
 
-@pytest.mark.parametrize("mistake", [*SHARED_MISTAKES, {"budget": None}, {"progress": True}], ids=repr)
+SEARCH_MISTAKES = [{"trials": 0}, {"trials": 1.5}, {"seed": -1}, {"strategy": "best"}, {"force": "no"}]
+
+
+@pytest.mark.parametrize(
+    "mistake", [*SHARED_MISTAKES, {"budget": None}, {"progress": True}, *SEARCH_MISTAKES], ids=repr
+)
 def test_tune_refuses_before_it_makes_a_log(mistake, default_log):
     with pytest.raises(tilewright.TilewrightError):
         tilewright.tune(**{"model": dense(), "budget": 1} | mistake)
@@ -105,12 +110,12 @@ def test_the_parts_of_a_budget_add_up(hours, minutes, seconds):
     assert budget_seconds(text) == 3600 * hours + 60 * minutes + seconds
 
 
-@pytest.mark.parametrize("budget", ["90", 90, 90.0, "1.5m", " 1m 30s ", "0.025h", np.int64(90)])
+@pytest.mark.parametrize("budget", ["90", 90, 90.0, "1.5m", "1 min 30 Seconds", " 1m 30s ", "0.025h", np.int64(90)])
 def test_a_budget_has_many_spellings(budget):
     assert budget_seconds(budget) == 90
 
 
-@pytest.mark.parametrize("budget", ["", "s", "0s", "-1", "30s1m", "1h30", "2 minutes", "9" * 400, np.nan, np.inf, True])
+@pytest.mark.parametrize("budget", ["", "s", "0s", "-1", "30s1m", "1h30", "2 months", "9" * 400, np.nan, np.inf, True])
 def test_what_is_no_budget(budget):
     with pytest.raises(tilewright.TilewrightError, match="budget"):
         budget_seconds(budget)

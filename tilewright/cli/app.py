@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -51,7 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Names come in any script, and terminals do not.
     try:
-        _program(arguments)(arguments, prog_name="tilewright")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            _program(arguments)(arguments, prog_name="tilewright")
     except TilewrightError as error:
         tell(f"error: {error}")
         sys.exit(BAD_INPUT)

@@ -13,17 +13,7 @@ from tilewright.tuner.sizes import sample_inputs, sizes_to_tune
 
 
 def read_inputs(model: Path, file: Path | None) -> dict[str, Any]:
-    if file is None:
-        return {}
-    ports, arrays = load(model).inputs, archives.read(file)
-    values: dict[str, Any] = {}
-    for port in ports:
-        if port.name in arrays:
-            values[port.name] = archives.narrowed(arrays.pop(port.name), port.dtype)
-        elif port.holds_sequence:
-            items = [archives.narrowed(item, port.dtype) for item in archives.take_sequence(arrays, port.name)]
-            values[port.name] = items if items or port.kind == "sequence" else None
-    return values | arrays  # Names that the model does not know stay in, so that it reports them.
+    return {} if file is None else archives.read_inputs(load(model).inputs, file)
 
 
 def complete_inputs(model: Path, file: Path | None, shapes: list[str] | None, command: str) -> dict[str, Any]:
