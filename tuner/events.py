@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+BUSY = "The machine is busy with other work. Times are noisy, so small gains may be missed."
+
 
 @dataclass(frozen=True)
 class PhaseStarted:
@@ -20,12 +22,18 @@ class TrialFinished:
     elapsed: float
     number: int
     kernel: str
-    status: str  # "ok", "crashed", "timeout", "wrong" or "error"
+    status: str  # "ok", "crashed", "timeout", "memory", "wrong" or "error"
     seconds: float | None
     improved: bool
     speedup: float
     model_speedup: float
 
 
-Event = PhaseStarted | TrialFinished
+@dataclass(frozen=True)
+class Notice:
+    elapsed: float
+    text: str
+
+
+Event = PhaseStarted | TrialFinished | Notice
 Progress = Callable[[Event], None]

@@ -5,27 +5,25 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tilewright.db.location import Location, Where
+from tilewright.db.location import Location
 
-_RULES = ("lookup.py", "borrowing.py", "outline.py")  # They turn a log's rows into advice.
+NO_LOG = "no log"
 
 
-def advice_identity(db: Where, records: str) -> str | None:
+def advice_identity(location: Location | None, records: str) -> str | None:
     """Equal only where `lookup.advisor` gives equal advice for one model, target and thread count.
 
     None if that cannot be told from here: the log is on a server, or asking for advice would fail.
     """
-    if records == "ignore":
+    if location is None:
         return records
-    location = Location.of(db)
-    if records not in ("prefer", "require") or not isinstance(location.address, Path):
+    if not isinstance(location.address, Path):
         return None
     path = os.path.realpath(location.address)
     state = _state(path)
     if state is None:
-        return None if location.named or records == "require" else "no log"
-    rules = [_state(os.path.join(os.path.dirname(__file__), name)) for name in _RULES]
-    return repr((records, path, state, _state(f"{path}-wal"), rules))
+        return None if location.named or records == "require" else NO_LOG
+    return repr((records, path, state, _state(f"{path}-wal")))
 
 
 def _state(path: str) -> tuple[int, ...] | None:

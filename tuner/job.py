@@ -5,10 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from tilewright.choices import Strategy
 from tilewright.compiler.backend.host import require_runnable
 from tilewright.compiler.frontend.load import ModelSource, load
+from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.target import Target
 from tilewright.db.location import Location, Where
 from tilewright.db.rows import ModelRow, Shapes, TargetRow
@@ -16,26 +19,45 @@ from tilewright.db.writer import JobLog, open_job
 from tilewright.errors import TilewrightError
 from tilewright.tuner import results
 from tilewright.tuner.budget import Budget
-from tilewright.tuner.events import PhaseStarted, Progress
+from tilewright.tuner.contention import Watch
+from tilewright.tuner.contests import Contests
+from tilewright.tuner.events import BUSY, Notice, PhaseStarted, Progress
 from tilewright.tuner.kernel_bench import KernelBench
+from tilewright.tuner.local_meter import LocalMeter
 from tilewright.tuner.lookup import setting_of
 from tilewright.tuner.model_bench import ModelBench
-from tilewright.tuner.outline import outline_of
-from tilewright.tuner.report import Interrupted, Report
+from tilewright.tuner.report import Interrupted, Report, Stop
+from tilewright.tuner.search import Search
 from tilewright.tuner.sizes import show_shapes, sizes_to_tune
 from tilewright.tuner.task import Task
+from tilewright.tuner.transfer import recalled_tasks
 from tilewright.tuner.trials import Trials
 from tilewright.tuner.worker import Worker, WorkerError
 from tilewright.tuner.workload import Workload
 
-# Shares of the budget: for each comparison of whole models, and at most for choosing algorithms.
-CONTEST_SHARE = 0.025
-ALGORITHMS_SHARE = 0.35
-LONGEST_CONTEST_SECONDS = 15.0
+ALGORITHMS_SHARE = 0.35  # Of the budget, at most.
+MOST_LESSONS = 2000
+MOST_WORKERS = 8  # A batch is as wide as they are many, and a wider one would learn too little from the last.
+
+_ENDINGS: dict[Stop, str] = {
+    "budget": "The search stopped at the end of its budget. Another job goes on from here.",
+    "trials": "The search stopped at its limit of trials. Another job goes on from here.",
+    "interrupted": "The job was interrupted. Every finished trial is kept, and another job goes on from here.",
+}
 
 
 class TuningError(TilewrightError):
     """The model cannot be timed."""
+
+
+@dataclass(frozen=True)
+class _Options:
+    sizes: Sequence[Shapes]
+    trials: int | None
+    seed: int
+    strategy: Strategy
+    early_stop: bool
+    force: bool
 
 
 def tune(
@@ -49,7 +71,7 @@ def tune(
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
     trials: int | None = None,
-    strategy: str = "model",
+    strategy: Strategy = "model",
     early_stop: bool = True,
     force: bool = False,
     progress: Progress | None = None,
@@ -62,19 +84,18 @@ def tune(
     clock = Budget(budget, time.monotonic() if started is None else started)
     require_runnable(target)
     location, model = Location.of(db), load(source)
-    sizes = sizes_to_tune(model, shapes or {}, inputs or {})
+    options = _Options(sizes_to_tune(model, shapes or {}, inputs or {}), trials, seed, strategy, early_stop, force)
     portable = bytes(source) if isinstance(source, memoryview) else source
     rows = ModelRow(model.structure, model.name), TargetRow(target.key, target.name, target.to_json())
-    setting, options = setting_of(target, threads), {"sizes": sizes, "seed": seed, "trials": trials}
+    codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
     with (
-        open_job(location, *rows, threads=threads, codegen=setting.codegen, budget=budget, options=options) as log,
-        closing(Worker(ModelBench, portable, dict(inputs or {}), target, threads, len(sizes) > 1)) as model_bench,
-        closing(Worker(KernelBench, target, threads)) as kernel_bench,
+        closing(Worker(ModelBench, portable, dict(inputs or {}), target, threads, symbolic)) as bench,
+        closing(LocalMeter(KernelBench, target, threads, min(default_threads(), MOST_WORKERS))) as meter,
+        open_job(location, *rows, threads=threads, codegen=codegen, budget=budget, options=asdict(options)) as log,
     ):
-        tell = progress or (lambda _: None)
-        job = _Job(log, model_bench, Trials(kernel_bench, log, clock, seed, tell), clock, target, threads, tell)
+        job = _Job(log, bench, meter, clock, target, threads, options, progress or (lambda _: None))
         try:
-            job.run(model.structure, sizes, trials)
+            job.run(model.structure)
         except KeyboardInterrupt:
             raise Interrupted(job.report(model.name, location, interrupted=True)) from None
         return job.report(model.name, location, interrupted=False)
@@ -85,29 +106,38 @@ class _Job:
         self,
         log: JobLog,
         bench: Worker[ModelBench],
-        trials: Trials,
+        meter: LocalMeter,
         budget: Budget,
         target: Target,
         threads: int,
+        options: _Options,
         progress: Progress,
     ) -> None:
-        self._log, self._bench, self._trials, self._budget, self._progress = log, bench, trials, budget, progress
+        self._log, self._budget, self._options, self._progress = log, budget, options, progress
         self._target, self._threads, self._setting = target, threads, setting_of(target, threads)
+        self._watch = Watch(lambda: progress(Notice(budget.elapsed, BUSY)))
+        self._contests = Contests(bench, meter.precompile, budget, self._watch)
+        self._trials = Trials(meter, log, budget, self._watch, progress, meter.width)
         self._workloads: list[Workload] = []
         self._tasks: dict[str, Task] = {}
+        self._weight_bytes: dict[Task, int] = {}
         self._notes: list[str] = []
+        self._stopped: Stop = "budget"
+        self._early_ending = ""
 
-    def run(self, structure: str, sizes: Sequence[Shapes], most_trials: int | None) -> None:
+    def run(self, structure: str) -> None:
         try:
-            self._profile(structure, sizes)
-            self._search(most_trials)
-            self._confirm(symbolic=len(sizes) > 1)
+            self._profile(structure)
+            self._search()
+            self._confirm()
         except WorkerError as error:
             if error.status != "timeout":
                 raise TuningError(f"the worker that times the whole model failed: {error.message}") from None
+            self._stopped = "budget"
             self._notes.append("The budget ran out before the whole model was compiled and timed. Give it more.")
 
     def report(self, model: str, location: Location, *, interrupted: bool) -> Report:
+        stopped = "interrupted" if interrupted else self._stopped
         return Report(
             model=model,
             target=self._target.name,
@@ -119,49 +149,60 @@ class _Job:
             failures=self._trials.failures,
             interrupted=interrupted,
             results=tuple(results.result_of(workload, self._tasks) for workload in self._workloads),
-            notes=(*self._trials.notes, *self._notes),
+            notes=(*(note for each in self._workloads for note in each.notes), *self._trials.notes, *self._notes),
+            stopped=stopped,
+            ending=_ENDINGS.get(stopped, self._early_ending),
+            busy=self._watch.busy,
         )
 
-    def _profile(self, structure: str, sizes: Sequence[Shapes]) -> None:
-        plans = self._log.plans(structure, self._setting)
-        contest_seconds = min(CONTEST_SHARE * self._budget.seconds / len(sizes), LONGEST_CONTEST_SECONDS)
+    def _profile(self, structure: str) -> None:
+        plans, sizes = self._log.plans(structure, self._setting), self._options.sizes
         for number, shapes in enumerate(sizes):
             self._announce("profiling", show_shapes(shapes))
-            workload = Workload(self._bench, self._budget, shapes, contest_seconds)
+            workload = Workload(self._contests, self._budget, shapes)
             self._workloads.append(workload)
             for plan in plans:
                 if plan.shapes == shapes and plan.symbolic == (len(sizes) > 1):
                     workload.resume(plan, self._target)
-            workload.choose_algorithms(
-                end=self._budget.elapsed + ALGORITHMS_SHARE * self._budget.left / (len(sizes) - number)
-            )
+            if self._options.force:
+                workload.reopen_choices()
+            seconds = ALGORITHMS_SHARE * self._budget.left / (len(sizes) - number)
+            workload.choose_algorithms(end=self._budget.elapsed + seconds)
             self._add_tasks(workload, weight=1 / len(sizes))
 
     def _add_tasks(self, workload: Workload, weight: float) -> None:
         """Every size counts alike, however long it takes."""
         build, timing = workload.base.build, workload.base.timing
-        self._log.add_kernels(map(results.kernel_row, (workload.untuned.build.kernels | build.kernels).values()))
-        records = self._log.records({outline_of(kernel).digest for kernel in build.kernels.values()})
-        bests = {record.key: record.schedule for record in records if record.setting == self._setting}
-        for key, kernel in build.kernels.items():
-            if key not in self._tasks:
-                self._tasks[key] = Task(kernel, self._target, self._threads)
-                self._tasks[key].resume(self._log.trials(key, self._setting), bests.get(key))
-            self._tasks[key].seconds = max(timing.kernels[key]) / build.launches[key]
-            self._tasks[key].share += weight * timing.shares[key]
+        self._log.add_kernels(map(results.kernel_row, workload.kernels.values()))
+        new = [kernel for key, kernel in build.kernels.items() if key not in self._tasks]
+        self._tasks |= {task.kernel.key: task for task in recalled_tasks(self._log, new, self._target, self._threads)}
+        for key in build.kernels:
+            task = self._tasks[key]
+            task.seconds = min(timing.kernels[key]) / build.launches[key]
+            task.share += weight * timing.shares[key]
+            self._weight_bytes[task] = build.weight_bytes[key]
 
-    def _search(self, most_trials: int | None) -> None:
+    def _search(self) -> None:
         self._announce("searching", f"{len(self._tasks)} kernels")
+        options, lessons = self._options, self._log.lessons(self._setting, MOST_LESSONS)
+        search = Search(
+            list(self._tasks.values()),
+            strategy=options.strategy,
+            seed=options.seed,
+            early_stop=options.early_stop,
+            force=options.force,
+            lessons=lessons,
+        )
         end = self._budget.search_end(reserve=sum(workload.confirming_seconds for workload in self._workloads))
-        weight_bytes = max(workload.base.build.weight_bytes for workload in self._workloads)
-        self._trials.run(list(self._tasks.values()), weight_bytes, end, most_trials)
+        self._stopped = self._trials.run(search, self._weight_bytes, end, options.trials)
+        self._early_ending = search.ending
 
-    def _confirm(self, symbolic: bool) -> None:
+    def _confirm(self) -> None:
         winners = {key: task.best.schedule for key, task in self._tasks.items() if task.relative < 1}
         for workload in self._workloads:
             self._announce("confirming", show_shapes(workload.shapes))
             tuned = workload.confirm(winners)
-            plan = results.plan_of(workload, tuned, self._tasks, symbolic)
+            plan = results.plan_of(workload, tuned, self._tasks, symbolic=len(self._workloads) > 1)
             self._log.add_plan(plan, results.verdicts_of(workload, tuned, self._tasks))
 
     def _announce(self, phase: str, detail: str) -> None:

@@ -1,23 +1,29 @@
-"""Compiles, checks and times one kernel's schedules. It lives in a worker, so nothing compiles while it times."""
+"""Compiles, checks and times one kernel's schedules. It lives in a worker."""
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.runtime.code import compile_kernel
 from tilewright.compiler.runtime.kernel import CompiledKernel
 from tilewright.compiler.runtime.memory import ALIGNMENT
+from tilewright.compiler.runtime.picks import cached_default_schedule
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 from tilewright.tuner import operands, race
+from tilewright.tuner.contention import Usage
 from tilewright.tuner.worker import WorkerError
 
 SAMPLE_SECONDS = 3e-4  # A short kernel is launched again and again for this long, to give one sample.
-DEFAULT_SAMPLES = 7
+DEFAULT_SAMPLES = 5
 MOST_COLD_LAUNCHES = 16
 SMALLEST_COLD_BYTES = 4096
 MOST_COLD_BYTES = 128 << 20  # Beyond any core's share of a last-level cache.
@@ -31,7 +37,7 @@ class ColdWeights:
     """
 
     def __init__(self, size: int) -> None:
-        self._size, self._next = min(size, MOST_COLD_BYTES), 0
+        self._size, self._next = size, 0
         self._pools: dict[DType, Array] = {}
 
     def like(self, weights: Array) -> Array:
@@ -83,12 +89,14 @@ class _Subject:
         self.default.launches = math.ceil(SAMPLE_SECONDS / self.seconds)
 
     def checked(self, schedule: Schedule) -> _Runner:
-        runner = self._runner(
-            schedule, CompiledKernel(self.kernel, schedule, self._target, self._threads, use_cache=False)
-        )
-        runner.launches = self.default.launches
+        code = CompiledKernel(self.kernel, schedule, self._target, self._threads)
         outputs = [operands.clear(self._arrays[n]) for n in self._outputs]
-        status = runner.code.launch(runner.arrays)
+        try:
+            runner = self._runner(schedule, code)
+            status = code.launch(runner.arrays)
+        except InputError as error:  # The operands are the default's, so only its own memory can be refused.
+            raise WorkerError("memory", error.message) from None
+        runner.launches = self.default.launches
         if status or not all(operands.agrees(self.kernel, *pair) for pair in zip(outputs, self._expected, strict=True)):
             raise WorkerError("wrong", "its output differs from the default schedule's")
         return runner
@@ -103,20 +111,31 @@ class _Subject:
 
 
 class KernelBench:
-    """Activations stay warm. Weights are cold if the model's, `weight_bytes` in all, outgrow the L2 cache."""
+    """Code passes from the bench that compiled it to the one that times it through the code cache."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self._target, self._threads = target, threads
-        self._cold: ColdWeights | None = None
+        self._cold: dict[int, ColdWeights] = {}
         self._subjects: dict[str, _Subject] = {}  # The most recently used is last.
 
+    def compile(self, kernel: Kernel, schedule: Schedule | None) -> str:
+        """A digest that is equal for schedules with the same code. Without a schedule, it is the default's."""
+        schedule = schedule or cached_default_schedule(kernel, self._target, self._threads)
+        code = compile_kernel(kernel, schedule, self._target)
+        nameless = code.image.replace(code.name.encode(), b"")
+        return hashlib.sha256(nameless + repr(code.interface).encode()).hexdigest()
+
     def prepare(self, kernel: Kernel, default: Schedule, incumbent: Schedule, weight_bytes: int) -> None:
-        """Make this the kernel that is timed. A fault in here is no challenger's."""
-        self._cold = self._cold or ColdWeights(weight_bytes if weight_bytes > self._target.l2_bytes else 0)
+        """Make this the kernel that is timed. A fault in here is no challenger's.
+
+        Activations stay warm. Weights are cold if the `weight_bytes` between two uses of one outgrow the L2 cache.
+        """
+        size = min(weight_bytes, MOST_COLD_BYTES) if weight_bytes > self._target.l2_bytes else 0
+        cold = self._cold.setdefault(size, ColdWeights(size))
         subject = self._subjects.pop(kernel.key, None)
         while self._subjects and sum(kept.kernel.bytes for kept in self._subjects.values()) > MOST_KEPT_BYTES:
             del self._subjects[next(iter(self._subjects))]
-        subject = subject or _Subject(kernel, default, self._target, self._threads, self._cold)
+        subject = subject or _Subject(kernel, default, self._target, self._threads, cold)
         if subject.incumbent.schedule != incumbent:
             subject.incumbent = subject.checked(incumbent)
         self._subjects[kernel.key] = subject
@@ -127,9 +146,9 @@ class KernelBench:
         if schedule == subject.default.schedule:
             samples = tuple(subject.default() for _ in range(DEFAULT_SAMPLES))
             return race.Result(samples, (), samples, won=subject.incumbent is subject.default)
-        challenger = subject.checked(schedule)
+        challenger, start = subject.checked(schedule), Usage.so_far()
         round_seconds = 3 * max(subject.seconds, SAMPLE_SECONDS)
         result = race.race(challenger, subject.incumbent, subject.default, round_seconds)
         if result.won:
             subject.incumbent = challenger
-        return result
+        return dataclasses.replace(result, usage=Usage.so_far() - start)

@@ -1,4 +1,4 @@
-"""Finding a model's schedules in the log: its plan, then a kernel's own record, then a near size's, then the default."""
+"""Finding a model's schedules in the log: its plan, a kernel's own record, a near size's, or else the default."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from tilewright.db.log import open_log
 from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting
 from tilewright.errors import TilewrightError
 from tilewright.tuner.borrowing import borrow, lender
+from tilewright.tuner.identity import NO_LOG, advice_identity
 from tilewright.tuner.outline import are_twins, distance, outline_of
 from tilewright.tuner.sizes import show_shapes
 
@@ -52,7 +53,7 @@ def stored_schedule(text: str, kernel: Kernel, target: Target) -> Schedule | Non
         validate(kernel, schedule, target)
     except ScheduleError:
         problem = f"a schedule of kernel {kernel.key[:12]} in the tuning log is damaged or does not fit, and is skipped"
-        warnings.warn(f"{problem}. Tuning again with --force replaces it.", DamagedRecordWarning, stacklevel=1)
+        warnings.warn(f"{problem}. Tune the model again.", DamagedRecordWarning, stacklevel=1)
         return None
     return schedule
 
@@ -62,16 +63,21 @@ def advisor(model: Model, *, db: Where, target: Target, threads: int, records: s
     if records not in ("prefer", "require", "ignore"):
         raise InputError(f"records must be 'prefer', 'require' or 'ignore', not {records!r}")
     location = None if records == "ignore" else Location.of(db)
+    identity = advice_identity(location, records)
     plans, settings = _read_plans(location, model, setting_of(target, threads)) if location else ([], [])
     stale = bool(plans) and setting_of(target, threads) not in settings
-    lookup = _Lookup(location, target, threads, required=records == "require", has_stale_plans=stale)
+    lookup = _Lookup(location, target, threads, records, identity, has_stale_plans=stale)
     if lookup.required and not plans:
         raise lookup.refusal(why_missing(settings, lookup.setting))
-    unplanned = Advice(functools.partial(lookup.pick, []), {})
-    advice = [Advice(functools.partial(lookup.pick, _by_distance(plans, p.shapes)), p.choices, p.shapes) for p in plans]
+
+    def advise(ranked: Sequence[Plan]) -> Advice:
+        choices, shapes = (ranked[0].choices, ranked[0].shapes) if ranked else ({}, None)
+        return Advice(functools.partial(lookup.pick, ranked), choices, shapes, lookup.identify)
+
+    advice = [advise(_by_distance(plans, plan.shapes)) for plan in plans] or [advise([])]
 
     def nearest(shapes: Mapping[str, tuple[int, ...]]) -> Advice:
-        return advice[plans.index(_by_distance(plans, shapes)[0])] if plans else unplanned
+        return advice[plans.index(_by_distance(plans, shapes)[0]) if plans else 0]
 
     return nearest
 
@@ -97,17 +103,27 @@ def _by_distance(plans: Iterable[Plan], shapes: Mapping[str, tuple[int, ...]]) -
     return sorted(plans, key=lambda plan: sum(distance(s, shapes.get(name, s)) for name, s in plan.shapes.items()))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Lookup:
+    """It loses its `identity` when it meets a fault, so that what it has advised is not cached."""
+
     location: Location | None
     target: Target
     threads: int
-    required: bool
+    records: str
+    identity: str | None
     has_stale_plans: bool
 
     @property
     def setting(self) -> Setting:
         return setting_of(self.target, self.threads)
+
+    @property
+    def required(self) -> bool:
+        return self.records == "require"
+
+    def identify(self) -> str | None:
+        return self.identity if advice_identity(self.location, self.records) == self.identity else None
 
     def pick(self, plans: Sequence[Plan], kernels: Sequence[Kernel]) -> list[Pick]:
         """`plans` are the nearest first."""
@@ -116,7 +132,7 @@ class _Lookup:
         outlines = {kernel.key: outline_of(kernel) for kernel in kernels}
         planned = {kernel.key: _planned(kernel, outlines[kernel.key], plans) for kernel in kernels}
         unsure = [key for key, found in planned.items() if self.has_stale_plans or not (found and found[0])]
-        records = _read_records(self.location, {outlines[key].digest for key in unsure})
+        records = self._read_records({outlines[key].digest for key in unsure})
         picks = [self._pick(kernel, outlines[kernel.key], planned[kernel.key], records) for kernel in kernels]
         if self.required and not any(kernel.sizes for kernel in kernels):
             self._check_coverage(plans, kernels, picks)
@@ -126,6 +142,17 @@ class _Lookup:
         where = f"{self.target.name} with {_threads(self.threads)}"
         message = f"records are required, but {self.location} has none for this model on {where}: {reason}"
         return NotTunedError(message, "tune the model on this CPU, with the same shapes and threads")
+
+    def _read_records(self, outlines: set[str]) -> list[Record]:
+        """A variant may be compiled long after the model, and must not fail because the log has gone since."""
+        if not outlines or self.identity == NO_LOG:
+            return []
+        try:
+            with open_log(self.location) as log:
+                return log.records(outlines)
+        except LogError:
+            self.identity = None
+            return []
 
     def _check_coverage(self, plans: Sequence[Plan], kernels: Sequence[Kernel], picks: Sequence[Pick]) -> None:
         """A model counts as tuned if most of its work is. Its plan may have left small kernels at their defaults."""
@@ -170,6 +197,7 @@ class _Lookup:
     def _stored(self, kernel: Kernel, text: str, reason: str, is_stale: bool) -> Pick:
         schedule = stored_schedule(text, kernel, self.target)
         if schedule is None:
+            self.identity = None
             return self._default(kernel, "tuned only with an older code generator" if is_stale else "damaged record")
         return Pick(schedule, "tuned", f"{reason}, {STALE}" if is_stale else reason)
 
@@ -180,17 +208,6 @@ class _Lookup:
 def _planned(kernel: Kernel, outline: Outline, plans: Sequence[Plan]) -> _Planned:
     entries = ((entry.schedule, plan) for plan in plans for entry in _matching(kernel, outline, plan.kernels))
     return next(entries, None)
-
-
-def _read_records(location: Location, outlines: set[str]) -> list[Record]:
-    """A variant may be compiled long after the model, and must not fail because the log has gone since."""
-    if not outlines:
-        return []
-    try:
-        with open_log(location) as log:
-            return log.records(outlines)
-    except LogError:
-        return []
 
 
 def _matching(kernel: Kernel, outline: Outline, entries: Iterable[Entry]) -> list[Entry]:

@@ -3,92 +3,41 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import statistics
 import time
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.passes.choices import Offer
+from tilewright.compiler.ir.program import Launch, Loop, Program, Step
 from tilewright.compiler.runtime.executable import Executable
-from tilewright.compiler.runtime.inputs import Shape
 from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.runtime.picks import Advice, Pick, cached_default_schedule, default_advisor
 from tilewright.compiler.runtime.variant import Sample
 from tilewright.compiler.runtime.weights import Weights
-from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
-from tilewright.db.rows import Shapes
-from tilewright.tuner.race import take_turns
+from tilewright.tuner.contention import Usage
+from tilewright.tuner.lineup import TICK, Build, Call, Lineup, Timing
+from tilewright.tuner.race import interval, take_turns
 from tilewright.tuner.sizes import sample_inputs
+
+T = TypeVar("T")
 
 TURN_SECONDS = 0.002  # A short model runs again and again for this long, and the median is one sample.
 MOST_REPEATS = 15
-LEAST_ROUNDS = 5
-LEAST_ROUNDS_ALONE = 3
+LEAST_ROUNDS = 6  # The fewest that give a 95% interval.
+ROUNDS_ALONE = 3
 MOST_ROUNDS = 101
-TICK = 1e-9  # Keeps every time above zero, so that any two have a ratio.
-
-
-@dataclass(frozen=True)
-class Lineup:
-    """One way to compile the model at one size: the choices and the schedules, by kernel, that are not the default."""
-
-    shapes: frozenset[tuple[str, Shape]]
-    choices: frozenset[tuple[str, str]]
-    schedules: frozenset[tuple[str, Schedule]]
-
-    @staticmethod
-    def of(shapes: Shapes, choices: Mapping[str, str], schedules: Mapping[str, Schedule]) -> Lineup:
-        return Lineup(frozenset(shapes.items()), frozenset(choices.items()), frozenset(schedules.items()))
-
-
-@dataclass(frozen=True)
-class Build:
-    """What a lineup compiles to, by kernel key."""
-
-    kernels: dict[str, Kernel]
-    defaults: dict[str, Schedule]
-    launches: dict[str, int]
-    offers: dict[str, Offer]
-    weight_bytes: int
-
-
-@dataclass(frozen=True)
-class Timing:
-    """Seconds in each round: of the whole run, of each kernel's launches, and of those that a choice gave rise to."""
-
-    runs: tuple[float, ...]
-    kernels: dict[str, tuple[float, ...]]
-    sites: dict[str, tuple[float, ...]]
-
-    @property
-    def seconds(self) -> float:
-        return statistics.median(self.runs)
-
-    @functools.cached_property
-    def total(self) -> float:
-        """What `seconds_of` adds up to, or the run if that is longer."""
-        return max(sum(map(statistics.median, self.kernels.values())), self.seconds)
-
-    @functools.cached_property
-    def shares(self) -> dict[str, float]:
-        """By each kernel's best round, or one interruption would draw the whole search to the kernel that it hit."""
-        bests = {kernel: min(samples) for kernel, samples in self.kernels.items()}
-        total = sum(bests.values())
-        return {kernel: seconds / total for kernel, seconds in bests.items()}
-
-    def seconds_of(self, kernel: str) -> float | None:
-        return statistics.median(self.kernels[kernel]) if kernel in self.kernels else None
-
+PRECISION = 0.01  # A contest is over once every interval is this narrow.
+MOST_ERROR = 0.1  # Of an output's norm. Algorithms round differently, and quantization amplifies that.
 
 _Turn = tuple[float, list[float]]  # One sample of the whole run, and one of each launch.
 
@@ -97,32 +46,24 @@ class _Compiled:
     """Native code for each region of a model, with the inputs that the region had in one real run."""
 
     def __init__(self, samples: Sequence[Sample], executables: Sequence[Executable]) -> None:
-        self._parts = list(zip(executables, samples, strict=True))
-        self.launches = [launch for executable in executables for launch in executable.launches]
-        self.offers = {site: offer for sample in samples for site, offer in sample.region.offered.items()}
-        self._run()  # The first run allocates.
-        self._repeats = min(int(TURN_SECONDS / self._run()[0]) + 1, MOST_REPEATS)
+        self.parts = list(zip(executables, samples, strict=True))
+        launches = [launch for executable in executables for launch in executable.launches]
+        self.calls = tuple(Call(launch.kernel.key, frozenset(launch.origins)) for launch in launches)
+        self._repeats = 1
+        if self._run()[0] < 20 * TURN_SECONDS:  # The first run allocates, so it only bounds the time.
+            self._repeats = min(int(TURN_SECONDS / self._run()[0]) + 1, MOST_REPEATS)
 
     def turn(self) -> _Turn:
         runs, laps = zip(*[self._run() for _ in range(self._repeats)], strict=True)
         return statistics.median(runs), [statistics.median(samples) for samples in zip(*laps, strict=True)]
 
-    def timing(self, turns: Sequence[_Turn]) -> Timing:
-        def summed(positions: Sequence[int]) -> tuple[float, ...]:
-            return tuple(sum(laps[at] for at in positions) + TICK for _, laps in turns)
-
-        kernels, sites = defaultdict(list), {}
-        for at, launch in enumerate(self.launches):
-            kernels[launch.kernel.key].append(at)
-        for site, offer in self.offers.items():
-            nodes = set(offer.origins)
-            own = [at for at, launch in enumerate(self.launches) if not nodes.isdisjoint(launch.origins)]
-            sites[site] = summed(own or range(len(self.launches)))
-        return Timing(tuple(run for run, _ in turns), {key: summed(own) for key, own in kernels.items()}, sites)
+    def timing(self, turns: Sequence[_Turn], usage: Usage) -> Timing:
+        runs, laps = zip(*turns, strict=True)
+        return Timing(runs, self.calls, tuple(zip(*laps, strict=True)), usage)
 
     def _run(self) -> _Turn:
         start = time.perf_counter()
-        laps = [lap for code, sample in self._parts for lap in code.profile(sample.inputs, sample.sizes)]
+        laps = [lap for code, sample in self.parts for lap in code.profile(sample.inputs, sample.sizes)]
         return time.perf_counter() - start + TICK, laps
 
 
@@ -135,57 +76,107 @@ class ModelBench:
         self._model, self._given, self._symbolic = load(source), inputs, symbolic
         self._target, self._threads = target, threads
         self._weights, self._arenas = Weights(), list[Arena]()
+        self._integer = 1
         self._sketches: dict[Lineup, list[Sample]] = {}  # By lineups without schedules.
         self._compiled: dict[Lineup, _Compiled] = {}
 
+    def kernels(self, lineup: Lineup) -> list[Kernel]:
+        """For others to compile, before `build` needs them."""
+        return list(_kernels(self._on_accepted_inputs(self._sketch, lineup)).values())
+
     def build(self, lineup: Lineup) -> Build:
-        """Made-up integers are all 1, which suits masks, counts and divisors, or else all 0, which is any index."""
-        plain = dataclasses.replace(lineup, schedules=frozenset())
-        if plain in self._sketches:
-            return self._build(lineup, self._sketches[plain])
-        for integer in (1, 0):
-            try:
-                self._sketches[plain] = self._sketch(lineup, integer)
-                return self._build(lineup, self._sketches[plain])
-            except InputError as error:
-                refusal = error
-        raise InputError(refusal.message, refusal.remedy or "sample inputs that the model accepts: --inputs FILE.npz")
+        return self._on_accepted_inputs(self._build, lineup)
+
+    def agree(self, one: Lineup, other: Lineup) -> bool:
+        """Whether two built lineups compute about the same floats, in each region that both feed the same inputs."""
+        for (code, sample), (rival, fed) in zip(self._compiled[one].parts, self._compiled[other].parts, strict=False):
+            if [array.tobytes() for array in sample.inputs] == [array.tobytes() for array in fed.inputs]:
+                results = code.run(sample.inputs, sample.sizes), rival.run(fed.inputs, fed.sizes)
+                for tensor, ours, theirs in zip(sample.region.graph.outputs, *results, strict=True):
+                    kind = tensor.dtype.numpy
+                    if tensor.dtype.is_float and not _is_near(theirs.view(kind), ours.view(kind)):
+                        return False
+        return True
 
     def contest(self, lineups: Sequence[Lineup], seconds: float) -> list[Timing]:
-        """Time lineups that have been built, in turns, for about this long."""
-        models = [self._compiled[lineup] for lineup in lineups]
+        """Time built lineups in turns, until their ratios to the first are precise, or for about this long."""
+        models, start = [self._compiled[lineup] for lineup in lineups], Usage.so_far()
         turns: list[list[_Turn]] = [[] for _ in models]
-        end, least = time.monotonic() + seconds, LEAST_ROUNDS if len(models) > 1 else LEAST_ROUNDS_ALONE
+        end, least = time.monotonic() + seconds, LEAST_ROUNDS if len(models) > 1 else ROUNDS_ALONE
         for number in range(MOST_ROUNDS):
-            if number >= least and time.monotonic() > end:
+            if number >= least and (time.monotonic() > end or _is_precise(turns)):
                 break
             for own, more in zip(turns, take_turns([m.turn for m in models], range(number, number + 1)), strict=True):
                 own += more
-        return [model.timing(own) for model, own in zip(models, turns, strict=True)]
+        usage = Usage.so_far() - start
+        return [model.timing(own, usage) for model, own in zip(models, turns, strict=True)]
 
     def forget(self, lineups: Sequence[Lineup]) -> None:
         for lineup in lineups:
             del self._compiled[lineup]
             self._sketches.pop(lineup, None)
 
-    def _sketch(self, lineup: Lineup, integer: int) -> list[Sample]:
-        """Tracing once for all schedules is quicker, and it fixes the sizes that depend on data."""
-        inputs = sample_inputs(self._model, dict(lineup.shapes), self._given, integer)
-        pinned, target, threads = None if self._symbolic else inputs, self._target, self._threads
-        model = CompiledModel(
-            self._model, target=target, threads=threads, inputs=pinned, lazy=True, weights=self._weights
-        )
-        return model.sketch(inputs, Advice(default_advisor(target, threads)({}).picker, dict(lineup.choices)))
+    def _on_accepted_inputs(self, work: Callable[[Lineup], T], lineup: Lineup) -> T:
+        """Made-up integers are all 1, which suits masks, counts and divisors, or else all 0, which is any index."""
+        try:
+            return work(lineup)
+        except InputError as error:
+            if self._integer == 0:
+                remedy = error.remedy or "sample inputs that the model accepts: --inputs FILE.npz"
+                raise InputError(error.message, remedy) from None
+        self._integer, self._sketches = 0, {}
+        return self._on_accepted_inputs(work, lineup)
 
-    def _build(self, lineup: Lineup, samples: Sequence[Sample]) -> Build:
-        programs, where = [sample.region.program for sample in samples], (self._target, self._threads)
-        launches = [launch for program in programs for launch in program.launches]
-        kernels = {launch.kernel.key: launch.kernel for launch in launches}
+    def _sketch(self, lineup: Lineup) -> list[Sample]:
+        """Tracing once for all schedules is quicker, and it fixes the sizes that depend on data."""
+        plain, target, threads = dataclasses.replace(lineup, schedules=frozenset()), self._target, self._threads
+        if plain not in self._sketches:
+            inputs = sample_inputs(self._model, dict(lineup.shapes), self._given, self._integer)
+            pinned = None if self._symbolic else inputs
+            model = CompiledModel(
+                self._model, target=target, threads=threads, inputs=pinned, lazy=True, weights=self._weights
+            )
+            advice = Advice(default_advisor(target, threads)({}).picker, dict(lineup.choices))
+            self._sketches[plain] = model.sketch(inputs, advice)
+        return self._sketches[plain]
+
+    def _build(self, lineup: Lineup) -> Build:
+        samples, where = self._sketch(lineup), (self._target, self._threads)
+        programs, kernels = [sample.region.program for sample in samples], _kernels(samples)
         defaults = {key: cached_default_schedule(kernel, *where) for key, kernel in kernels.items()}
         picks = {key: Pick(schedule, "tuned", "") for key, schedule in (defaults | dict(lineup.schedules)).items()}
         executables = [Executable(program, picks, *where, self._weights, self._arenas) for program in programs]
         compiled = self._compiled[lineup] = _Compiled(samples, executables)
-        weights = {buffer for launch in launches for buffer in launch.buffers if isinstance(buffer, Tensor)}
-        weight_bytes = sum(dim.value_of(tensor.size) * tensor.dtype.size for tensor in weights)
-        counts = Counter(launch.kernel.key for launch in launches)
-        return Build(kernels, defaults, counts, compiled.offers, weight_bytes)
+        offers = {site: offer for sample in samples for site, offer in sample.region.offered.items()}
+        steps = [step for program in programs for step in program.steps]
+        return Build(kernels, defaults, compiled.calls, offers, weights_between_uses(steps))
+
+
+def weights_between_uses(steps: Sequence[Step]) -> dict[str, int]:
+    """By kernel, the bytes of weights that are read before it meets its own again: those of the loop around it."""
+    launches = Program((), (), tuple(steps)).launches
+    weights = {buffer for launch in launches for buffer in launch.buffers if isinstance(buffer, Tensor)}
+    size = sum(dim.value_of(tensor.size) * tensor.dtype.size for tensor in weights)
+    found = {step.kernel.key: size for step in steps if isinstance(step, Launch)}
+    for step in steps:
+        if isinstance(step, Loop):
+            found |= weights_between_uses(step.body)
+    return found
+
+
+def _kernels(samples: Sequence[Sample]) -> dict[str, Kernel]:
+    return {launch.kernel.key: launch.kernel for sample in samples for launch in sample.region.program.launches}
+
+
+def _is_precise(turns: Sequence[Sequence[_Turn]]) -> bool:
+    first, *others = ([run for run, _ in own] for own in turns)
+    return bool(others) and all(high - low <= PRECISION for low, high in (interval(own, first) for own in others))
+
+
+def _is_near(actual: Array, expected: Array) -> bool:
+    if actual.shape != expected.shape:
+        return False
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(theirs)
+    with np.errstate(all="ignore"):
+        return bool(np.linalg.norm(ours[finite] - theirs[finite]) <= MOST_ERROR * np.linalg.norm(theirs[finite]))

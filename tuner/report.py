@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
+
+Stop = Literal["settled", "budget", "trials", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class KernelResult:
 
 @dataclass(frozen=True)
 class ModelResult:
-    """The model at one set of input shapes. Unless it is `confirmed`, `after` adds up kernels timed on their own."""
+    """The model at one set of input shapes. Unless it is `confirmed`, `after` adds up kernels timed on their own.
+
+    `interval` holds a confirmed `speedup` with 95% confidence.
+    """
 
     shapes: dict[str, tuple[int, ...]]
     before: float
@@ -34,15 +39,33 @@ class ModelResult:
     confirmed: bool
     choices: dict[str, str]
     kernels: tuple[KernelResult, ...]
+    interval: tuple[float, float] | None = None
 
     @property
     def speedup(self) -> float:
         return self.before / self.after
 
+    @property
+    def is_gain(self) -> bool:
+        return self.interval is not None and self.interval[0] > 1
+
+    @property
+    def verdict(self) -> str:
+        if self.interval is None:
+            return f"an estimated {self.speedup:.2f}x, not confirmed in the model"
+        if self.speedup == 1:
+            return "no gain"
+        bounds = f"95% interval {self.interval[0]:.3f}x to {self.interval[1]:.3f}x"
+        return f"{self.speedup:.2f}x faster ({bounds})" if self.is_gain else f"no gain beyond the noise ({bounds})"
+
 
 @dataclass(frozen=True)
 class Report:
-    """`results` has an entry for each size, unless the job ended before the model ran at it. `notes` are for people."""
+    """`results` has an entry for each size, unless the job ended before the model ran at it.
+
+    `stopped` is why the search ended, and `ending` says so in a sentence. `notes` are for people too. The machine was
+    `busy` if other work took the cores while something was timed.
+    """
 
     model: str
     target: str
@@ -55,6 +78,9 @@ class Report:
     interrupted: bool
     results: tuple[ModelResult, ...]
     notes: tuple[str, ...]
+    stopped: Stop = "budget"
+    ending: str = ""
+    busy: bool = False
 
     @property
     def speedup(self) -> float:
@@ -63,7 +89,10 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, fit for JSON."""
-        results = [asdict(result) | {"speedup": result.speedup} for result in self.results]
+        results = [
+            asdict(result) | {"speedup": result.speedup, "is_gain": result.is_gain, "verdict": result.verdict}
+            for result in self.results
+        ]
         return asdict(self) | {"speedup": self.speedup, "results": results}
 
 

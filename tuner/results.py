@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.db.rows import KernelRow, Plan, PlannedKernel, Verdict
+from tilewright.tuner.lineup import Entrant
 from tilewright.tuner.outline import outline_of
-from tilewright.tuner.race import ratio
+from tilewright.tuner.race import interval, ratio
 from tilewright.tuner.report import KernelResult, ModelResult
 from tilewright.tuner.task import Task
-from tilewright.tuner.workload import Entrant, Workload
+from tilewright.tuner.workload import Workload
 
 Tasks = Mapping[str, Task]
 
@@ -46,14 +47,15 @@ def result_of(workload: Workload, tasks: Tasks) -> ModelResult:
     untuned, last = workload.untuned, workload.tuned or workload.base
     kernels = [_kernel_result(workload, key, tasks.get(key)) for key in untuned.build.kernels | last.build.kernels]
     kernels.sort(key=lambda kernel: -(kernel.before or kernel.after or 0))
-    before = untuned.timing.seconds
+    before, bounds = untuned.timing.seconds, None
     if workload.tuned is None:
         saved = sum((kernel.before or 0) - (kernel.after or 0) for kernel in kernels)
         after = before * (1 - saved / untuned.timing.total)
     else:
         after = before * ratio(last.timing.runs, untuned.timing.runs)
+        bounds = interval(untuned.timing.runs, last.timing.runs)
     confirmed = workload.tuned is not None
-    return ModelResult(workload.shapes, before, after, confirmed, dict(last.lineup.choices), tuple(kernels))
+    return ModelResult(workload.shapes, before, after, confirmed, dict(last.lineup.choices), tuple(kernels), bounds)
 
 
 def _kernel_result(workload: Workload, key: str, task: Task | None) -> KernelResult:

@@ -1,91 +1,78 @@
-"""The search's main loop: choose a kernel, choose a schedule, time it, and log it."""
+"""The search's main loop: ask for a batch of candidates, have them measured, and log each outcome as it comes."""
 
 from __future__ import annotations
 
 import dataclasses
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from tilewright.compiler.ir.printer import show_loops
+from tilewright.compiler.lower.lower import lower
 from tilewright.db.rows import Trial
 from tilewright.db.writer import JobLog
-from tilewright.errors import TilewrightError
-from tilewright.tuner.budget import Budget, expected_saving
-from tilewright.tuner.cost_model import CostModel
+from tilewright.tuner.budget import Budget
+from tilewright.tuner.contention import Watch
 from tilewright.tuner.events import Progress, TrialFinished
-from tilewright.tuner.kernel_bench import KernelBench
+from tilewright.tuner.meter import Duplicate, Failure, Meter, Order, UntimeableError
 from tilewright.tuner.race import Result, cautious_ratio
-from tilewright.tuner.search import Search
+from tilewright.tuner.report import Stop
+from tilewright.tuner.search import BATCH, Search
 from tilewright.tuner.task import Candidate, Task
-from tilewright.tuner.worker import Worker, WorkerError
 
-# A trial has hung if it takes this long, plus this many times its kernel's time.
-HANG_SECONDS = 10.0
-HANG_LAUNCHES = 200
-PREPARING_SECONDS = 60.0  # Takes the place of HANG_SECONDS where a worker may have to start first.
 LAST_TRIAL_SECONDS = 0.5  # How far a trial may run past the end of the search.
 
 
 class Trials:
-    def __init__(self, bench: Worker[KernelBench], log: JobLog, budget: Budget, seed: int, progress: Progress) -> None:
-        self._bench, self._log, self._budget, self._seed, self._progress = bench, log, budget, seed, progress
-        self._model = CostModel(seed)
-        self._searches: dict[Task, Search] = {}
+    def __init__(self, meter: Meter, log: JobLog, budget: Budget, watch: Watch, progress: Progress, width: int) -> None:
+        """The meter compiles `width` schedules at once."""
+        self._batch = width * math.ceil(BATCH / width)
+        self._meter, self._log, self._budget, self._watch, self._progress = meter, log, budget, watch, progress
+        self._tasks: Sequence[Task] = ()
         self.count = self.failures = 0
         self.notes: list[str] = []
 
-    def run(self, tasks: Sequence[Task], weight_bytes: int, end: float, most: int | None) -> None:
-        """Until `end` seconds of the budget have elapsed, `most` trials have run, or nothing is left to try."""
-        while self._budget.elapsed < end and self.count != most:
-            task = max((task for task in tasks if not task.closed), key=expected_saving, default=None)
-            if task is None:
-                self.notes.append("The search ended early: no schedule was left to try.")
+    def run(self, search: Search, weight_bytes: Mapping[Task, int], end: float, most: int | None) -> Stop:
+        """Until `end` seconds of the budget have elapsed, `most` trials have run, or the search has had enough."""
+        self._tasks = list(weight_bytes)
+        while self.count != most:
+            batch = search.next_batch(self._batch if most is None else min(self._batch, most - self.count))
+            if batch is None:
+                return "settled"
+            if self._budget.elapsed >= end:
+                return "budget"
+            try:
+                self._try(batch.task, batch.candidates, weight_bytes[batch.task], end + LAST_TRIAL_SECONDS)
+            except UntimeableError as error:
+                batch.task.closed = True
+                self.notes.append(f"{batch.task.description} cannot be timed by itself: {error}")
+        return "trials"
+
+    def _try(self, task: Task, candidates: Sequence[Candidate], weight_bytes: int, end: float) -> None:
+        schedules = tuple(candidate.schedule for candidate in candidates)
+        order = Order(task.kernel, task.default.schedule, task.best.schedule, schedules, task.seconds, weight_bytes)
+        for candidate, outcome in zip(candidates, self._meter.measure(order, end - self._budget.elapsed), strict=False):
+            match outcome:
+                case Duplicate():
+                    task.skip(candidate)
+                case Failure(status, message):
+                    trial = dataclasses.replace(task.trial(candidate), status=status, message=message)
+                    self._record(task, candidate, trial, won=False)
+                case Result():
+                    self._record(task, candidate, _measured(task.trial(candidate), outcome, task.relative), outcome.won)
+                    self._watch.add(outcome.usage)
+            if task.closed:
                 return
-            self._model.learn(tasks)
-            picked = self._search(task).pick(tasks) if task.is_started else (task.default, 1.0)
-            if picked is None:
-                task.closed = True
-            elif self._prepare(task, weight_bytes, end + LAST_TRIAL_SECONDS):
-                self._try(tasks, task, *picked, end + LAST_TRIAL_SECONDS)
 
-    def _search(self, task: Task) -> Search:
-        if task not in self._searches:
-            self._searches[task] = Search(task, self._model, self._seed)
-        return self._searches[task]
-
-    def _prepare(self, task: Task, weight_bytes: int, deadline: float) -> bool:
-        schedules = task.default.schedule, task.best.schedule
-        try:
-            timeout = self._timeout(PREPARING_SECONDS, task, deadline)
-            self._bench.call(timeout, KernelBench.prepare, task.kernel, *schedules, weight_bytes)
-        except (WorkerError, TilewrightError) as error:
-            if self._budget.elapsed < deadline:
-                task.closed = True
-                self.notes.append(f"{task.description} cannot be timed by itself: {error.message.splitlines()[-1]}")
-            return False
-        return True
-
-    def _try(self, tasks: Sequence[Task], task: Task, candidate: Candidate, predicted: float, deadline: float) -> None:
-        trial = Trial(candidate.schedule.to_json(), "ok", point=task.settings(candidate.point), predicted=predicted)
-        try:
-            result = self._bench.call(self._timeout(HANG_SECONDS, task, deadline), KernelBench.time, candidate.schedule)
-            trial, won = _measured(trial, result, task.relative), result.won
-        except (WorkerError, TilewrightError) as error:
-            status = error.status if isinstance(error, WorkerError) else "error"
-            if status == "timeout" and self._budget.elapsed >= deadline:
-                return  # The budget ran out, which says nothing about the schedule.
-            if status == "wrong":
-                self._bench.close()  # It may have written anywhere.
-            trial, won = dataclasses.replace(trial, status=status, message=error.message), False
-        self._log.add_trial(task.kernel.key, trial, is_record=won)
+    def _record(self, task: Task, candidate: Candidate, trial: Trial, won: bool) -> None:
+        loops = show_loops(lower(task.kernel, candidate.schedule, task.target).program) if won else ""
+        self._log.add_trial(task.kernel.key, trial, is_record=won, loops=loops)
         task.note(candidate, trial, is_best=won)
         self.count += 1
         self.failures += trial.status != "ok"
-        saved = sum(other.share * (1 - other.relative) for other in tasks)
+        saved = sum(other.share * (1 - other.relative) for other in self._tasks)
         outcome = trial.status, trial.seconds, won and task.relative < 1, 1 / task.relative, 1 / (1 - saved)
         self._progress(TrialFinished(self._budget.elapsed, self.count, task.description, *outcome))
-
-    def _timeout(self, allowance: float, task: Task, deadline: float) -> float:
-        return min(allowance + HANG_LAUNCHES * task.seconds, deadline - self._budget.elapsed)
 
 
 def _measured(trial: Trial, result: Result, incumbent: float) -> Trial:

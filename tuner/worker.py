@@ -12,7 +12,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tilewright.db.rows import Status
@@ -24,7 +26,8 @@ P = ParamSpec("P")
 
 # Started by command and not by `multiprocessing`, which would run the user's main module a second time.
 _COMMAND = "import sys; from tilewright.tuner.worker import serve; serve(int(sys.argv[1]))"
-_LONGEST_WAIT = 1e6  # Seconds. The system call takes no more than 2**31 milliseconds.
+LONGEST_WAIT = 1e6  # Seconds. The system call takes no more than 2**31 milliseconds.
+_OUT_OF_MEMORY = ("bad_alloc", "out of memory", "Allocation failed")  # The last words of C++ and of LLVM.
 
 
 class WorkerError(Exception):
@@ -42,36 +45,52 @@ class Worker(Generic[T]):
         self._recipe = factory, arguments
         self._child: _Child | None = _Child(factory.__module__)
 
+    @property
+    def is_new(self) -> bool:
+        """Its next call may have to wait for Python to start."""
+        return self._child is None or not self._child.ready
+
     def call(self, timeout: float, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
         """Raises `WorkerError`, or the `TilewrightError` that the method raised."""
         deadline = time.monotonic() + timeout
-        self._child = child = self._child or _Child(self._recipe[0].__module__)
-        if not child.ready:
-            self._exchange(child, self._recipe, deadline)
-            child.ready = True
-        result: R = self._exchange(child, (method.__name__, args, kwargs), deadline)
+        self.send(method, *args, **kwargs)
+        result: R = self.receive(deadline)
         return result
+
+    def send(self, method: Callable[Concatenate[T, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
+        """The first half of a call."""
+        self._child = child = self._child or _Child(self._recipe[0].__module__)
+        with suppress(OSError):  # It has died, and `receive` tells how.
+            child.connection.send((None if child.ready else self._recipe, method.__name__, args, kwargs))
+
+    def receive(self, deadline: float) -> Any:
+        """The second half. `deadline` is by `time.monotonic`."""
+        assert self._child is not None
+        try:
+            result, error = self._child.receive(max(deadline - time.monotonic(), 0))
+        except BaseException:  # Ctrl-C too: the reply that is still to come would answer the wrong request.
+            self.close()
+            raise
+        if error is not None:
+            raise error
+        self._child.ready = True
+        return result
+
+    def fileno(self) -> int:
+        """Becomes readable when `receive` would not wait."""
+        assert self._child is not None
+        return self._child.connection.fileno()
 
     def close(self) -> None:
         if self._child is not None:
             self._child.end()
             self._child = None
 
-    def _exchange(self, child: _Child, request: object, deadline: float) -> Any:
-        try:
-            result, error = child.exchange(request, max(deadline - time.monotonic(), 0))
-        except BaseException:  # Ctrl-C too: the reply that is still to come would answer the wrong request.
-            self.close()
-            raise
-        if error is not None:
-            raise error
-        return result
-
 
 class _Child:
     def __init__(self, preload: str) -> None:
         self.ready = False
-        self._connection, theirs = Pipe()
+        self.connection, theirs = Pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {preload}; {_COMMAND}", str(theirs.fileno())],
@@ -84,43 +103,44 @@ class _Child:
         )
         theirs.close()
 
-    def exchange(self, request: object, timeout: float) -> Any:
+    def receive(self, timeout: float) -> Any:
         try:
-            self._connection.send(request)
-            if not self._connection.poll(min(timeout, _LONGEST_WAIT)):
+            if not self.connection.poll(min(timeout, LONGEST_WAIT)):
                 raise WorkerError("timeout", f"no answer within {timeout:.1f} s")
-            return self._connection.recv()
+            return self.connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()
+            if code == -signal.SIGKILL:
+                raise WorkerError("memory", "killed, as the system does when memory runs out") from None
             self._errors.seek(0)
             last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
             cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise WorkerError("crashed", ": ".join([str(cause), *last_words])) from None
+            is_memory = any(sign in line for line in last_words for sign in _OUT_OF_MEMORY)
+            raise WorkerError("memory" if is_memory else "crashed", ": ".join([str(cause), *last_words])) from None
 
     def end(self) -> None:
         with self._process:
             self._process.kill()
-        self._connection.close()
+        self.connection.close()
         self._errors.close()
 
 
 def serve(descriptor: int) -> None:
     """The worker's side: build the object, then answer calls until the parent is gone."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # If memory runs out, the worker goes and the job stays.
     threading.Thread(target=_die_with_parent, daemon=True).start()
     connection, held = Connection(descriptor), None
     while True:
-        request, result, error = connection.recv(), None, None
+        (recipe, name, args, kwargs), result, error = connection.recv(), None, None
         try:
-            if held is None:
-                factory, arguments = request
-                held = factory(*arguments)
-            else:
-                name, args, kwargs = request
-                result = getattr(held, name)(*args, **kwargs)
+            held = recipe[0](*recipe[1]) if held is None else held
+            result = getattr(held, name)(*args, **kwargs)
+        except (TilewrightError, WorkerError) as caught:
+            error = caught
         except Exception as caught:
-            fault = WorkerError("error", traceback.format_exc(limit=-4))
-            error = caught if isinstance(caught, TilewrightError | WorkerError) else fault
+            error = WorkerError("memory" if isinstance(caught, MemoryError) else "error", traceback.format_exc(-4))
         connection.send((result, error))
 
 
