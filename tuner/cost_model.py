@@ -1,72 +1,94 @@
-"""Predicts a schedule's time from physical features, and learns across kernels."""
+"""Predicts the logarithm of a schedule's time over its kernel's default, so that kernels of any size teach each other.
+
+Three terms add up: the analytic estimate, the shipped prior's trees, and trees for what both get wrong on this machine.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import xgboost
 
 from tilewright.compiler.ir.dtype import Array
-from tilewright.tuner.task import Candidate, Task
+from tilewright.errors import TilewrightError
+from tilewright.tuner.task import Candidate, Lesson, decode
 
-FIRST_TRAINING = 16  # Trials. Until then the analytic estimate ranks alone.
-GROWTH = 1.12  # Retraining after such growth keeps its cost a fixed share of the job.
-MOST_ROWS = 4000
-ROUNDS = 60
-WORST = math.log(3)  # How bad a bad schedule is does not matter. A failure counts as this.
+PRIOR = Path(__file__).with_name("prior.ubj")
+WORST = math.log(2)  # How bad a bad schedule is does not matter.
+FIRST_TRAINING = 16  # Trials.
+GROWTH = 1.25  # Retraining after such growth keeps its cost a small share of the job.
+MOST_LESSONS = 2000
 
-_PARAMETERS = {
+_TREES = {
     "objective": "reg:squarederror",
     "tree_method": "hist",
-    "max_bin": 32,
-    "max_depth": 5,
-    "eta": 0.15,
     "subsample": 0.8,
-    "colsample_bytree": 0.7,
+    "colsample_bytree": 0.5,
     "nthread": 1,  # More would still be spinning while the next candidate is timed.
     "verbosity": 0,
 }
+_PRIOR_TREES, _PRIOR_ROUNDS = _TREES | {"max_depth": 6, "eta": 0.05, "min_child_weight": 4, "max_bin": 64}, 250
+_OWN_TREES, _OWN_ROUNDS = _TREES | {"max_depth": 4, "eta": 0.12, "min_child_weight": 3, "max_bin": 32}, 30
 
 
 class CostModel:
-    """Boosted trees that start from the analytic estimate, and learn where it is wrong.
+    """`lessons` are the log's, newest first. Those of a release with other features are passed over."""
 
-    A prediction is the logarithm of a time over the kernel's best, so kernels of any size teach each other.
-    """
-
-    def __init__(self, seed: int) -> None:
-        self._seed, self._trained_on = seed, 0
-        self._booster: xgboost.Booster | None = None
+    def __init__(self, seed: int, lessons: Sequence[Lesson] = (), prior: Path = PRIOR) -> None:
+        self._seed, self._earlier, self._prior = seed, list(lessons), _load(prior)
+        self._own: xgboost.Booster | None = None
+        self._trained_at: int | None = None
 
     def predict(self, candidates: Sequence[Candidate]) -> Array:
-        if self._booster is None:
-            return _priors(candidates)
-        return np.asarray(self._booster.inplace_predict(_features(candidates), base_margin=_priors(candidates)))
+        features = np.array([candidate.features for candidate in candidates])
+        known = self._by_prior(features)
+        return known if self._own is None else np.asarray(self._own.inplace_predict(features, base_margin=known))
 
-    def learn(self, tasks: Sequence[Task]) -> None:
-        """Retrain, if enough trials have finished since the last time."""
-        count = sum(len(task.timed) for task in tasks)
-        if count < max(FIRST_TRAINING, GROWTH * self._trained_on):
+    def learn(self, lessons: Sequence[Lesson]) -> None:
+        """From all of this job's trials so far. It retrains only if enough of them are new."""
+        if self._trained_at is not None and len(lessons) < max(GROWTH * self._trained_at, FIRST_TRAINING):
             return
-        rows = [
-            (candidate, min(math.log(relative / task.relative), WORST))
-            for task in tasks
-            for candidate, relative in task.timed[-max(MOST_ROWS // len(tasks), FIRST_TRAINING) :]
-        ]
-        candidates, labels = [candidate for candidate, _ in rows], np.array([label for _, label in rows])
-        weights = np.exp(-np.maximum(labels, 0))  # The order among good schedules is what matters.
-        data = xgboost.DMatrix(
-            _features(candidates), labels, weight=weights, base_margin=_priors(candidates), nthread=1
-        )
-        self._booster = xgboost.train(_PARAMETERS | {"seed": self._seed % 2**31}, data, ROUNDS)
-        self._trained_on = count
+        self._trained_at, width = len(lessons), self._prior.num_features()
+        decoded = ((decode(text), relative) for text, relative in [*lessons, *self._earlier][:MOST_LESSONS])
+        rows = [(f, time) for f, time in decoded if len(f) == width and np.isfinite(f).all() and 0 < time < math.inf]
+        if len(rows) >= FIRST_TRAINING:
+            features, relatives = map(np.array, zip(*rows, strict=True))
+            parameters = _OWN_TREES | {"seed": self._seed % 2**31}
+            self._own = xgboost.train(parameters, _data(features, relatives, self._by_prior(features)), _OWN_ROUNDS)
+
+    def _by_prior(self, features: Array) -> Array:
+        return np.asarray(self._prior.inplace_predict(features, base_margin=_analytic(features)))
 
 
-def _features(candidates: Sequence[Candidate]) -> Array:
-    return np.array([candidate.features for candidate in candidates], np.float32)
+def train_prior(features: Array, relatives: Array, path: Path, fingerprint: str) -> None:
+    """`fingerprint` is kept with it, to tell later whether the features still mean the same."""
+    booster = xgboost.train(_PRIOR_TREES, _data(features, relatives, _analytic(features)), _PRIOR_ROUNDS)
+    booster.set_attr(fingerprint=fingerprint)
+    path.write_bytes(booster.save_raw("ubj"))
+    _load.cache_clear()
 
 
-def _priors(candidates: Sequence[Candidate]) -> Array:
-    return np.minimum([candidate.prior for candidate in candidates], WORST).astype(np.float32)
+def prior_fingerprint() -> str | None:
+    return _load(PRIOR).attr("fingerprint")
+
+
+@functools.cache
+def _load(path: Path) -> xgboost.Booster:
+    try:
+        return xgboost.Booster({"nthread": 1, "verbosity": 0}, model_file=str(path))
+    except xgboost.core.XGBoostError:
+        raise TilewrightError(f"the cost model {path} is missing or damaged", "install Tilewright again") from None
+
+
+def _analytic(features: Array) -> Array:
+    return np.clip(features[:, 0], -WORST, WORST)
+
+
+def _data(features: Array, relatives: Array, known: Array) -> xgboost.DMatrix:
+    labels = np.minimum(np.log(relatives), WORST)
+    weights = np.exp(-2 * np.maximum(labels, 0))  # The order among good schedules is what matters.
+    return xgboost.DMatrix(features, labels, weight=weights, base_margin=known, nthread=1)

@@ -2,35 +2,52 @@
 
 from __future__ import annotations
 
+import base64
+import dataclasses
 import math
+import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from tilewright.compiler.ir.describe import describe
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.default import default_point
-from tilewright.compiler.schedule.estimate import estimate
-from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
 from tilewright.compiler.schedule.space import Space
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Trial
-from tilewright.tuner.features import features
-from tilewright.tuner.lookup import stored_schedule
+from tilewright.tuner.features import Features
+from tilewright.tuner.refit import nearest_point
 
 Point = tuple[int, ...]  # For each knob, the position of an option.
+Lesson = tuple[str, float]  # A trial's features as the log keeps them, and its time over the default's.
 
-MOST_RECALLED = 200  # Trials from the log that the cost model learns from. All of them count as tried.
+MOST_RECALLED = 96  # Of a kernel's trials in the log, the fastest steer its search. All of them count as tried.
+LEAST_PROGRESS = 0.01  # A new best that gains less is kept, but is no sign that more is to come.
+JUMP = 0.4  # How often a neighbour's knob takes any option, and not a similar one.
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`prior` is the logarithm of its time over the default's, by the analytic estimate."""
+    """`features` are their changes from the default's, then its own, and last the kernel's.
+
+    `predicted` is the time over the default's that was expected when it was picked.
+    """
 
     point: Point
     schedule: Schedule
-    features: tuple[float, ...]
-    prior: float
+    features: Array = field(compare=False)
+    predicted: float | None = None
+
+    @property
+    def prior(self) -> float:
+        """The logarithm of its time over the default's, by the analytic estimate."""
+        return float(self.features[0])
 
 
 class Task:
@@ -40,28 +57,39 @@ class Task:
     """
 
     def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
-        self.kernel, self.description = kernel, describe(kernel)
+        self.kernel, self.target, self.threads, self.description = kernel, target, threads, describe(kernel)
         self.seconds = self.share = 0.0
-        self._target, self._threads = target, threads
-        self._winner: Candidate | None = None
         self.relative = 1.0
         self.tried: set[str] = set()
-        self.timed: list[tuple[Candidate, float]] = []
-        self.fruitless = 0  # Trials since the last new best.
+        self.spent = self.fruitless = 0  # Trials that count towards settling: all, and those since the last progress.
         self.closed = False
+        self.inherited: list[Schedule] = []
+        self.lessons: list[Lesson] = []  # Of this job.
+        self._winner: Candidate | None = None
+        self._resumed: Sequence[Trial] = ()
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.kernel, self._target, self._threads)
+        return Space(self.kernel, self.target, self.threads)
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """Each knob's number of options."""
+        return tuple(map(len, self.space.knobs.values()))
 
     @cached_property
     def default(self) -> Candidate:
         """Finding it is a small search of its own, which a kernel that gets no trial is spared."""
         start = default_point(self.space)
         point = tuple(start[knob] for knob in self.space.knobs)
-        schedule = self.schedule(point)
-        own = features(self.kernel, schedule, estimate(self.kernel, schedule, self._target, self._threads))
-        return Candidate(point, schedule, (*own, *[0.0] * len(own)), 0.0)
+        return self.as_default(point, self.schedule(point))
+
+    @cached_property
+    def timed(self) -> list[tuple[Candidate, float]]:
+        """Each with its time over the default's, which is infinite for a failure."""
+        fastest = sorted(self._resumed, key=lambda trial: trial.relative or math.inf)[:MOST_RECALLED]
+        recalled = ((self._recall(trial), trial.relative or math.inf) for trial in fastest)
+        return [(candidate, relative) for candidate, relative in recalled if candidate]
 
     @property
     def best(self) -> Candidate:
@@ -75,38 +103,116 @@ class Task:
         return self.space.schedule(dict(zip(self.space.knobs, point, strict=True)))
 
     def candidate(self, point: Point, schedule: Schedule) -> Candidate:
-        """Its features are its own, and then their differences from the default's."""
-        own = features(self.kernel, schedule, estimate(self.kernel, schedule, self._target, self._threads))
-        changes = [value - default for value, default in zip(own, self.default.features, strict=False)]
-        return Candidate(point, schedule, (*own, *changes), prior=changes[0])
+        own = self._features.of(schedule)
+        changes = own - self.default.features[len(own) : 2 * len(own)]
+        return Candidate(point, schedule, np.concatenate([changes, own, self._features.of_kernel]))
+
+    def as_default(self, point: Point, schedule: Schedule) -> Candidate:
+        own = self._features.of(schedule)
+        return Candidate(point, schedule, np.concatenate([np.zeros_like(own), own, self._features.of_kernel]))
+
+    def untried(self, point: Point) -> Candidate | None:
+        """The candidate at this point, unless its schedule has had its trial. Strategies get theirs only here."""
+        schedule = self.schedule(point)
+        return None if schedule.to_json() in self.tried else self.candidate(point, schedule)
+
+    def anywhere(self, dice: random.Random) -> Point:
+        return tuple(map(dice.randrange, self.sizes))
+
+    def neighbour(self, point: Point, dice: random.Random) -> Point:
+        """With one to three knobs moved."""
+        moved, knobs = list(point), [knob for knob, size in enumerate(self.sizes) if size > 1]
+        weights = [math.log(self.sizes[knob]) for knob in knobs]
+        for knob in dice.choices(knobs, weights, k=dice.choice((1, 1, 2, 2, 3))) if knobs else ():
+            near, size = moved[knob] + dice.choice((-2, -1, -1, 1, 1, 2)), self.sizes[knob]
+            is_near = 0 <= near < size and dice.random() > JUMP
+            moved[knob] = near if is_near else (moved[knob] + dice.randrange(1, size)) % size
+        return tuple(moved)
 
     def settings(self, point: Point) -> dict[str, str]:
         """A point by the values of its knobs, which mean the same in another kernel's space."""
-        return {knob: repr(options[at]) for (knob, options), at in zip(self.space.knobs.items(), point, strict=True)}
+        return {knob: options[at] for (knob, options), at in zip(self._spelled.items(), point, strict=True)}
 
     def moved(self, point: Point, settings: Mapping[str, str]) -> Point:
         """The point with each of these knobs set, where this kernel has the knob and the value."""
-        spelled = [[repr(option) for option in options] for options in self.space.knobs.values()]
         return tuple(
             options.index(settings[knob]) if settings.get(knob) in options else at
-            for knob, options, at in zip(self.space.knobs, spelled, point, strict=True)
+            for (knob, options), at in zip(self._spelled.items(), point, strict=True)
         )
+
+    def refit(self, schedule: Schedule) -> Candidate | None:
+        """This kernel's nearest schedule to one of another size, CPU or thread count. None if the forms differ."""
+        point = nearest_point(self.space, self.default.point, schedule)
+        return None if point is None else self.candidate(point, self.schedule(point))
+
+    def inherit(self, schedules: Sequence[str]) -> None:
+        """The winners of relatives in the log, nearest first. The search starts from them."""
+        for text in schedules:
+            with suppress(ScheduleError):
+                self.inherited.append(Schedule.from_json(text))
+
+    def trial(self, candidate: Candidate) -> Trial:
+        """All that is known of it before it runs."""
+        text, point, features = candidate.schedule.to_json(), self.settings(candidate.point), encode(candidate.features)
+        return Trial(text, "ok", point=point, predicted=candidate.predicted, features=features)
 
     def note(self, candidate: Candidate, trial: Trial, *, is_best: bool) -> None:
         self.tried.add(trial.schedule)
-        self.timed.append((candidate, trial.relative or math.inf))
-        self.fruitless += 1
-        if is_best and trial.relative is not None:
-            self._winner, self.relative, self.fruitless = candidate, trial.relative, 0
+        self.timed.append((dataclasses.replace(candidate, predicted=None), trial.relative or math.inf))
+        self.spent, self.fruitless = self.spent + 1, self.fruitless + 1
+        if trial.relative is not None:
+            self.lessons.append((encode(candidate.features), trial.relative))
+            if is_best:
+                self.fruitless *= trial.relative > (1 - LEAST_PROGRESS) * self.relative
+                self._winner, self.relative = candidate, trial.relative
         if trial.status != "ok" and candidate.schedule == self.default.schedule:
             self.closed = True  # No candidate's output could be checked.
 
+    def skip(self, candidate: Candidate) -> None:
+        self.tried.add(candidate.schedule.to_json())
+        self.spent, self.fruitless = self.spent + 1, self.fruitless + 1
+
     def resume(self, trials: Sequence[Trial], record: str | None) -> None:
         """Take up the log's trials, oldest first, and the schedule of its record."""
+        self._resumed, self.spent, self.fruitless = trials, len(trials), len(trials)
         self.tried.update(trial.schedule for trial in trials)
         for number, trial in enumerate(trials):
-            if trial.schedule == record or number >= len(trials) - MOST_RECALLED:
-                schedule = stored_schedule(trial.schedule, self.kernel, self._target)
-                if schedule is not None:
-                    candidate = self.candidate(self.moved(self.default.point, trial.point), schedule)
-                    self.note(candidate, trial, is_best=trial.schedule == record)
+            if trial.schedule == record and trial.relative and (winner := self._recall(trial)):
+                self._winner, self.relative, self.fruitless = winner, trial.relative, len(trials)
+                near = (1 + LEAST_PROGRESS) * trial.relative
+                first = next(n for n, t in enumerate(trials[: number + 1]) if (t.relative or math.inf) <= near)
+                self.fruitless -= first
+            elif trial.status != "ok" and trial.schedule == self.default.schedule.to_json():
+                self.closed = True
+
+    def reopen(self) -> None:
+        """Give it as much patience as a new kernel gets. Its trials are still not repeated."""
+        self.spent = self.fruitless = 0
+
+    def _recall(self, trial: Trial) -> Candidate | None:
+        try:
+            schedule = Schedule.from_json(trial.schedule)
+            validate(self.kernel, schedule, self.target)
+        except ScheduleError:
+            return None
+        return self.candidate(self.moved(self.default.point, trial.point), schedule)
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features(self.space)
+
+    @cached_property
+    def _spelled(self) -> dict[str, list[str]]:
+        return {knob: [repr(option) for option in options] for knob, options in self.space.knobs.items()}
+
+
+def encode(features: Array) -> str:
+    return base64.b64encode(features.astype("<f2").tobytes()).decode()
+
+
+def decode(text: str) -> Array:
+    """Empty, if the text is damaged."""
+    try:
+        return np.frombuffer(base64.b64decode(text), "<f2").astype(np.float32)
+    except ValueError:
+        return np.empty(0, np.float32)

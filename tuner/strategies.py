@@ -1,0 +1,176 @@
+"""Which of one kernel's schedules to time next."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, IntDistribution
+
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.tuner.correction import Correction
+from tilewright.tuner.cost_model import WORST, CostModel
+from tilewright.tuner.task import MOST_RECALLED, Candidate, Point, Task
+
+# Judging a candidate takes about a hundredth of the time of a trial.
+GENERATIONS, FIRST_GENERATIONS, CHILDREN = 2, 6, 24
+PARENTS = 4
+FINALISTS = 48
+MOST_WAITING = 160
+MOST_RELATIVES = 12
+TRUSTED_RELATIVES = 2  # The nearest in the log get a trial whatever the cost model says.
+STALLED = 12  # After so many fruitless trials, Optuna has a seat in each batch: the cost model may be sure and wrong.
+DRAWS = 200  # A space is used up if so many draws in a row are tried already.
+
+
+class Proposer(Protocol):
+    def propose(self, count: int) -> list[Candidate]:
+        """Up to so many distinct, untried candidates, and never the default. None, if the space is used up."""
+
+
+class AtRandom:
+    def __init__(self, task: Task, dice: random.Random) -> None:
+        self._task, self._dice = task, dice
+
+    def propose(self, count: int) -> list[Candidate]:
+        return _distinct(self._task, (self._task.anywhere(self._dice) for _ in range(DRAWS * count)), count)
+
+
+class ByOptuna:
+    """TPE over the positions of the options, which are in order of likeness. It is told of every trial."""
+
+    def __init__(self, task: Task, dice: random.Random) -> None:
+        self._task, self._dice, self._told = task, dice, 0
+        self._knobs: dict[str, BaseDistribution] = {
+            knob: IntDistribution(0, size - 1) for knob, size in zip(task.space.knobs, task.sizes, strict=True)
+        }
+        self._sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=dice.getrandbits(31))
+        with _quiet():
+            self._study = optuna.create_study(sampler=self._sampler)
+
+    def propose(self, count: int) -> list[Candidate]:
+        with _quiet():
+            for candidate, relative in self._task.timed[self._told :]:
+                params, value = dict(zip(self._knobs, candidate.point, strict=True)), min(math.log(relative), WORST)
+                self._study.add_trial(optuna.trial.create_trial(params=params, distributions=self._knobs, value=value))
+            self._told = len(self._task.timed)
+            return _distinct(self._task, self._points(count), count)
+
+    def _points(self, count: int) -> Iterator[Point]:
+        """TPE repeats itself in a discrete space. Then the neighbours of its answer stand in, and last any point."""
+        point = self._task.best.point
+        for _ in range(count):
+            trial = self._study.ask(self._knobs)
+            # The trial that runs is added as a new one, since it may be another point's.
+            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            yield (point := tuple(trial.params[knob] for knob in self._knobs))
+        yield from (self._task.neighbour(point, self._dice) for _ in range(CHILDREN))
+        yield from (self._task.anywhere(self._dice) for _ in range(DRAWS * count))
+
+
+class ByModel:
+    """Evolves a pool of candidates under the cost model, from the default, the fastest, and relatives' winners."""
+
+    def __init__(self, task: Task, dice: random.Random, model: CostModel, tasks: Sequence[Task]) -> None:
+        self._task, self._dice, self._model = task, dice, model
+        self._siblings = [other for other in tasks if other is not task]
+        self._waiting: dict[Schedule, Candidate] = {}
+        self._seen: set[Point] = set()
+        self._optuna: ByOptuna | None = None
+        inherited = [found.point for found in map(task.refit, task.inherited[:MOST_RELATIVES]) if found]
+        self._trusted = _distinct(task, inherited, TRUSTED_RELATIVES)
+        self._generations = FIRST_GENERATIONS
+        self._admit(inherited)
+
+    def propose(self, count: int) -> list[Candidate]:
+        task, correction = self._task, self._correction()
+        self._admit(self._from_siblings())
+        fastest = [task.best, *(candidate for candidate, _ in sorted(task.timed, key=lambda pair: pair[1])[:PARENTS])]
+        for _ in range(self._generations):
+            parents = fastest + self._ranked(correction)[:PARENTS]
+            self._admit(self._child(parents) for _ in range(CHILDREN))
+        self._generations = GENERATIONS
+        finalists = self._ranked(correction)[:FINALISTS] or AtRandom(task, self._dice).propose(count)
+        if not finalists:
+            return []
+        chosen = [finalists[at] for at in correction.choose(finalists, self._scores(finalists, correction), count)]
+        chosen = list({each.schedule: each for each in [*self._outsiders(count), *chosen]}.values())[:count]
+        for candidate in chosen:
+            self._waiting.pop(candidate.schedule, None)
+        scores = zip(chosen, self._scores(chosen, correction), strict=True)
+        return [dataclasses.replace(candidate, predicted=math.exp(score)) for candidate, score in scores]
+
+    def _outsiders(self, count: int) -> list[Candidate]:
+        """Those that get a trial without the cost model's consent."""
+        trusted, self._trusted = self._trusted[:count], self._trusted[count:]
+        if trusted or self._task.fruitless < STALLED or self._dice.random() > count / 4:
+            return trusted
+        self._optuna = self._optuna or ByOptuna(self._task, self._dice)
+        return self._optuna.propose(1)
+
+    def _correction(self) -> Correction:
+        others = sorted(self._task.timed, key=lambda pair: pair[1])[: MOST_RECALLED - 1]
+        timed, relatives = zip((self._task.default, 1.0), *others, strict=True)
+        return Correction(timed, np.minimum(np.log(relatives), WORST), self._model.predict(timed))
+
+    def _scores(self, candidates: Sequence[Candidate], correction: Correction) -> Array:
+        return np.asarray(self._model.predict(candidates) + correction.of(candidates))
+
+    def _ranked(self, correction: Correction) -> list[Candidate]:
+        """Those that wait, best first. The worst leave."""
+        waiting = list(self._waiting.values())
+        ranked = [waiting[at] for at in np.argsort(self._scores(waiting, correction))[:MOST_WAITING]] if waiting else []
+        self._waiting = {candidate.schedule: candidate for candidate in ranked}
+        return ranked
+
+    def _child(self, parents: Sequence[Candidate]) -> Point:
+        """Mostly a neighbour of one parent. Else a cross of two, which joins gains that were found apart."""
+        mother, father = (self._dice.choice(parents).point for _ in range(2))
+        kind = self._dice.random()
+        if kind < 0.25 and mother != father:
+            return tuple(self._dice.choice(pair) for pair in zip(mother, father, strict=True))
+        return self._task.anywhere(self._dice) if kind > 0.92 else self._task.neighbour(mother, self._dice)
+
+    def _from_siblings(self) -> Iterator[Point]:
+        """What this job's other kernels have changed from their defaults to win."""
+        task = self._task
+        winners = [other for other in self._siblings if other.relative < 1 and other.lessons]
+        alike = [other for other in winners if len(other.kernel.stages) == len(task.kernel.stages)]
+        for other in self._dice.sample(alike, min(len(alike), MOST_RELATIVES)):
+            won, began = other.settings(other.best.point), other.settings(other.default.point)
+            yield task.moved(task.best.point, {knob: value for knob, value in won.items() if value != began[knob]})
+            yield task.moved(task.best.point, won)
+
+    def _admit(self, points: Iterable[Point]) -> None:
+        for point in points:
+            if point not in self._seen:
+                self._seen.add(point)
+                self._waiting |= {candidate.schedule: candidate for candidate in _distinct(self._task, [point], 1)}
+
+
+def _distinct(task: Task, points: Iterable[Point], count: int) -> list[Candidate]:
+    found: dict[Schedule, Candidate] = {}
+    for candidate in filter(None, map(task.untried, points)):
+        if candidate.schedule != task.default.schedule:
+            found[candidate.schedule] = candidate
+        if len(found) == count:
+            break
+    return list(found.values())
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Optuna's verbosity is global, and the caller may have studies of their own."""
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
