@@ -11,6 +11,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnx
 import onnxruntime
+from loads import next_step
 from tables import print_table
 
 import tilewright
@@ -54,13 +55,6 @@ def largest_difference(model: tilewright.Model, inputs: Arrays, expected: Arrays
         if not found.agrees:
             raise MismatchError(f"{found.output!r} differs by {found.error:.1e}")
     return max(found.error for found in agreements)
-
-
-def next_step(inputs: Arrays, outputs: Arrays) -> Arrays:
-    """The likeliest token, with the cache that has grown."""
-    cache = {name: outputs[name.replace("past.", "present.")] for name in inputs if name.startswith("past.")}
-    mask = np.pad(inputs["attention_mask"], [(0, 0), (0, 1)], constant_values=1)
-    return {"input_ids": outputs["logits"][:, -1:].argmax(-1), "attention_mask": mask, **cache}
 
 
 def check_generation(model: tilewright.Model, peer: Run, prompt: Arrays) -> str:

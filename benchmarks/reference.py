@@ -1,166 +1,128 @@
-"""The reference models beside ONNX Runtime: agreement, speed untuned and tuned, compile time, start-up and memory.
+"""The reference models beside ONNX Runtime and PyTorch: agreement, speed untuned and tuned, start-up and memory."""
 
-Each result is saved as it is finished, and a later run with the same settings goes on from there.
-"""
-
-import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from argparse import Namespace
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from tables import print_machine, print_table
+from method import ORT, Result, Results, check, options
+from peers import PYTORCH_MODELS, PyTorch
+from reference_tables import MODELS, print_tables
 
-import tilewright
-from tilewright import archives
+from tilewright import TilewrightError, archives
 from tilewright.arguments import budget_seconds
-from tilewright.bench.agreement import WINOGRAD_TOLERANCE, Criterion, usual_tolerance
-from tilewright.bench.engines import OnnxRuntime, Tilewright, Workload
-from tilewright.bench.probe import probe
-from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread, Timing, alternate
+from tilewright.bench.engines import Engine, Tilewright, Values, Workload
+from tilewright.bench.probe import Probe, probe, run_seconds, start
+from tilewright.bench.process import Process
+from tilewright.bench.rounds import STARTS, Timing, take_turns
 from tilewright.cli.output import tell
-from tilewright.compiler.backend.host import resolve_target
-from tilewright.text import show_bytes, show_seconds
-
-MODELS = (
-    *("minilm", "minilm_int8", "resnet50", "mobilenet_v2", "vit_base"),
-    *("distilgpt2", "whisper_tiny_encoder", "lstm", "dcgan", "piper"),
-)
-# Dynamic quantization amplifies rounding, and so does a vocoder's long chain of convolutions.
-CRITERIA = {"minilm_int8": Criterion(cosine=0.99), "piper": Criterion(WINOGRAD_TOLERANCE)}
-PEER = OnnxRuntime()
-
-Result = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Settings:
-    budget: float
-    rounds: int
-    seconds: float
-    target: str
+class Row:
+    """One model at one thread count. Each Tilewright engine has a code cache of its own, which starts empty."""
+
+    def __init__(self, name: str, threads: int, given: Namespace, scratch: Path) -> None:
+        self.given, self.model = given, given.folder / f"{name}.onnx"
+        self.log = (given.results if given.keep_logs else scratch) / f"{name}-{threads}.db"
+        self.workload = Workload(str(self.model), archives.read(self.model.with_suffix(".npz")), threads)
+        self.untuned = Tilewright("untuned", records="ignore", cache=str(scratch / "untuned"))
+        self.tuned = Tilewright("tuned", str(self.log), records="require", cache=str(scratch / "tuned"))
+        self.agreements: dict[str, Result] = {}
+        self.notes: list[str] = []
+
+    def measure(self) -> Result:
+        cold = {"untuned": probe(self.untuned, self.workload)}
+        first = probe(ORT, self.workload)
+        self._check(self.untuned, cold["untuned"], first.outputs)
+        tuning = self._tune()
+        cold["tuned"] = probe(self.tuned, self.workload)
+        starts = {ORT.name: [first], self.tuned.name: []}
+        for engine in (ORT, self.tuned):
+            while len(starts[engine.name]) < min(STARTS, self.given.rounds) - 1:
+                starts[engine.name].append(probe(engine, self.workload))
+        return {
+            "timings": self._race(starts, first.outputs),
+            "cold_seconds": {name: each.startup_seconds for name, each in cold.items()},
+            "agreements": self.agreements,
+            "notes": self.notes,
+            **tuning,
+        }
+
+    def _check(self, engine: Engine, started: Probe, expected: Values) -> None:
+        self.agreements[engine.name] = check(engine, self.workload, started.outputs, expected)
+
+    def _race(self, starts: dict[str, list[Probe]], expected: Values) -> Result:
+        """A failure of PyTorch, which no target depends on, costs only its own figures."""
+        with ExitStack() as stack:
+
+            def ready(engine: Engine) -> Process:
+                process = stack.enter_context(closing(Process(engine)))
+                starts.setdefault(engine.name, []).append(start(process, self.workload))
+                self._check(engine, starts[engine.name][-1], expected)
+                return process
+
+            processes = [ready(engine) for engine in (ORT, self.untuned, self.tuned)]
+            if self.given.pytorch and self.model.stem in PYTORCH_MODELS:
+                try:
+                    processes.append(ready(PyTorch(self.given.pytorch)))
+                except (TilewrightError, OSError) as error:
+                    self.notes.append(f"PyTorch was not timed: {error}")
+                    tell(self.notes[-1])
+            times = take_turns(processes, run_seconds, self.given.rounds, self.given.seconds, tell)
+        return {name: asdict(Timing.of(seconds, starts[name])) for name, seconds in times.items()}
+
+    def _tune(self) -> Result:
+        """Times the whole command. A log that was kept from a finished tuning with this budget is not tuned again."""
+        budget, record = budget_seconds(self.given.budget), self.log.with_suffix(".tuning")
+        if self.log.exists() and record.exists() and (kept := json.loads(record.read_text()))["budget"] == budget:
+            return dict(kept)
+        for stale in (record, *self.log.parent.glob(f"{self.log.name}*")):
+            stale.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "tilewright", "tune", self.model, "--inputs", self.model.with_suffix(".npz")]
+        command += ["--db", self.log, "--threads", str(self.workload.threads), "--budget", self.given.budget, "--json"]
+        begun = time.perf_counter()
+        process = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | self.untuned.interpreter()[1])
+        if process.returncode != 0:
+            raise TilewrightError(f"tuning ended with status {process.returncode}")
+        tuning = {"budget": budget, "tuning_seconds": time.perf_counter() - begun, "tuning": json.loads(process.stdout)}
+        record.write_text(json.dumps(tuning))
+        return tuning
 
 
-def measure(model: Path, threads: int, settings: Settings, scratch: Path) -> Result:
-    samples, log = model.with_suffix(".npz"), str(scratch / "tuning.db")
-    workload = Workload(str(model), archives.read(samples), threads)
-    untuned, tuned = Tilewright("untuned", records="ignore"), Tilewright("tuned", log, records="require")
-    expected = probe(PEER, workload).outputs
-    result: Result = {"cold_seconds": {}, "error": 0.0, "cosine": 1.0}
-
-    def check(engine: Tilewright) -> None:
-        os.environ["TILEWRIGHT_CACHE"] = str(scratch / engine.name)
-        cold = probe(engine, workload)
-        result["cold_seconds"][engine.name] = cold.startup_seconds
-        for found in criterion_for(model, engine, workload).judge(cold.outputs, expected):
-            if not found.agrees:
-                difference = f"difference {found.error:.1e}, cosine {found.cosine:.4f}"
-                raise tilewright.TilewrightError(f"{engine.name}, {found.output!r} disagrees: {difference}")
-            result.update(error=max(result["error"], found.error), cosine=min(result["cosine"], found.cosine))
-
-    check(untuned)
-    options = ["--inputs", str(samples), "--db", log, "--threads", str(threads), "--budget", f"{settings.budget:f}"]
-    result["tuning_seconds"], result["tuning"] = timed_tuning(model, options)
-    check(tuned)
-    probe(untuned, workload)  # Into the cache that the rounds use.
-    timings = alternate([PEER, untuned, tuned], workload, settings.rounds, settings.seconds, tell)
-    return result | {"timings": {name: asdict(timing) for name, timing in timings.items()}}
-
-
-def criterion_for(model: Path, engine: Tilewright, workload: Workload) -> Criterion:
-    if model.stem in CRITERIA:
-        return CRITERIA[model.stem]
-    return Criterion(usual_tolerance(engine.compile(workload).variant_for(workload.inputs)))
-
-
-def timed_tuning(model: Path, options: Sequence[str]) -> tuple[float, Result]:
-    """The whole command, from the interpreter's start to its exit."""
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "tilewright", "tune", str(model), *options, "--json"]
-    process = subprocess.run(command, stdout=subprocess.PIPE)
-    if process.returncode != 0:
-        raise tilewright.TilewrightError(f"tuning ended with status {process.returncode}")
-    return time.perf_counter() - start, json.loads(process.stdout)
-
-
-def measure_or_resume(model: Path, threads: int, settings: Settings, folder: Path) -> Result:
-    """A failure is not saved, so the next run tries again."""
-    saved = folder / f"{model.stem}-{threads}.json"
-    if saved.exists() and (earlier := json.loads(saved.read_text()))["settings"] == asdict(settings):
-        return dict(earlier)
-    tell(f"== {model.stem}, threads={threads}")
-    try:
-        with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as scratch:
-            result = measure(model, threads, settings, Path(scratch)) | {"settings": asdict(settings)}
-    except tilewright.TilewrightError as error:
-        return {"failure": error.message}
-    folder.mkdir(parents=True, exist_ok=True)
-    saved.with_suffix(".partial").write_text(json.dumps(result, indent=1))
-    saved.with_suffix(".partial").replace(saved)
-    return result
-
-
-def speed_row(result: Result) -> list[object]:
-    peer, untuned, tuned = (Timing(**timing) for timing in result["timings"].values())
-    agreement = f"{result['error']:.1e}" + f" (cosine {result['cosine']:.4f})" * (result["error"] > WINOGRAD_TOLERANCE)
-    times = [show_seconds(Spread.of(timing.run_seconds).median) for timing in (peer, tuned)]
-    return [agreement, *times, untuned.speed_over(peer), tuned.speed_over(peer), tuned.speed_over(untuned)]
-
-
-def cost_row(result: Result) -> list[object]:
-    peer, _, tuned = (Timing(**timing) for timing in result["timings"].values())
-    return [
-        show_seconds(result["tuning_seconds"]),
-        " / ".join(map(show_seconds, result["cold_seconds"].values())),
-        " / ".join(show_seconds(timing.startup_seconds) for timing in (tuned, peer)),
-        " / ".join(show_bytes(timing.peak_bytes) for timing in (tuned, peer)),
-        f"{tuned.peak_bytes / max(peer.peak_bytes, 1):.2f}x",
-        " / ".join(f"{show_seconds(t.import_seconds)}, {show_bytes(t.import_bytes)}" for t in (tuned, peer)),
-    ]
-
-
-def print_results(results: dict[tuple[str, int], Result], settings: Settings) -> None:
-    finished = {case: result for case, result in results.items() if "failure" not in result}
-    print_machine("onnxruntime")
-    print(f"Tuned for {settings.budget:g} s into an empty log. Speeds: median and range of {settings.rounds} rounds.\n")
-    print_table(
-        ["Model", "Threads", "Difference", "ORT", "Tuned", "Untuned over ORT", "Tuned over ORT", "Tuned over untuned"],
-        [[*case, *speed_row(result)] for case, result in finished.items()],
-    )
-    print("Cold compile is untuned / tuned. The other pairs are Tilewright / ONNX Runtime, net of imports.\n")
-    print_table(
-        ["Model", "Threads", "Tuning", "Cold compile", "Warm start-up", "Peak memory", "Memory over ORT", "Imports"],
-        [[*case, *cost_row(result)] for case, result in finished.items()],
-    )
-    for (name, threads), result in results.items():
-        if "failure" in result:
-            print(f"- {name}, threads={threads}: {result['failure']}")
+def measure(name: str, threads: int, given: Namespace) -> Result:
+    with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as scratch:
+        return Row(name, threads, given, Path(scratch)).measure()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = options(__doc__, threads=[1, 2])
     parser.add_argument("--folder", type=Path, default=".build/models", help="holds NAME.onnx and NAME.npz")
-    parser.add_argument("--results", type=Path, default=".build/results", help="where finished results are kept")
     parser.add_argument("--models", nargs="+", default=MODELS, metavar="NAME", help="which to measure")
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="each in turn")
-    parser.add_argument("--budget", default="2m", help="for tuning each model at each thread count")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="how often the engines take turns")
-    parser.add_argument("--seconds", type=float, default=ROUND_SECONDS, help="the least time that a turn measures")
+    parser.add_argument("--budget", default="3m", help="for tuning each model at each thread count")
+    parser.add_argument("--keep-logs", action="store_true", help="keep each tuning log with the results")
+    parser.add_argument("--pytorch", metavar="PYTHON", help="also time PyTorch, in this interpreter")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speeds to this .svg or .png")
     given = parser.parse_args()
-    settings = Settings(budget_seconds(given.budget), given.rounds, given.seconds, resolve_target().key)
-    results = {
-        (name, threads): measure_or_resume(given.folder / f"{name}.onnx", threads, settings, given.results)
+    results = Results(given, budget=budget_seconds(given.budget))
+    rows = {
+        (name, threads): result
         for name in given.models
         for threads in given.threads
+        if (result := results.obtain(f"{name}-{threads}", partial(measure, name, threads, given)))
     }
-    print_results(results, settings)
-    sys.exit(any("failure" in result for result in results.values()))
+    print_tables(rows)
+    if given.chart and rows:
+        from reference_chart import draw  # noqa: PLC0415 - only a chart needs Matplotlib
+
+        draw(rows, given.chart)
+    results.finish()
 
 
 if __name__ == "__main__":

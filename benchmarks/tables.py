@@ -16,11 +16,19 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print()
 
 
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
 def print_machine(*peers: str) -> None:
+    print(f"{show_machine(*peers)}\n")
+
+
+def show_machine(*peers: str) -> str:
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("tilewright", "llvmlite", *peers))
-    print(
+    return (
         f"{_cpu_name()}, {resolve_target()}, {default_threads()} cores, {memory_bytes() / 2**30:.0f} GiB. "
-        f"{platform.system()}, Python {platform.python_version()}, {versions}.\n"
+        f"{platform.system()}, Python {platform.python_version()}, {versions}."
     )
 
 

@@ -65,8 +65,8 @@ def export_first_output(
     return export(path, FirstOutput(module, list(samples[0]), **fixed), exporter, samples)
 
 
-def images(*sizes: tuple[int, int]) -> list[Inputs]:
-    return [{"pixel_values": normal(1, 3, *size)} for size in sizes]
+def images(*sizes: tuple[int, int, int]) -> list[Inputs]:
+    return [{"pixel_values": normal(batch, 3, height, width)} for batch, height, width in sizes]
 
 
 def sentences(batch: int, length: int) -> Inputs:
@@ -123,7 +123,7 @@ def load_detr() -> nn.Module:
 
 @model
 def detr(path: Path) -> list[Inputs]:
-    return export(path, Detector(load_detr()), "torchscript", images((160, 192), (131, 227)), ["logits", "boxes"])
+    return export(path, Detector(load_detr()), "torchscript", images((1, 160, 192), (1, 131, 227)), ["logits", "boxes"])
 
 
 @model
@@ -171,7 +171,7 @@ def wav2vec2(path: Path) -> list[Inputs]:
 def dinov2(path: Path) -> list[Inputs]:
     """The position embeddings are resized to the image, bicubically."""
     net = tf.Dinov2Model.from_pretrained("facebook/dinov2-small")
-    return export_first_output(path, net, "torchscript", images((112, 112), (84, 140)))
+    return export_first_output(path, net, "torchscript", images((1, 112, 112), (1, 84, 140)))
 
 
 @model
@@ -202,26 +202,28 @@ def whisper_decoder(path: Path) -> list[Inputs]:
 @model
 def convnext_seeded(path: Path) -> list[Inputs]:
     config = tf.ConvNextV2Config(hidden_sizes=[24, 48, 96, 192], depths=[1, 1, 2, 1], num_labels=100)
-    return export_first_output(path, tf.ConvNextV2ForImageClassification(config), "dynamo", images((96, 96), (64, 130)))
+    net = tf.ConvNextV2ForImageClassification(config)
+    return export_first_output(path, net, "dynamo", images((2, 96, 96), (3, 64, 130)))
 
 
 @model
 def swin_seeded(path: Path) -> list[Inputs]:
     config = tf.SwinConfig(image_size=112, embed_dim=48, depths=[2, 2], num_heads=[3, 6], num_labels=100)
-    return export_first_output(path, tf.SwinForImageClassification(config), "torchscript", images((112, 112)))
+    net = tf.SwinForImageClassification(config)
+    return export_first_output(path, net, "torchscript", images((2, 112, 112), (3, 112, 112)))
 
 
 @model
 def efficientnet_seeded(path: Path) -> list[Inputs]:
     config = tf.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=0.5, hidden_dim=1280, num_labels=100)
     net = calibrated(tf.EfficientNetForImageClassification(config), normal(4, 3, 96, 96))
-    return export_first_output(path, net, "torchscript", images((96, 96)))
+    return export_first_output(path, net, "torchscript", images((2, 96, 96), (3, 96, 96)))
 
 
 @model
 def segformer_seeded(path: Path) -> list[Inputs]:
     net = tf.SegformerForSemanticSegmentation(tf.SegformerConfig(depths=[1, 1, 1, 1], num_labels=20))
-    return export_first_output(path, net, "torchscript", images((96, 96), (64, 130)))
+    return export_first_output(path, net, "torchscript", images((2, 96, 96), (3, 64, 130)))
 
 
 def main() -> None:

@@ -1,11 +1,18 @@
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from tilewright import TilewrightError
 from tilewright.bench import rounds
 from tilewright.bench.agreement import Criterion
-from tilewright.bench.engines import OnnxRuntime, Tilewright, Workload
-from tilewright.bench.probe import Probe, probe
+from tilewright.bench.engines import Engine, OnnxRuntime, Workload
+from tilewright.bench.probe import probe
+from tilewright.bench.process import Process
 
 REFERENCE = np.float32([100, -1, 0, np.inf, np.nan])
 
@@ -49,17 +56,48 @@ def test_cosine_replaces_the_tolerance():
     assert not agrees(moved(2, 20), cosine=0.99)
 
 
-def test_engines_take_turns_and_are_compared_within_each_round(monkeypatch):
+def test_engines_take_turns_and_are_compared_within_each_round():
     turns, times = [], iter([1, 2, 10, 30, 4, 4])
 
-    def fake(engine, *_):
-        turns.append(engine.name)
-        return Probe(0, 0, 0, 0, next(times), {})
+    def fake(name):
+        return SimpleNamespace(engine=SimpleNamespace(name=name), ask=lambda *_: turns.append(name) or next(times))
 
-    monkeypatch.setattr(rounds, "probe", fake)
-    ours, theirs = rounds.alternate([Tilewright(), OnnxRuntime()], None, 3, 1, print).values()
-    assert turns == ["tilewright", "onnxruntime"] * 3
-    assert ours.speed_over(theirs) == rounds.Spread(median=2, low=1, high=3)
+    ours, theirs = rounds.take_turns([fake("ours"), fake("theirs")], None, 3, 1).values()
+    assert turns == ["ours", "theirs"] * 3
+    assert rounds.Spread.of_speed(ours, theirs) == rounds.Spread(median=2, low=1, high=3)
+
+
+class Idle(Engine):
+    name = "idle"
+
+    def interpreter(self):
+        return super().interpreter()[0], {"PYTHONPATH": str(Path(__file__).parent)}
+
+    def import_libraries(self):
+        print("noise")
+
+    def open(self, workload):
+        raise ZeroDivisionError("last words")
+
+
+def own_id(_):
+    return os.getpid()
+
+
+def test_a_process_is_stopped_between_questions_and_gone_afterwards():
+    with closing(Process(Idle())) as process:
+        for _ in range(2):
+            child, deadline = process.ask(own_id), time.monotonic() + 30
+            while os.waitid(os.P_PID, child, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is None:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)
+
+
+def test_a_crash_is_reported_with_its_last_words():
+    with pytest.raises(TilewrightError, match=r"idle ended with status 1\. ZeroDivisionError: last words"):
+        probe(Idle(), Workload("", {}, 1))
 
 
 def test_an_engines_refusal_reaches_the_caller(tmp_path):

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import tilewright
+from tilewright.choices import Precision
 
 Values = Mapping[str, Any]
+Run = Callable[[Values], Values]
 
 
 @dataclass(frozen=True)
@@ -21,22 +25,37 @@ class Workload:
     threads: int
 
 
-class Engine(Protocol):
-    @property
-    def name(self) -> str: ...
+class Engine(ABC):
+    name: str
 
+    def interpreter(self) -> tuple[str, dict[str, str]]:
+        """The Python that it runs in, and what it adds to the environment."""
+        return sys.executable, {}
+
+    @abstractmethod
     def import_libraries(self) -> None: ...
 
-    def load(self, workload: Workload) -> Callable[[], Values]:
+    @abstractmethod
+    def open(self, workload: Workload) -> Run:
         """The call that a user makes, from NumPy inputs to NumPy outputs."""
+
+    def load(self, workload: Workload) -> Callable[[], Values]:
+        """That call on the workload's own inputs."""
+        return partial(self.open(workload), workload.inputs)
 
 
 @dataclass(frozen=True)
-class Tilewright:
+class Tilewright(Engine):
     name: str = "tilewright"
     db: str | None = None
     target: str | None = None
     records: Literal["prefer", "require", "ignore"] = "prefer"
+    precision: Precision = "f32"
+    free: bool = False  # Compile without shapes, not for those of the workload's inputs.
+    cache: str | None = None  # A code cache in place of the user's.
+
+    def interpreter(self) -> tuple[str, dict[str, str]]:
+        return sys.executable, {} if self.cache is None else {"TILEWRIGHT_CACHE": self.cache}
 
     def import_libraries(self) -> None:
         importlib.import_module("tilewright.api")
@@ -44,17 +63,22 @@ class Tilewright:
             importlib.import_module("tilewright.db.log")
 
     def compile(self, workload: Workload) -> tilewright.Model:
-        model, inputs, threads = workload.model, workload.inputs, workload.threads
         return tilewright.compile(
-            model, db=self.db, inputs=inputs, threads=threads, target=self.target, records=self.records
+            workload.model,
+            db=self.db,
+            inputs=None if self.free else workload.inputs,
+            threads=workload.threads,
+            target=self.target,
+            records=self.records,
+            precision=self.precision,
         )
 
-    def load(self, workload: Workload) -> Callable[[], Values]:
-        return partial(self.compile(workload).run, workload.inputs)
+    def open(self, workload: Workload) -> Run:
+        return self.compile(workload).run
 
 
 @dataclass(frozen=True)
-class OnnxRuntime:
+class OnnxRuntime(Engine):
     name: str = "onnxruntime"
 
     def import_libraries(self) -> None:
@@ -64,7 +88,7 @@ class OnnxRuntime:
         except ImportError as error:
             raise tilewright.TilewrightError("ONNX Runtime is not installed.", "pip install onnxruntime") from error
 
-    def load(self, workload: Workload) -> Callable[[], Values]:
+    def open(self, workload: Workload) -> Run:
         import onnxruntime  # noqa: PLC0415
 
         options = onnxruntime.SessionOptions()
@@ -76,4 +100,4 @@ class OnnxRuntime:
         except Exception as error:  # Its errors have no common base.
             raise tilewright.TilewrightError(f"ONNX Runtime cannot load the model: {error}") from error
         names = [output.name for output in session.get_outputs()]
-        return lambda: dict(zip(names, session.run(names, workload.inputs), strict=True))
+        return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))

@@ -5,12 +5,17 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tilewright.bench.engines import Engine, Workload
-from tilewright.bench.probe import Probe, probe
+from tilewright.bench.probe import Probe, probe, run_seconds, start
+from tilewright.bench.process import Process, Session, processes_of
+
+Figure = TypeVar("Figure")
 
 ROUNDS = 5
 ROUND_SECONDS = 1.0
+STARTS = 3  # Fresh processes, for the medians of start-up and memory.
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,11 @@ class Spread:
     def of(values: Iterable[float]) -> Spread:
         ordered = sorted(values)
         return Spread(statistics.median(ordered), ordered[0], ordered[-1])
+
+    @staticmethod
+    def of_speed(seconds: Iterable[float], peer_seconds: Iterable[float]) -> Spread:
+        """Above 1 where the peer is the slower. Each ratio is taken within one round."""
+        return Spread.of(theirs / ours for ours, theirs in zip(seconds, peer_seconds, strict=True))
 
     def __str__(self) -> str:
         """As a ratio."""
@@ -40,9 +50,9 @@ class Timing:
     import_bytes: int
 
     @staticmethod
-    def of(probes: Sequence[Probe]) -> Timing:
+    def of(seconds: Sequence[float], probes: Sequence[Probe]) -> Timing:
         return Timing(
-            tuple(each.run_seconds for each in probes if each.run_seconds is not None),
+            tuple(seconds),
             statistics.median(each.startup_seconds for each in probes),
             statistics.median_low(each.peak_bytes for each in probes),
             statistics.median(each.import_seconds for each in probes),
@@ -50,17 +60,32 @@ class Timing:
         )
 
     def speed_over(self, peer: Timing) -> Spread:
-        """Above 1 where this engine is the faster. Each ratio is taken within one round."""
-        return Spread.of(theirs / ours for ours, theirs in zip(self.run_seconds, peer.run_seconds, strict=True))
+        return Spread.of_speed(self.run_seconds, peer.run_seconds)
+
+
+def take_turns(
+    processes: Sequence[Process],
+    turn: Callable[[Session, float], Figure],
+    rounds: int,
+    seconds: float,
+    progress: Callable[[str], None] = lambda _: None,
+) -> dict[str, list[Figure]]:
+    """What `turn` gives in each round, by the engine's name. It measures for at least `seconds`."""
+    figures: dict[str, list[Figure]] = {process.engine.name: [] for process in processes}
+    for number in range(1, rounds + 1):
+        progress(f"round {number} of {rounds}")
+        for process in processes:
+            figures[process.engine.name].append(process.ask(turn, seconds))
+    return figures
 
 
 def alternate(
     engines: Sequence[Engine], workload: Workload, rounds: int, seconds: float, progress: Callable[[str], None]
 ) -> dict[str, Timing]:
     """Each engine's figures, by its name. Run each once beforehand, so that its caches are warm."""
-    probes: dict[str, list[Probe]] = {engine.name: [] for engine in engines}
-    for number in range(1, rounds + 1):
-        progress(f"round {number} of {rounds}")
-        for engine in engines:
-            probes[engine.name].append(probe(engine, workload, seconds))
-    return {name: Timing.of(each) for name, each in probes.items()}
+    probes = {engine.name: [probe(engine, workload) for _ in range(min(rounds, STARTS) - 1)] for engine in engines}
+    with processes_of(engines) as processes:
+        for process in processes:
+            probes[process.engine.name].append(start(process, workload))
+        times = take_turns(processes, run_seconds, rounds, seconds, progress)
+    return {name: Timing.of(times[name], probes[name]) for name in probes}
