@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,17 +22,51 @@ def _shift(direction: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, count: direction(a, np.where(count < 0, 8 * a.itemsize, count).astype(a.dtype))
 
 
-def _pair_product(a: Array, b: Array) -> Any:
-    """Each 32-bit operand holds two signed 16-bit numbers: low * low + high * high."""
-    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+@dataclass(frozen=True)
+class LaneProduct:
+    """`op(a, b)` reads each 32-bit operand as several narrow numbers, and sums their products.
+
+    `op(a, b, c)` adds `c` as well. A target has it if it has any of the `features`.
+    """
+
+    data: DType
+    weight: DType
+    features: frozenset[str]
+    instructions: int = 1  # With the addition.
+    largest_weight: int | None = None  # In magnitude, where that is less than its type allows.
+
+    @property
+    def total(self) -> DType:
+        return DType.F32 if self.data.is_float else DType.I32
+
+    @property
+    def count(self) -> int:
+        return self.total.size // self.data.size
+
+    @property
+    def weight_range(self) -> tuple[int, int]:
+        limit = self.largest_weight
+        return (int(self.weight.lowest), int(self.weight.highest)) if limit is None else (-limit, limit)
+
+    def __call__(self, a: Array, b: Array, c: Array | int = 0) -> Any:
+        x, w = (
+            np.ascontiguousarray(word[..., None]).view(narrow.numpy).astype(word.dtype)
+            for word, narrow in ((a, self.data), (b, self.weight))
+        )
+        return (x * w).sum(-1, a.dtype) + c
 
 
-def _quad_product(a: Array, b: Array) -> Any:
-    """Four unsigned bytes times four signed bytes, summed. Each half of the sum must fit 16 bits."""
-    return sum((a >> shift & 255) * (b << (24 - shift) >> 24) for shift in (0, 8, 16, 24))
-
-
-PRODUCTS = ("mul", "pair_product", "quad_product")
+# Fastest first.
+LANE_PRODUCTS = {
+    "byte_dot": LaneProduct(DType.U8, DType.I8, frozenset({"avx512vnni", "avxvnni"})),
+    "signed_byte_dot": LaneProduct(DType.I8, DType.I8, frozenset({"dotprod"})),
+    "bf16_dot": LaneProduct(DType.BF16, DType.BF16, frozenset({"avx512bf16"})),
+    # It adds two products in 16 bits, and saturates there: 2 * 255 * 64 is just below 2^15.
+    "quad_product": LaneProduct(DType.U8, DType.I8, frozenset({"sse4.2"}), 3, largest_weight=64),
+    "pair_product": LaneProduct(DType.I16, DType.I16, frozenset({"sse4.2"}), 2),
+}
+# Each product, with the operation that also adds a third operand.
+PRODUCTS = {"mul": "fma"} | {op: op for op in LANE_PRODUCTS}
 COMPARISONS: dict[str, Callable[..., Any]] = {"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal}
 
 # A CPU has an instruction for each of these, or a short sequence.
@@ -48,8 +83,7 @@ BASIC: dict[str, Callable[..., Any]] = {
     "larger": lambda a, b: np.where(b > a, b, a),  # One instruction, but it ignores a NaN in its second operand.
     "smaller": lambda a, b: np.where(b < a, b, a),
     "fma": lambda a, b, c: a * b + c,  # Rounds once or twice, whichever is faster on the target.
-    "pair_product": _pair_product,  # These two exist on x86 only.
-    "quad_product": _quad_product,
+    **LANE_PRODUCTS,
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,

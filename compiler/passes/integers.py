@@ -1,106 +1,114 @@
-"""Products of small integers, with two or four of them in each 32-bit lane. The sums stay exact."""
+"""Products of quantized tensors, as exact sums over the narrow integers that the target multiplies fastest."""
 
 from __future__ import annotations
 
-import math
+from dataclasses import dataclass
 
-import numpy as np
-
-from tilewright.compiler.ir.dim import Axis, Bounds
+from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
-from tilewright.compiler.ir.expr import Call, Const, Expr, Load, Reduce, const
-from tilewright.compiler.ir.graph import Alias, Assemble, Tensor, compute
-from tilewright.compiler.ir.term import replaced, substitute, variables
-from tilewright.compiler.passes.patterns import Contraction, is_constant, over, real_axes, reduce_in
+from tilewright.compiler.ir.expr import Const, Expr, Load, Reduce
+from tilewright.compiler.ir.graph import Assemble, Piece, Tensor, full
+from tilewright.compiler.ir.ops import LaneProduct
+from tilewright.compiler.ir.term import replaced, substitute, walk
+from tilewright.compiler.passes.lanes import lane_axis, lane_products
+from tilewright.compiler.passes.patterns import Contraction, is_constant, over, points, real_axes
+from tilewright.compiler.passes.quantized import Quantized
 from tilewright.compiler.passes.rewriting import Context, binding, loaded, with_body
+from tilewright.compiler.target import Target
 
-# x86 adds two products of bytes in 16 bits, and saturates there: 255 * (|a| + |b|) must stay below 2^15.
-LARGEST_WEIGHT_PAIR = 128
+LONGEST_SUM = 2**31 // 255**2  # Longer sums may wrap around, which only an integer operator is meant to do.
 
 
-def pack_integer_products(tensor: Tensor, context: Context) -> Tensor | None:
-    """sum(x[k] * W[k])  ->  sum(quad_product(x[4k:4k+4], W[4k:4k+4])), or the same with pairs."""
+def multiply_levels(tensor: Tensor, context: Context) -> Tensor | None:
+    """sum((x - z) * s * W * t)  ->  (sum(x * W) - z * sum(W)) * s * t, for bytes x and constant integers W.
+
+    Without the scales, that is an integer operator. With them, it is a float one between `DequantizeLinear` nodes.
+    """
     product = Contraction.within(tensor.body)
-    if tensor.body is None or product is None or context.target.architecture != "x86_64":
+    if tensor.body is None or product is None or not product.is_plain or not is_constant(product.weight):
         return None
-    if not product.is_plain or product.reduce.dtype is not DType.I32 or not is_constant(product.weight):
+    data, weight = _Data.of(loaded(product.data)), Quantized.of(product.weight)
+    if data is None or weight is None or weight.zero.dtype.is_float:
         return None
-    last = product.data.indices[-1]
-    if not isinstance(last, Axis) or last not in product.reduce.axes or last not in product.weight.variables:
+    axes, reduced, is_float = real_axes(tensor.axes), product.reduce.axes, product.reduce.dtype.is_float
+    zero, scale = substitute((data.number.zero, data.number.scale), binding(data.whole, product.data.indices))
+    scale *= weight.scale
+    if not (zero.variables | scale.variables).isdisjoint(reduced) or (is_float and points(reduced) > LONGEST_SUM):
         return None
-    if last.extent != product.data.source.shape[-1] or last in variables(product.data.indices[:-1]):
+    centred = over([*axes, *reduced], weight.levels.cast(DType.I32) - weight.zero)
+    form, needs_shift = _best_form(product, centred, context.target)
+    if form is None:
         return None
-    axes = [*real_axes(tensor.axes), *(axis for axis in product.reduce.axes if axis is not last), last]
-    weight = over(axes, product.weight)
+    levels, lift = data.narrowed(form.data)
+    x = levels[product.data.indices].cast(DType.I32)
+
+    def total(op: str, element: Expr) -> Expr:
+        return over(axes, Reduce(DType.I32, op, reduced, element))
+
+    def folded(element: Expr) -> Expr:
+        return over(axes, element) if is_constant(element) and not isinstance(element, Const) else element
+
+    # Weights that span the instruction's range but lie off its centre: W = (W - shift) + shift.
+    shift = folded(total("max", centred) - form.weight_range[1]) if needs_shift else 0
+    w = over([*axes, *reduced], (centred - shift).cast(form.weight))
+    sums: Expr = Reduce(DType.I32, "add", reduced, x * w.cast(DType.I32))
+    if needs_shift:
+        sums += total("add", x) * shift
+    if not _is_zero(zero + lift):
+        sums -= folded((zero + lift) * total("add", centred))
+    result = sums.cast(DType.F32) * folded(scale) if is_float else sums
+    return with_body(tensor, replaced(tensor.body, product.reduce, result))
+
+
+def _best_form(product: Contraction, weight: Expr, target: Target) -> tuple[LaneProduct | None, bool]:
+    """The fastest instruction that is exact for these weights, and whether each output's must be shifted for it."""
+    forms = [form for form in lane_products(target).values() if form.data.is_integer and lane_axis(product, form.count)]
+    if not forms:
+        return None, False
     assert isinstance(weight, Load)
-    packed = _by_quads(product, weight, real_axes(tensor.axes))
-    packed = _by_pairs(product, weight) if packed is None else packed
-    return None if packed is None else with_body(tensor, replaced(tensor.body, product.reduce, packed))
+    values = evaluate(loaded(weight))
+    summed = tuple(n for n, axis in enumerate(weight.indices) if axis in product.reduce.axes)
+    lows, highs = values.min(summed), values.max(summed)
+    for form in forms:
+        least, most = form.weight_range
+        if (highs - lows).max() <= most - least:
+            return form, bool(lows.min() < least or highs.max() > most)
+    return None, False
 
 
-def _by_pairs(product: Contraction, weight: Load) -> Expr | None:
-    small = all(max(map(abs, _bounds(load))) < 2**15 for load in (product.data, weight))
-    if not small or weight.source.shape[-1] % 2 != 0:
-        return None
-    source = loaded(product.data)
-    value = source.body if source.body is not None and reduce_in(source.body) is None else source[source.axes]
-    return _lanes("pair_product", product, value.cast(DType.I16), loaded(weight).cast(DType.I16), weight)
+def _is_zero(element: Expr | None) -> bool:
+    return isinstance(element, Const) and element.value == 0
 
 
-def _by_quads(product: Contraction, weight: Load, axes: list[Axis]) -> Expr | None:
-    """sum((x - zero) * W)  ->  sum(x * W) - zero * sum(W), for bytes x and weights that cannot saturate."""
-    source = loaded(product.data)
-    match source.body:
-        case Call(op="sub", operands=(Call(op="cast", operands=(levels,)), zero)) if reduce_in(source.body) is None:
-            zero = substitute(zero, binding(source, product.data.indices))
-        case Call(op="cast", operands=(levels,)) if reduce_in(source.body) is None:
-            zero = const(0, DType.I32)
-        case _:
+@dataclass(frozen=True)
+class _Data:
+    """A quantized tensor, perhaps with a border of zeros. `number` is the element of `inside` at its axes."""
+
+    whole: Tensor
+    inside: Tensor
+    number: Quantized
+
+    @staticmethod
+    def of(whole: Tensor) -> _Data | None:
+        pieces = whole.primitive.pieces if isinstance(whole.primitive, Assemble) else ()
+        inside, *others = [piece.tensor for piece in pieces if not _is_zero(piece.tensor.body)] or [whole]
+        number = None if others else Quantized.of(inside[inside.axes])
+        if number is None or number.zero.dtype.is_float or (pieces and walk((number.zero, number.scale), Axis)):
             return None
-    if levels.dtype not in (DType.U8, DType.I8) or weight.source.shape[-1] % 4 != 0:
-        return None
-    if not zero.variables.isdisjoint(product.reduce.axes):
-        return None
-    magnitudes = np.abs(evaluate(loaded(weight)).astype(np.int64)).reshape(-1, 2)
-    if magnitudes.max() > DType.I8.highest or (magnitudes[:, 0] + magnitudes[:, 1]).max() > LARGEST_WEIGHT_PAIR:
-        return None
-    if levels.dtype is DType.I8:
-        levels, zero = levels.bitcast(DType.U8) ^ 128, zero + 128
-    sums = _lanes("quad_product", product, levels, loaded(weight).cast(DType.I8), weight)
-    totals = over(axes, Reduce(DType.I32, "add", product.reduce.axes, weight))
-    return sums - zero * totals
+        return _Data(whole, inside, number)
 
-
-def _lanes(op: str, product: Contraction, value: Expr, weights: Tensor, weight: Load) -> Expr:
-    """The reduction over whole lanes. `value` is the narrow form of the data's elements."""
-    source, last = loaded(product.data), weight.indices[-1]
-    assert isinstance(last, Axis)
-    data = compute(source.shape, lambda _: value)
-    data.origins.update(source.origins)
-    count = DType.I32.size // value.dtype.size
-    lane = Axis(last.name, last.extent // count)
-    a, b = (
-        Tensor(DType.I32, (*narrow.shape[:-1], lane.extent), Alias(narrow))[(*load.indices[:-1], lane)]
-        for narrow, load in ((data, product.data), (weights, weight))
-    )
-    axes = tuple(lane if axis is last else axis for axis in product.reduce.axes)
-    return Reduce(DType.I32, "add", axes, Expr.call(op, a, b))
-
-
-def _bounds(expr: Expr, depth: int = 8) -> Bounds:
-    """What an integer can be, from the narrow types that it was cast from."""
-    match expr:
-        case Const():
-            return expr.value, expr.value
-        case Call(op="cast", operands=(narrow,)) if narrow.dtype.is_integer and narrow.dtype.size < expr.dtype.size:
-            return _bounds(narrow, depth) if expr.dtype.is_signed else (expr.dtype.lowest, expr.dtype.highest)
-        case Call(op="sub", dtype=DType.I32, operands=(a, b)):
-            (low, high), (least, most) = _bounds(a, depth), _bounds(b, depth)
-            return low - most, high - least
-        case Load(source=Tensor(primitive=Assemble(pieces))) if depth:
-            each = [_bounds(piece.tensor[piece.tensor.axes], depth - 1) for piece in pieces]
-            return min(low for low, _ in each), max(high for _, high in each)
-        case Load(source=Tensor(body=Expr() as body)) if depth:
-            return _bounds(body, depth - 1)
-    return (expr.dtype.lowest, expr.dtype.highest) if expr.dtype.is_integer else (-math.inf, math.inf)
+    def narrowed(self, dtype: DType) -> tuple[Tensor, int]:
+        """The levels in this type, and what was added to make them fit. A border holds the zero point."""
+        lift = int(max(dtype.lowest - self.number.low, 0) + min(dtype.highest - self.number.high, 0))
+        levels = self.number.levels
+        inside = with_body(self.inside, (levels.cast(DType.I32) + lift if lift else levels).cast(dtype))
+        inside.origins.update(self.inside.origins)
+        if not isinstance(self.whole.primitive, Assemble):
+            return inside, lift
+        border = (self.number.zero + lift).cast(dtype)
+        pieces = tuple(
+            Piece(inside if piece.tensor is self.inside else full(piece.tensor.shape, border), piece.place)
+            for piece in self.whole.primitive.pieces
+        )
+        return Tensor(dtype, self.whole.shape, Assemble(pieces)), lift

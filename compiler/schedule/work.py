@@ -9,16 +9,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.kernel import Stage
-from tilewright.compiler.ir.ops import ELEMENTARY, PRODUCTS
+from tilewright.compiler.ir.ops import ELEMENTARY, LANE_PRODUCTS
 from tilewright.compiler.ir.term import Term, cached, walk
 from tilewright.compiler.schedule import access
 
 CACHE_LINE = 64
 # In units of one simple vector instruction. Choices by index cost nothing once they are unrolled.
-_COSTS = {"div": 24, "sqrt": 24, "rem": 40, "select": 0.5, "bitcast": 0, "pair_product": 2, "quad_product": 3}
+_COSTS = {"div": 24, "sqrt": 24, "rem": 40, "select": 0.5, "bitcast": 0}
+_COSTS |= {op: form.instructions for op, form in LANE_PRODUCTS.items()}
 _COSTS |= dict.fromkeys(ELEMENTARY, 16)
+_WIDENING_COSTS = {DType.BF16: 2, DType.I8: 2, DType.U8: 2}
+_NARROWING_COSTS = {DType.BF16: 7}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +87,12 @@ class Work:
         return tuple(load.name for load in self.step.accesses if load.role == "constant")
 
 
+def _cost(call: Call) -> float:
+    if call.op == "cast":
+        return _WIDENING_COSTS.get(call.operands[0].dtype, 1) + _NARROWING_COSTS.get(call.dtype, 0)
+    return _COSTS.get(call.op, 1)
+
+
 @functools.lru_cache(maxsize=256)
 def work_of(stage: Stage) -> Work:
     axes = (*stage.axes, *stage.reduce_axes)
@@ -94,7 +104,7 @@ def work_of(stage: Stage) -> Work:
     def part(terms: Collection[Term]) -> Part:
         operations: dict[frozenset[str], float] = defaultdict(float)
         for call in (term for term in terms if isinstance(term, Call)):
-            operations[frozenset(axis.name for axis in access.axes_in(call, axes))] += _COSTS.get(call.op, 1)
+            operations[frozenset(axis.name for axis in access.axes_in(call, axes))] += _cost(call)
         return Part(tuple(accessed(term) for term in terms if isinstance(term, Load)), operations)
 
     inner = dict.fromkeys(() if stage.reduce is None else walk(stage.reduce.value))
@@ -107,7 +117,7 @@ def work_of(stage: Stage) -> Work:
         static=frozenset(axis.name for axis in axes if isinstance(axis.extent, int)),
         granules={axis.name: access.granule(stage, axis) for axis in stage.axes},
         element_bytes=widest,
-        packs_lanes=any(isinstance(term, Call) and term.op in PRODUCTS[1:] for term in inner),
+        packs_lanes=any(isinstance(term, Call) and term.op in LANE_PRODUCTS and _cost(term) > 1 for term in inner),
         step=part(inner),
         epilogue=part([term for term in walk(stage.value) if term not in inner]),
         store=accessed(stage.place),

@@ -59,7 +59,9 @@ class Criterion:
         return Agreement(name, error, cosine, error <= tolerance)
 
 
-def usual_tolerance(variant: Variant) -> float:
+def usual_tolerance(variant: Variant, precision: str = "f32") -> float:
+    if precision == "bf16":
+        return _HALF_TOLERANCES[DType.BF16]
     uses_winograd = any("winograd" in option for option in chosen_algorithms(variant).values())
     return WINOGRAD_TOLERANCE if uses_winograd else TOLERANCE
 

@@ -14,8 +14,9 @@ from tilewright.bench.agreement import Agreement, Criterion, usual_tolerance
 from tilewright.bench.engines import Engine, OnnxRuntime, Tilewright, Workload
 from tilewright.bench.probe import probe
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread, Timing, alternate
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, RecordsUse, Shape, Target, Threads
+from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Shape, Target, Threads
 from tilewright.cli.output import print_json, print_table, print_text, tell
+from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
 from tilewright.compiler.errors import InputError
 from tilewright.explanation import census, entries_of
@@ -41,6 +42,7 @@ def bench(
     inputs: Inputs = None,
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = "f32",
     rounds: Annotated[int, Option(metavar="N", min=1, help="How often the engines take turns.")] = ROUNDS,
     seconds: Annotated[float, Option(metavar="S", help="The least time that each turn measures.")] = ROUND_SECONDS,
     tolerance: Tolerance = None,
@@ -51,30 +53,36 @@ def bench(
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be above 0, not {seconds}.")
     values = complete_inputs(model, inputs, shape, "bench")
-    workload, ours = Workload(str(model), values, thread_count(threads)), Tilewright("tilewright", db, target, records)
+    workload = Workload(str(model), values, thread_count(threads))
+    ours = Tilewright("tilewright", db, target, records, precision=precision)
     compiled = ours.compile(workload)  # Reports bad input, and fills the code cache.
-    criterion = Criterion(usual_tolerance(compiled.variant_for(values)), tolerance, cosine)
+    criterion = Criterion(usual_tolerance(compiled.variant_for(values), precision), tolerance, cosine)
     heading = f"{compiled.model.name} on {compiled.target.name}, {show_count(compiled.threads, 'thread')}"
     tell(printable(f"{heading}; {census(entries_of(compiled))}"))
+    errors = tell_precision_error(compiled, values)
     del compiled  # The engines need the memory.
 
     engines: list[Engine] = [ours]
     agreements = []
     if against is not None:
-        peer = OnnxRuntime() if against == "onnxruntime" else Tilewright("untuned", None, target, "ignore")
+        untuned = Tilewright("untuned", None, target, "ignore", precision=precision)
+        peer = OnnxRuntime() if against == "onnxruntime" else untuned
         agreements = criterion.judge(probe(ours, workload).outputs, probe(peer, workload).outputs)
         engines.append(peer)
     timings = alternate(engines, workload, rounds, seconds, tell)
     speed = None if against is None else timings[ours.name].speed_over(timings[against])
-    (_print_json if json else _print_tables)(timings, speed, agreements)
+    if json:
+        print_json(_fields(timings, speed, agreements) | errors)
+    else:
+        _print_tables(timings, speed, agreements)
     if not all(agreement.agrees for agreement in agreements):
         tell("The outputs disagree, so the times do not compare.")
         raise Exit(_DISAGREEMENT)
 
 
-def _print_json(timings: Mapping[str, Timing], speed: Spread | None, agreements: Sequence[Agreement]) -> None:
+def _fields(timings: Mapping[str, Timing], speed: Spread | None, agreements: Sequence[Agreement]) -> dict[str, object]:
     engines = {name: asdict(timing) for name, timing in timings.items()}
-    print_json({"engines": engines, "speed": speed and asdict(speed), "agreement": list(map(asdict, agreements))})
+    return {"engines": engines, "speed": speed and asdict(speed), "agreement": list(map(asdict, agreements))}
 
 
 def _print_tables(timings: Mapping[str, Timing], speed: Spread | None, agreements: Sequence[Agreement]) -> None:

@@ -8,8 +8,9 @@ from typing import Annotated
 from typer import Option
 
 from tilewright import api, profiling
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, RecordsUse, Shape, Target, Threads
+from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Shape, Target, Threads
 from tilewright.cli.output import print_json, print_table, print_text
+from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
 from tilewright.compiler.errors import InputError
 from tilewright.explanation import Entry, Stage, entries_of, select
@@ -28,22 +29,26 @@ def explain(
     inputs: Inputs = None,
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = "f32",
     json: Json = False,
 ) -> None:
     """Show what a model compiles to, which of its kernels are tuned, and where its time goes."""
     if profile and stage != "summary":
         raise InputError("--profile and --stage cannot be combined.", "one after the other")
     values = complete_inputs(model, inputs, shape, "explain")
-    compiled = api.compile(model, db=db, inputs=values, threads=threads, target=target, records=records)
+    compiled = api.compile(
+        model, db=db, inputs=values, threads=threads, target=target, precision=precision, records=records
+    )
     if not compiled.variants:
         compiled.variant_for(values)  # An optional input that is left out keeps `compile` from deciding.
+    errors = tell_precision_error(compiled, values) if stage == "summary" and not profile else {}
     if profile:
         numbers = {entry.number for entry in select(entries_of(compiled), kernel)}
         _print_profile([cost for cost in profiling.profile(compiled, values) if cost.entry.number in numbers], json)
     elif not json:
         print_text(compiled.explain(stage, kernel=kernel))
     elif stage == "summary":
-        print_json({"kernels": [_fields(entry) for entry in select(entries_of(compiled), kernel)]})
+        print_json({"kernels": [_fields(entry) for entry in select(entries_of(compiled), kernel)]} | errors)
     else:
         print_json({"stage": stage, "text": compiled.explain(stage, kernel=kernel)})
 

@@ -8,8 +8,9 @@ from typing import Annotated
 from typer import Option
 
 from tilewright import api, archives
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, RecordsUse, Target, Threads
+from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Target, Threads
 from tilewright.cli.output import print_json, print_table, tell
+from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import read_inputs
 from tilewright.compiler.ir.dtype import Array
 from tilewright.db.location import Location
@@ -27,6 +28,7 @@ def run(
     records: RecordsUse = "prefer",
     threads: Threads = None,
     target: Target = None,
+    precision: Precision = "f32",
     json: Json = False,
 ) -> None:
     """Compile a model and run it once."""
@@ -34,14 +36,17 @@ def run(
         read = (model, inputs, Location.of(db).address)
         archives.check_destination(output, [path for path in read if isinstance(path, Path)])
     values = read_inputs(model, inputs)
-    compiled = api.compile(model, db=db, inputs=values, threads=threads, target=target, records=records)
+    compiled = api.compile(
+        model, db=db, inputs=values, threads=threads, target=target, precision=precision, records=records
+    )
     arrays = archives.flatten(compiled.run(values))
     if output is not None:
         archives.write(output, arrays)
     tell(census(entries_of(compiled)))
+    errors = tell_precision_error(compiled, values)
     if json:
         described = {name: {"type": array.dtype.name, "shape": array.shape} for name, array in arrays.items()}
-        print_json({"file": output and str(output), "outputs": described})
+        print_json({"file": output and str(output), "outputs": described} | errors)
     else:
         rows = [
             (name, array.dtype.name, show_shape(array.shape), _first_values(array)) for name, array in arrays.items()

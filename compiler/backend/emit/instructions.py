@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from tilewright.compiler.backend.emit.writer import Value, Writer, literal, register_type
 from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.ops import LANE_PRODUCTS
 
 _ROUNDING = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _BYTE_PRODUCTS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+# Those that also add, by the bits of their vectors: the intrinsic, and the type of its narrow elements.
+_DOTS = {
+    "byte_dot": ("x86.avx512.vpdpbusd.{bits}", "i8"),  # AVX-VNNI goes by the same name.
+    "signed_byte_dot": ("aarch64.neon.sdot.v4i32.v16i8", "i8"),
+    "bf16_dot": ("x86.avx512bf16.dpbf16ps.{bits}", "bfloat"),
+}
 
 
 def operate(out: Writer, op: str, dtype: DType, operands: list[Value]) -> Value:
     """`dtype` is the type of the operands, which all have one width."""
     if op == "select":
         return out.select(*operands)
-    if op in ("pair_product", "quad_product"):
-        return _packed_product(out, op, *operands)
+    if op in LANE_PRODUCTS:
+        return _lane_product(out, op, *operands)
     return _on_floats(out, op, operands) if dtype.is_float else _on_integers(out, op, dtype.is_signed, operands)
 
 
@@ -80,10 +87,19 @@ def _divide(out: Writer, op: str, signed: bool, a: Value, b: Value) -> Value:
     return out.select(by_zero, _zero(a), out.select(negates, out.binary("sub", _zero(a), a), result))
 
 
-def _packed_product(out: Writer, op: str, a: Value, b: Value) -> Value:
+def _lane_product(out: Writer, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
+    total = total or _zero(a)
     if a.width not in _PAIR_PRODUCTS:  # Fewer lanes than the narrowest instruction has.
-        wide = [out.shuffle(x, None, [0, 1, 0, 1]) if x.width > 1 else out.widen(x, 4) for x in (a, b)]
-        return out.lanes(_packed_product(out, op, *wide), 0, a.width)
+        wide = [out.shuffle(x, None, [0, 1, 0, 1]) if x.width > 1 else out.widen(x, 4) for x in (a, b, total)]
+        return out.lanes(_lane_product(out, op, *wide), 0, a.width)
+    if op not in _DOTS:
+        return out.binary("add", total, _pairwise_product(out, op, a, b))
+    intrinsic, narrow = _DOTS[op]
+    parts = [out.convert("bitcast", x, narrow, LANE_PRODUCTS[op].count * a.width) for x in (a, b)]
+    return out.call(f"llvm.{intrinsic.format(bits=32 * a.width)}", a, total, *parts)
+
+
+def _pairwise_product(out: Writer, op: str, a: Value, b: Value) -> Value:
     if op == "pair_product":
         halves = [out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)]
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilewright.compiler.frontend.element_types import element_type
@@ -11,9 +12,12 @@ from tilewright.compiler.frontend.operators.layers import fitting, narrowed, per
 from tilewright.compiler.frontend.operators.products import matmul
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, tensors
+from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor, compute
+from tilewright.compiler.ir.expr import Expr, OperandError, choose
+from tilewright.compiler.ir.graph import Tensor, compute, reduction
+
+_SHORTEST_ROW = 256  # Elements that are worth a reduction across lanes at their end.
 
 
 def _spread(name: str, values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -80,10 +84,25 @@ def DequantizeLinear(
     return y.cast(element_type(output_dtype)) if output_dtype else narrowed(y, scale)
 
 
+def _extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest element. One pass finds both for each row, and threads can share the rows."""
+    fixed = [extent if isinstance(extent, int) else 1 for extent in x.shape]
+    split = max((n for n in range(x.rank) if math.prod(fixed[n:]) >= _SHORTEST_ROW), default=0)
+
+    def signed(i: Dims, r: Dims) -> Expr:
+        element = x[(*i[1:], *r)]
+        return choose(i[0], [-element, element])
+
+    rows = reduction("larger", (2, *x.shape[:split]), x.shape[split:], signed)
+    sides = (tensors.narrow(rows, 0, side, 1) for side in range(2))
+    negated, greatest = (tensors.reduce("larger", side, range(side.rank), keep=False) for side in sides)
+    return -negated, greatest
+
+
 @operator(since=11)
 def DynamicQuantizeLinear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low = tensors.reduce("smaller", x, range(x.rank), keep=False).smaller(0)
-    high = tensors.reduce("larger", x, range(x.rank), keep=False).larger(0)
+    least, greatest = _extremes(x)
+    low, high = least.smaller(0), greatest.larger(0)
     scale = high.eq(low).where(1, (high - low) / DType.U8.highest)
     zero_point = _saturated(-low / scale, None, DType.U8)
     return _saturated(x / scale, zero_point, DType.U8), scale, zero_point
