@@ -131,6 +131,25 @@ def winograd(m):
     return _convolve(image, m.operand(m.draw(st.sampled_from([16, 21])), channels, 3, 3, fixed=True), 1, 1)
 
 
+def winograd_line(m):
+    """One window, perhaps dilated, over an activation that is computed within each patch."""
+    taps, dilation = m.draw(st.sampled_from([3, 4, 5, 7])), m.draw(st.sampled_from([1, 1, 2, 5]))
+    m.choices, reach = Forced(f"winograd{9 - taps}"), (taps - 1) * dilation
+    (a, x), (b, w) = m.operand(m.draw(st.sampled_from([5, 37, 48])), 17), m.operand(19, 17, taps, fixed=True)
+    padded, rows = tensors.pad(a.maximum(0), (reach, 0), (0, 0)), np.pad(np.maximum(x, 0), [(reach, 0), (0, 0)])
+    y = reduction("add", (len(x), 19), (17, taps), lambda i, r: padded[i[0] + dilation * r[1], r[0]] * b[i[1], *r])
+    c, z = m.operand(len(x), 19)
+    return y + c, np.einsum("pct,fct->pf", sliding_window_view(rows, reach + 1, 0)[..., ::dilation], w) + z
+
+
+def banded(m):
+    m.choices, stride = Forced("bands"), m.draw(st.sampled_from([1, 2]))
+    image = m.operand(m.draw(st.sampled_from([3, 8])), m.draw(st.sampled_from([24, 40])), m.extent(SMALL) + 2)
+    wide, values = _convolve(image, m.operand(19, image[1].shape[0], 1, 1, fixed=True), 1, 1)
+    middle = _convolve((wide + 1, values + 1), m.operand(19, 1, 3, 3, fixed=True), 19, stride)
+    return _convolve(middle, m.operand(5, 19, 1, 1, fixed=True), 1, 1) if m.draw(st.booleans()) else middle
+
+
 def reduced(m):
     a, x = m.operand(m.extent(SMALL), m.extent(free=True), m.extent(free=True))
     axes = tuple(m.draw(st.sets(st.integers(0, 2), min_size=1)))
@@ -169,7 +188,7 @@ def attention(m):
     return _product(weights, v), w @ z
 
 
-FAMILIES = [product, integer_product, convolution, separable_convolution, winograd]
+FAMILIES = [product, integer_product, convolution, separable_convolution, winograd, winograd_line, banded]
 FAMILIES += [reduced, mapped, narrowed, softmax, attention]
 
 

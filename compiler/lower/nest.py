@@ -129,7 +129,8 @@ class Nest:
 
     def _is_new(self, moving: set[str]) -> Expr:
         """Whether an operand along these axes differs from the last outer tile's. If not, its copy is still there."""
-        still = itertools.takewhile(lambda loop: loop[0] not in moving or loop[1] == 0, reversed(self.serial.items()))
+        loops = list(self.serial.items())[::-1]
+        still = itertools.takewhile(lambda loop: loop[0] not in moving or loop[1] == 0, loops)
         return as_expr(sum(number for _, number in still)).eq(0) if self.starts is TRUE else TRUE
 
     def _steers(self, load: Load) -> bool:

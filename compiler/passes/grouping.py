@@ -1,7 +1,7 @@
 """Stages that share an outer tile, so that what passes between them stays in cache and is never stored whole.
 
-This makes one kernel of a norm or a softmax (by rows), of attention (by blocks of queries), of a depthwise and a
-pointwise convolution (by bands), and of the three steps of Winograd's algorithm (by patches).
+This makes one kernel of a norm or a softmax (by rows), of attention (by blocks of queries), of a depthwise
+convolution and its pointwise neighbours (by bands), and of the three steps of Winograd's algorithm (by patches).
 """
 
 from __future__ import annotations
@@ -19,8 +19,9 @@ from tilewright.compiler.passes.rewriting import computed, pinned
 from tilewright.compiler.passes.scopes import scopes
 
 LONGEST_ROW = 2**15  # Elements of a stage for one point of the shared axes. Longer rows would not stay in cache.
+LONGEST_BAND = 2**17  # The same around a depthwise convolution, whose bands must be long against their overlap.
 MOST_STAGES = 8
-MOST_PRODUCTS = 2
+MOST_PRODUCTS = 2  # Depthwise convolutions aside, whose weights are next to nothing.
 MOST_WEIGHTS = 160_000  # Elements that stay in the L2 cache beside a tile.
 
 
@@ -67,7 +68,8 @@ def _join(group: Group, tensor: Tensor) -> bool:
     members = {member: [axes[slot] for slot in matches] for member, axes in group.members.items()}
     members[tensor] = [axis for axis, _ in matches.values()]
     narrows = len(group.members) > 1 and scales != group.scales
-    if len(members) > MOST_STAGES or any(dim.value_of(t.size) > LONGEST_ROW * points(a) for t, a in members.items()):
+    longest = LONGEST_BAND if any(map(_is_depthwise, members)) else LONGEST_ROW
+    if len(members) > MOST_STAGES or any(dim.value_of(t.size) > longest * points(a) for t, a in members.items()):
         return False
     if any(Contraction.within(member.body) for member in members):
         if narrows or not matches or not _pays_with_products(group.last, tensor, members):
@@ -118,6 +120,11 @@ def _outgrows(size: Dim, other: Dim) -> bool:
     return dim.value_of(size, large) > dim.value_of(other, large)
 
 
+def _is_depthwise(tensor: Tensor) -> bool:
+    product = Contraction.within(tensor.body)
+    return product is not None and is_constant(product.weight) and product.data.indices[-1:] == tensor.axes[-1:]
+
+
 def _pays_with_products(last: Tensor, tensor: Tensor, members: dict[Tensor, list[Axis]]) -> bool:
     """A product in a group reads its weights again for each tile, and splits over threads by rows only.
 
@@ -126,7 +133,8 @@ def _pays_with_products(last: Tensor, tensor: Tensor, members: dict[Tensor, list
     products = {member: found for member in members if (found := Contraction.within(member.body)) is not None}
     largest = max(dim.value_of(_elements(member)) for member in members if member is not last)
     is_end = tensor in products or len(members) == 2
-    if len(products) > MOST_PRODUCTS or (is_end and not _outgrows(_elements(tensor), last.size)):
+    dense = [member for member in products if not _is_depthwise(member)]
+    if len(dense) > MOST_PRODUCTS or (is_end and not _outgrows(_elements(tensor), last.size)):
         return False
     weights = (product.weight for product in products.values() if is_constant(product.weight))
     return sum(points(walk(weight, Axis)) for weight in weights) <= min(largest, MOST_WEIGHTS)

@@ -91,7 +91,7 @@ def fold_into_weights(tensor: Tensor, context: Context) -> Tensor | None:
     source = loaded(y)
     if y.indices != tensor.axes or source.shape != tensor.shape or context.readers[source] != 1:
         return None
-    product, bias = Contraction.within(source.body), _bias(source.body)
+    product, bias = Contraction.within(source.body), constant_bias(source.body)
     axes = real_axes(tensor.axes)
     if product is None or bias is None or not product.is_plain or not is_constant(product.weight):
         return None
@@ -111,7 +111,7 @@ def fold_into_weights(tensor: Tensor, context: Context) -> Tensor | None:
     return with_body(tensor, total + (bias if isinstance(bias, Const) else over(axes, bias)))
 
 
-def _bias(body: Expr | None) -> Expr | None:
+def constant_bias(body: Expr | None) -> Expr | None:
     """The b of `reduce + b`, if it is constant."""
     match body:
         case Reduce():

@@ -1,171 +1,234 @@
-"""Winograd's minimal filtering for 3x3 convolutions of stride 1.
+"""Winograd's minimal filtering, for convolutions of stride 1 with short windows along one or two axes.
 
-F(m, 3) computes an m by m patch of outputs from an (m + 2) by (m + 2) patch of inputs with (m + 2)^2 multiplications
-instead of 9 m^2: 2.25 times fewer for m = 2, and 4 times for m = 4. The transformed weights grow by (m + 2)^2 / 9.
-Patches are read as polynomials, evaluated at 0, at pairs of points +-p and at infinity, multiplied, and interpolated.
+F(m, r) computes m outputs of a window of r taps from m + r - 1 inputs, with that many multiplications instead of m r.
+For 3x3 windows that is 2.25 times fewer with m = 2, and 4 times with m = 4. The transformed weights grow to one for
+each input. A dilated convolution is as many plain ones, interleaved: its phases.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim, Dims
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Expr, choose
+from tilewright.compiler.ir.expr import Call, Expr, Load
 from tilewright.compiler.ir.graph import Tensor, compute, constant, reduction
+from tilewright.compiler.ir.ops import ELEMENTARY
 from tilewright.compiler.ir.tensors import transpose
-from tilewright.compiler.ir.term import replaced, substitute
-from tilewright.compiler.passes.patterns import Contraction, is_constant, real_axes
+from tilewright.compiler.ir.term import replaced, substitute, walk
+from tilewright.compiler.passes import toom_cook
+from tilewright.compiler.passes.padded import Padded
+from tilewright.compiler.passes.patterns import Contraction, is_constant, real_axes, reduce_in
 from tilewright.compiler.passes.rewriting import Context, loaded, with_body
 from tilewright.compiler.schedule.estimate import MEMORY_BYTES_PER_CYCLE
 from tilewright.compiler.schedule.instructions import VECTOR_PORTS
 from tilewright.compiler.target import Target
 
-TAPS = 3
-# Points near 1 in size keep rounding errors small. These are exact in float32, and so are their powers.
-POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+# By the number of axes with a window. Errors multiply from axis to axis, and so do the registers that a patch needs.
+SIDES = {1: (8,), 2: (4, 6)}
+FEWEST_TAPS = 3
+CHEAP_OPERATIONS = 3
 FEWEST_CHANNELS = 16  # With fewer, the transforms cost more than the products that they save.
-TRANSFORM_CYCLES = 5  # For each vector of a transformed patch, on the way in or out.
+TRANSFORM_CYCLES = 2.5  # For each vector of a transformed patch and each window, on the way in or out.
+STAGE_CYCLES = 20_000  # Three stages are much more code than one, to fetch and to compile.
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The data is read at `axis + dilation * tap`. An axis without a window has the tap 0."""
+
+    axis: Axis
+    tap: Dim = 0
+    dilation: int = 1
+
+    @property
+    def index(self) -> Dim:
+        return self.axis + self.dilation * self.tap
+
+    @property
+    def taps(self) -> int:
+        return dim.value_of(self.tap.extent) if isinstance(self.tap, Axis) else 1
+
+    def outputs(self, side: int) -> int:
+        """Of a patch with this many inputs."""
+        return 1 if self.taps == 1 else side - self.taps + 1
+
+    def patches(self, side: int) -> Dims:
+        """How many there are in each phase, and how many phases."""
+        return dim.ceil_div(self.axis.extent, self.outputs(side) * self.dilation), self.dilation
+
+    def place(self, side: int) -> Dims:
+        """An output's patch, its position in that, and its phase."""
+        return dim.unflatten(self.axis, (self.patches(side)[0], self.outputs(side), self.dilation))
 
 
 @dataclass(frozen=True)
 class _Convolution:
     product: Contraction
-    batch: list[Axis]
-    space: list[Axis]
-    taps: list[Axis]
+    positions: list[_Window]  # One for each axis but the last.
     filter: Axis
     channel: Axis
 
     @staticmethod
     def of(tensor: Tensor) -> _Convolution | None:
         product, axes = Contraction.within(tensor.body), real_axes(tensor.axes)
-        if product is None or not product.is_plain or product.reduce.dtype is not DType.F32 or len(axes) < 3:
+        if product is None or not product.is_plain or product.reduce.dtype is not DType.F32 or len(axes) < 2:
             return None
-        *batch, height, width, filter_ = axes
         data, reduced = product.data, product.reduce.axes
-        taps = [r for a in (height, width) for r in reduced if r.extent == TAPS and a + r in data.indices]
-        channels = [r for r in reduced if r not in taps and r in data.indices]
-        if (len(taps), len(channels), len(reduced)) != (2, 1, 3) or not is_constant(product.weight):
+        if not is_constant(product.weight) or any(axis in product.weight.variables for axis in axes[:-1]):
             return None
-        expected = {0, *batch, height + taps[0], width + taps[1], channels[0]}
-        plain = {0, *data.indices} == expected and len(real_axes(data.indices)) == len(batch) + 1
-        if not plain or any(axis in product.weight.variables for axis in axes[:-1]):
+        positions = [_window(axis, data.indices, reduced) for axis in axes[:-1]]
+        channels = [axis for axis in reduced if axis not in [window.tap for window in positions]]
+        indices = [index for index in data.indices if index != 0]
+        expected = {*(window.index for window in positions), *channels}
+        if len(channels) != 1 or len(indices) != len(axes) or set(indices) != expected:
             return None
-        return _Convolution(product, batch, [height, width], taps, filter_, channels[0])
+        conv = _Convolution(product, positions, axes[-1], channels[0])
+        return conv if len(conv.windows) + 1 == len(reduced) else None
 
-    def cycles(self, size: int | None, target: Target) -> float:
-        """Roughly, with patches of this size, or computed directly."""
-        channels, filters = dim.value_of(self.channel.extent), dim.value_of(self.filter.extent)
-        patches = math.prod(dim.value_of(axis.extent) for axis in self.batch)
-        patches *= math.prod(dim.value_of(dim.ceil_div(axis.extent, size or 1)) for axis in self.space)
-        products, lanes = TAPS**2 if size is None else (size + TAPS - 1) ** 2, target.vector_bytes // 4
-        arithmetic = patches * products * channels * filters / lanes / VECTOR_PORTS
-        weights = products * channels * filters * 4 / MEMORY_BYTES_PER_CYCLE
-        transforms = 0 if size is None else TRANSFORM_CYCLES * patches * products * (channels + filters) / lanes
-        return math.hypot(arithmetic, weights) + transforms
+    @property
+    def windows(self) -> list[_Window]:
+        return [window for window in self.positions if window.taps > 1]
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        return dim.value_of(self.channel.extent), dim.value_of(self.filter.extent)
+
+    @property
+    def site(self) -> str:
+        taps = "x".join(f"{w.taps}d{w.dilation}".removesuffix("d1") for w in self.windows)
+        image = "x".join(str(dim.value_of(window.axis.extent)) for window in self.positions)
+        return f"conv {taps} {self.channels[0]}->{self.channels[1]} {image}"
+
+    def patches(self, side: int) -> Dims:
+        return tuple(count for window in self.positions for count in window.patches(side))
+
+    def cycles(self, side: int | None, target: Target) -> float:
+        """Roughly, with patches of this side, or computed directly."""
+        counts = [window.axis.extent for window in self.positions] if side is None else self.patches(side)
+        products = math.prod(side or window.taps for window in self.windows)
+        vectors = dim.value_of(dim.product(counts)) * products / (target.vector_bytes // 4)
+        arithmetic = vectors * math.prod(self.channels) / VECTOR_PORTS
+        weights = products * math.prod(self.channels) * 4 / MEMORY_BYTES_PER_CYCLE
+        transforms = STAGE_CYCLES + TRANSFORM_CYCLES * len(self.windows) * vectors * sum(self.channels)
+        return math.hypot(arithmetic, weights) + (0 if side is None else transforms)
+
+
+def _window(axis: Axis, indices: Dims, reduced: Sequence[Axis]) -> _Window:
+    for index in indices:
+        for tap in reduced:
+            dilation = dim.coefficient(index, tap)
+            if isinstance(dilation, int) and dilation > 0 and index == axis + dilation * tap:
+                return _Window(axis, tap, dilation)
+    return _Window(axis)
 
 
 def use_winograd(tensor: Tensor, context: Context) -> Tensor | None:
     """conv(x, W)  ->  interpolate(contract(evaluate(x), evaluate(W))), for channels-last results."""
     conv = _Convolution.of(tensor)
-    if conv is None or tensor.body is None:
+    if conv is None or min(conv.channels) < FEWEST_CHANNELS or any(w.taps < FEWEST_TAPS for w in conv.windows):
         return None
-    channels, filters = dim.value_of(conv.channel.extent), dim.value_of(conv.filter.extent)
-    if min(channels, filters) < FEWEST_CHANNELS:
+    fitting = [side for side in SIDES.get(len(conv.windows), ()) if all(w.outputs(side) > 1 for w in conv.windows)]
+    if not fitting:
         return None
-    sizes = {"direct": None} | {f"winograd{size}": size for size in POINTS}
-    image = "x".join(str(dim.value_of(axis.extent)) for axis in (*conv.batch, *conv.space))
-    best = min(sizes, key=lambda name: conv.cycles(sizes[name], context.target))
-    size = sizes[context.choices.pick(f"conv 3x3 {channels}->{filters} {image}", tuple(sizes), best, tensor.origins)]
-    if size is None:
+    sides = {"direct": None} | {f"winograd{conv.windows[0].outputs(side)}": side for side in fitting}
+    best = min(sides, key=lambda name: conv.cycles(sides[name], context.target))
+    side = sides[context.choices.pick(conv.site, tuple(sides), best, tensor.origins)]
+    if side is None:
         return None
-    patches, weights = _patches(conv, size), _weights(conv, size)
+    patches, weights = _patches(conv, side), _weights(conv, side)
 
     def product(i: Dims, r: Dims) -> Expr:
-        return patches[(*i[:-1], *r)] * weights[(*i[-3:], *r)]
+        return patches[(*i[:-1], *r)] * weights[(*i[1 - weights.rank :], *r)]
 
-    products = reduction("add", (*patches.shape[:-1], filters), (channels,), product)
+    products = reduction("add", (*patches.shape[:-1], conv.filter.extent), (conv.channel.extent,), product)
     for step in (patches, products):
         step.origins.update(tensor.origins)
-    patch, span = (*conv.batch, *(axis // size for axis in conv.space)), range(size + TAPS - 1)
-    row, column = (axis % size for axis in conv.space)
-    columns = [_interpolated([products[(*patch, a, b, conv.filter)] for a in span], row, size) for b in span]
-    return with_body(tensor, replaced(tensor.body, conv.product.reduce, _interpolated(columns, column, size)))
+    return _outputs(tensor, conv, side, products)
 
 
-def _patches(conv: _Convolution, size: int) -> Tensor:
-    """[batch, patch row, patch column, a, b, channel]."""
+def _patches(conv: _Convolution, side: int) -> Tensor:
+    """[patch and phase for each axis, point for each window, channel]."""
     data = conv.product.data
-    windows = [axis + tap for axis, tap in zip(conv.space, conv.taps, strict=True)]
-    wanted = [*conv.batch, *windows, conv.channel]
+    wanted = [*(window.index for window in conv.positions), conv.channel]
     order = [n for n, index in enumerate(data.indices) if index == 0] + [data.indices.index(i) for i in wanted]
     in_order = order[-len(wanted) :] == sorted(order[-len(wanted) :])
     source = data if in_order else transpose(loaded(data), order)[[data.indices[n] for n in order]]
-    span = range(size + TAPS - 1)
+    padded = _cheap(loaded(data)) if in_order and len(conv.windows) == 1 else None
 
     def element(i: Dims) -> Expr:
-        *batch, top, left, a, b, channel = i
+        def at(offsets: Dims) -> Expr:
+            values: dict[Dim, Dim] = {conv.channel: i[-1], **{window.tap: 0 for window in conv.windows}}
+            for window, patch, phase in zip(conv.positions, i[0::2], i[1::2], strict=False):
+                offset = dict(zip(conv.windows, offsets, strict=True)).get(window, 0)
+                # A patch that overhangs the image repeats the edge. That only reaches outputs which are not stored.
+                last = window.axis.extent - 1 + (window.taps - 1) * window.dilation
+                values[window.axis] = dim.least((patch * window.outputs(side) + offset) * window.dilation + phase, last)
+            cell = substitute(source, values)
+            return cell if padded is None or not isinstance(cell, Load) else padded.element(cell.indices)
 
-        def at(*offsets: int) -> Expr:
-            # A patch that overhangs the image repeats the edge. That only reaches outputs which are not stored.
-            corner = zip(conv.space, (top, left), offsets, strict=True)
-            cells = {axis: dim.least(size * start + n, axis.extent + TAPS - 2) for axis, start, n in corner}
-            others = dict(zip([*conv.batch, conv.channel], [*batch, channel], strict=True))
-            return substitute(source, cells | others | dict.fromkeys(conv.taps, 0))
+        points = i[2 * len(conv.positions) : -1]
+        return toom_cook.by_lines(at, [functools.partial(toom_cook.evaluated, index=point) for point in points], side)
 
-        return _evaluated([_evaluated([at(y, x) for y in span], a, size) for x in span], b, size)
-
-    counts = [dim.ceil_div(axis.extent, size) for axis in conv.space]
-    return compute((*(axis.extent for axis in conv.batch), *counts, len(span), len(span), conv.channel.extent), element)
+    return compute((*conv.patches(side), *[side] * len(conv.windows), conv.channel.extent), element)
 
 
-def _weights(conv: _Convolution, size: int) -> Tensor:
-    """[a, b, filter, channel]. The divisions of the interpolation are done here, once."""
-    finite = [0.0, *(sign * point for point in POINTS[size] for sign in (1, -1))]
-    rows = [[p**n / math.prod(p - q for q in finite if q != p) for n in range(TAPS)] for p in finite]
-    line = np.array([*rows, [0, 0, 1]])
-    both = constant(np.einsum("ay,bx->abyx", line, line), DType.F32)
+def _cheap(source: Tensor) -> Padded | None:
+    """An activation and its padding, if computing them again in each patch costs less than storing them."""
+    padded = Padded.of(source)
+    if padded is None or padded.fill is None or reduce_in(padded.body) is not None:
+        return None
+    operations = [call.op for call in walk(padded.body, Call)]
+    simple = len(operations) <= CHEAP_OPERATIONS and ELEMENTARY.keys().isdisjoint(operations)
+    return padded if simple and len(walk(padded.body, Load)) == 1 else None
+
+
+def _weights(conv: _Convolution, side: int) -> Tensor:
+    """[point for each window, filter, channel]."""
+    taps = tuple(window.taps for window in conv.windows)
+    matrix = functools.reduce(np.kron, [toom_cook.weight_matrix(count, side) for count in taps])
+    factors = constant(matrix.reshape(*[side] * len(taps), *taps), DType.F32)
 
     def term(i: Dims, r: Dims) -> Expr:
-        at = dict(zip([conv.filter, conv.channel, *conv.taps], (*i[2:], *r), strict=True))
-        return both[(*i[:2], *r)] * substitute(conv.product.weight, at)
+        at = dict(zip([conv.filter, conv.channel, *(w.tap for w in conv.windows)], (*i[-2:], *r), strict=True))
+        return factors[(*i[:-2], *r)] * substitute(conv.product.weight, at)
 
-    return reduction("add", (len(line), len(line), conv.filter.extent, conv.channel.extent), (TAPS, TAPS), term)
-
-
-def _combination(weights: Sequence[float], values: Sequence[Expr]) -> Expr:
-    """sum(weight * value), for a last weight of 1: one FMA for each of the others."""
-    pairs = list(zip(weights[:-1], values[:-1], strict=True))
-    return functools.reduce(lambda total, pair: pair[1].fma(float(pair[0]), total), pairs, values[-1])
+    return reduction("add", (*[side] * len(taps), conv.filter.extent, conv.channel.extent), taps, term)
 
 
-def _evaluated(cells: Sequence[Expr], index: Dim, size: int) -> Expr:
-    """Value `index` of a transformed line of inputs. Each pair of points shares its even and odd parts."""
-    squares = [point**2 for point in POINTS[size]]
-    everywhere = polynomial.polyfromroots(squares).tolist()
-    values = [_combination(everywhere, cells[0::2])]
-    for point in POINTS[size]:
-        others = polynomial.polyfromroots([square for square in squares if square != point**2]).tolist()
-        even, odd = _combination(others, cells[2::2]), _combination(others, cells[1:-1:2])
-        values += [odd.fma(point, even), odd.fma(-point, even)]
-    return choose(index, [*values, _combination(everywhere, cells[1::2])])
+def _outputs(tensor: Tensor, conv: _Convolution, side: int, products: Tensor) -> Tensor:
+    """With phases, a patch's outputs lie apart. They then get an axis of their own, in a tensor of whole patches."""
 
+    def element(places: Sequence[Dims], filter_: Dim, body: Expr | None) -> Expr:
+        patch = [index for number, _, phase in places for index in (number, phase)]
+        lines = [
+            functools.partial(toom_cook.interpolated, index=position, size=window.outputs(side))
+            for window, (_, position, _) in zip(conv.positions, places, strict=True)
+            if window.taps > 1
+        ]
+        total = toom_cook.by_lines(lambda points: products[(*patch, *points, filter_)], lines, side)
+        reduce = reduce_in(body)
+        assert body is not None and reduce is not None
+        return replaced(body, reduce, total)
 
-def _interpolated(products: Sequence[Expr], index: Dim, size: int) -> Expr:
-    """Output `index` of a line of products."""
-    at_zero, *paired, at_infinity = products
-    outputs = []
-    for power in range(size):
-        parts = [a - b if power % 2 else a + b for a, b in zip(paired[::2], paired[1::2], strict=True)]
-        weights = [point**power for point in POINTS[size]]
-        end = at_zero if power == 0 else at_infinity if power == size - 1 else parts.pop() * weights.pop()
-        outputs.append(_combination([*weights, 1], [*parts, end]))
-    return choose(index, outputs)
+    places = [window.place(side) for window in conv.positions]
+    if all(window.dilation == 1 for window in conv.windows):
+        return with_body(tensor, element(places, conv.filter, tensor.body))
+    shapes = [(window.patches(side)[0], window.outputs(side), window.dilation) for window in conv.positions]
+
+    def overhanging(i: Dims) -> Expr:
+        own = [i[3 * n : 3 * n + 3] for n in range(len(shapes))]
+        axes = zip((window.axis for window in conv.positions), own, shapes, strict=True)
+        inside = {axis: dim.least(dim.flatten(place, shape), axis.extent - 1) for axis, place, shape in axes}
+        return element(own, i[-1], substitute(tensor.body, {**inside, conv.filter: i[-1]}))
+
+    whole = compute((*itertools.chain(*shapes), conv.filter.extent), overhanging)
+    whole.origins.update(tensor.origins)
+    return with_body(tensor, whole[(*itertools.chain(*places), conv.filter)])

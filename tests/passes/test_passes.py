@@ -13,6 +13,7 @@ from tilewright.compiler.frontend.trace import TensorType, trace
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.expr import Call
+from tilewright.compiler.ir.program import Loop
 from tilewright.compiler.ir.term import walk
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.schedule.access import stride
@@ -60,7 +61,7 @@ def test_convolutions_pass_channels_last_and_write_into_the_next_ones_padding():
         w1=floats(32, 3, 3, 3) / 5,
         w2=floats(32, 32, 5, 5) / 28,
     )
-    kernels = kernels_of(model)
+    kernels = kernels_of(model, Forced("direct"))
     assert [describe(kernel).split()[0] for kernel in kernels] == ["conv", "fill", "conv", "sum"]
     for (stage,) in (kernels[0].stages, kernels[2].stages):
         assert (stage.axes[-1].extent, stride(stage.place, stage.axes[-1])) == (32, 1)
@@ -118,6 +119,68 @@ def test_winograd_is_a_choice_that_saves_multiplications(option, products):
     (stage,) = (stage for kernel in kernels_of(model, choices) for stage in kernel.stages if stage.reduce is not None)
     assert stage.flops == 2 * 32 * 32 * products
     assert len(choices.offered) == 1
+
+
+@pytest.mark.parametrize("length", ["600", "L"])
+def test_dilated_convolutions_of_lines_take_their_activation_and_padding_into_winograd(length):
+    model = model_of(
+        f"""g (float[2,32,{length}] x) => (float[2,32,{length}] y) {{
+            z = Conv(x, w0)  a = LeakyRelu(z)  b = Conv<pads=[6,6], dilations=[3]>(a, w1)  c = Add(b, z)
+            d = Relu(c)  e = Conv<pads=[2,0]>(d, w2)  y = Conv(e, w0) }}""",
+        w0=floats(32, 32, 1) / 6,
+        w1=floats(32, 32, 5) / 12,
+        w2=floats(32, 32, 3) / 10,
+    )
+    choices = Forced("winograd4")
+    kernels = kernels_of(model, choices)
+    assert [offer.options for offer in choices.offered.values()] == [("direct", "winograd4"), ("direct", "winograd6")]
+    assert "fma" in operations(kernels[1])  # No activation or border was stored before the first transform.
+    check(model, *({"x": floats(2, 32, n)} for n in ([600] if length == "600" else [600, 601, 13, 1])))
+
+
+@pytest.mark.parametrize(("option", "products"), [("apart", [24, 24, 8]), ("merged", [56])])
+def test_products_of_one_input_merge_by_choice(option, products):
+    model = model_of(
+        """g (float[N,40] x) => (float[N,24] y, float[N,8] v) {
+            p = MatMul(x, a)  q = Add(p, bias)  k = Gemm<transB=1>(x, b)  v = MatMul(x, c)  y = Mul(q, k) }""",
+        a=floats(40, 24),
+        b=floats(24, 40),
+        c=floats(40, 8),
+        bias=floats(24),
+    )
+    stages = [stage for kernel in kernels_of(model, Forced(option)) for stage in kernel.stages]
+    assert [stage.axes[-1].extent for stage in stages if stage.reduce is not None] == products
+    check(model, {"x": floats(5, 40)}, {"x": floats(1, 40)})
+
+
+@pytest.mark.parametrize(("stride", "pads"), [(1, [1, 1, 1, 1]), (2, [0, 0, 1, 1])])
+def test_an_inverted_residual_is_one_kernel_that_never_stores_its_wide_maps(stride, pads):
+    model = model_of(
+        f"""g (float[2,8,96,96] x) => (float[2,16,1,1] y) {{
+            s = Conv(x, first)  a = Conv(s, wide)  b = Sigmoid(a)
+            c = Conv<group=96, strides=[{stride},{stride}], pads={pads}>(b, each)
+            d = Relu(c)  e = Conv(d, narrow)  y = GlobalMaxPool(e) }}""",
+        first=floats(16, 8, 1, 1) / 3,
+        wide=floats(96, 16, 1, 1) / 4,
+        each=floats(96, 1, 3, 3) / 3,
+        narrow=floats(16, 96, 1, 1) / 10,
+    )
+    kernels = kernels_of(model, Forced("bands"))
+    assert max(buffer.size for kernel in kernels for buffer in kernel.buffers) == 2 * 16 * 96 * 96
+    check(model, {"x": floats(2, 8, 96, 96)})
+
+
+@pytest.mark.parametrize(("hidden", "loops"), [(16, 1), (160, 2)])
+def test_directions_share_a_loop_while_their_weights_fit_a_cache(hidden, loops):
+    model = model_of(
+        f"""g (float[6,3,8] x) => (float[6,2,3,{hidden}] y) {{
+            y = LSTM<direction="bidirectional", hidden_size={hidden}>(x, w, r) }}""",
+        w=floats(2, 4 * hidden, 8) / 3,
+        r=floats(2, 4 * hidden, hidden) / 12,
+    )
+    (region,) = tilewright.compile(model).variant_for({"x": floats(6, 3, 8)}).regions
+    assert sum(isinstance(step, Loop) for step in region.program.steps) == loops
+    check(model, {"x": floats(6, 3, 8)})
 
 
 @pytest.mark.parametrize("largest", [64, 127])

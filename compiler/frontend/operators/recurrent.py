@@ -1,4 +1,8 @@
-"""Recurrent layers. The product with the input is made for all steps at once, and the rest in a native loop."""
+"""Recurrent layers. The product with the input is made for all steps at once, and the rest in a native loop.
+
+Directions with few weights share one loop, as an axis that threads divide. Larger ones run one after the other, and
+threads divide the gates: each core then keeps its part of one direction's weights in its own cache.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.compiler.frontend.operators.arguments import require_choice
-from tilewright.compiler.frontend.operators.layers import narrowed, shaped, slab, stacked, widened
+from tilewright.compiler.frontend.operators.layers import narrowed, shaped, widened
 from tilewright.compiler.frontend.operators.products import matmul, transposed
 from tilewright.compiler.frontend.registry import operator
-from tilewright.compiler.ir import tensors
+from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full, loop_counter, placeholder
+from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full, loop_counter, placeholder, reduction
 
-Activation = Callable[[Tensor], Tensor]
 States = Sequence[Tensor]
+
+MOST_SHARED_BYTES = 512 << 10  # Of both directions' recurrent weights, to stay in any L2 cache together.
 
 # Each function, and the defaults of as many of alpha and beta as it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -35,56 +40,74 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+@dataclass(frozen=True)
+class _Activation:
+    name: str
+    parameters: tuple[float, ...]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _ACTIVATIONS[self.name][0](x, *self.parameters)
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[_Activation]:
     supplies = iter(alphas), iter(betas)
 
-    def bound(name: str) -> Activation:
-        require_choice(name.lower(), "an activation", _ACTIVATIONS)
-        function, defaults = _ACTIVATIONS[name.lower()]
-        parameters = [next(supply, default) for supply, default in zip(supplies, defaults, strict=False)]
-        return lambda x: function(x, *parameters)
+    def bound(name: str) -> _Activation:
+        require_choice(name, "an activation", _ACTIVATIONS)
+        defaults = zip(supplies, _ACTIVATIONS[name][1], strict=False)
+        return _Activation(name, tuple(next(supply, default) for supply, default in defaults))
 
-    return [bound(name) for name in names]
+    return [bound(name.lower()) for name in names]
 
 
 @dataclass(frozen=True)
-class _Direction:
-    """The parameters of one direction. Its gates lie side by side, each as wide as the hidden state."""
+class _Directions:
+    """The directions of one loop, along the first axis of each tensor. Gates lie side by side along the last."""
 
-    number: int
+    first: int
+    backward: Sequence[bool]
     w: Tensor
     r: Tensor
     input_bias: Tensor
     state_bias: Tensor
-    activations: list[Activation]
+    activations: list[_Activation]
     clip: float | None
 
     def gate(self, values: Tensor, first: int, count: int = 1) -> Tensor:
-        return tensors.narrow(values, -1, first * self.r.shape[0], count * self.r.shape[0])
+        return tensors.narrow(values, -1, first * self.r.shape[1], count * self.r.shape[1])
+
+    def time(self, direction: Dim, step: Dim, trips: Dim) -> Dim:
+        """The time that a direction is at in this step, which is also the step in which it is at this time."""
+        flipped = direction if len(self.backward) > 1 else int(self.backward[0])
+        return step + flipped * (trips - 1 - 2 * step)
 
     def activate(self, which: int, x: Tensor) -> Tensor:
         return self.activations[which](x if self.clip is None else x.clamp(-self.clip, self.clip))
 
 
-# From the direction, this step's product with the input (its bias included) and the states, to the next states.
-Cell = Callable[[_Direction, Tensor, States], States]
+# From the directions, this step's product with the input (its bias included) and the states, to the next states.
+Cell = Callable[[_Directions, Tensor, States], States]
 
 
-def _sweep(cell: Cell, way: _Direction, x: Tensor, initial: States, lengths: Tensor | None, backward: bool) -> States:
-    """The hidden state at each time, then the final states. Times beyond a sequence's length change nothing."""
-    trips, step = x.shape[0], loop_counter()
-    time = trips - 1 - step if backward else step
+def _sweep(cell: Cell, way: _Directions, x: Tensor, initial: States, lengths: Tensor | None) -> States:
+    """The hidden states at each time, then the final states. Times beyond a sequence's length change nothing."""
+    (trips, batch, features), (ways, _, width), step = x.shape, way.w.shape, loop_counter()
+    products = reduction(
+        "add", (trips, batch, ways, width), (features,), lambda i, r: x[*i[:2], *r] * way.w[i[2], *r, i[3]]
+    )
+    fed = compute(products.shape, lambda i: products[i] + way.input_bias[i[2:]])
     states = [placeholder("state", state.dtype, state.shape) for state in initial]
-    updates = cell(way, slab(matmul(x, way.w) + way.input_bias, time), states)
+    now = compute((ways, batch, width), lambda i: fed[way.time(i[0], step, trips), i[1], i[0], i[2]])
+    updates = cell(way, now, states)
     record = updates[0]
     if lengths is not None:
-        active = lengths > time
+        active = compute((ways, batch, 1), lambda i: lengths[i[1:]] > way.time(i[0], step, trips))
         record = active.where(record, 0)
         updates = [active.where(new, old) for new, old in zip(updates, states, strict=True)]
     *final, history = tensors.repeat(trips, step, list(zip(states, initial, updates, strict=True)), [record])
     if lengths is not None:
         final = [(lengths > 0).where(state, 0) for state in final]
-    return tensors.narrow(history, 0, trips - 1, trips, -1) if backward else history, *final
+    return compute(history.shape, lambda i: history[way.time(i[1], i[0], trips), *i[1:]]), *final
 
 
 def _lengths(sequence_lens: Tensor, trips: Dim, batch: Dim) -> Tensor:
@@ -133,16 +156,22 @@ def _layer(
         shaped("an initial state", state, ways, batch, hidden)
     lengths = None if sequence_lens is None else _lengths(sequence_lens, trips, batch)
 
-    def sweep(n: int) -> States:
-        own_w, own_r = (transposed(widened(slab(weights, n))) for weights in (w, r))
-        input_bias, state_bias = (tensors.narrow(widened(slab(bias, n)), 0, start, width) for start in (0, width))
-        way = _Direction(n, own_w, own_r, input_bias, state_bias, functions[n * each :], clip)
-        states = [compute((batch, hidden), widened(slab(state, n)).__getitem__) for state in starts]
-        return _sweep(cell, way, inputs, states, lengths, backward[n])
+    def sweep(first: int, count: int) -> States:
+        def own(tensor: Tensor) -> Tensor:
+            return widened(tensors.narrow(tensor, 0, first, count))
 
-    histories, *finals = zip(*map(sweep, range(ways)), strict=True)
-    y = tensors.transpose(stacked(histories, 1), (2, 0, 1, 3)) if layout else stacked(histories, 1)
-    return narrowed(y, x), *[narrowed(relaid(stacked(final, 0)), x) for final in finals]
+        input_bias, state_bias = (tensors.narrow(own(bias), 1, start, width) for start in (0, width))
+        weights = transposed(own(w)), transposed(own(r)), input_bias, tensors.reshape(state_bias, (count, 1, width))
+        way = _Directions(first, backward[first : first + count], *weights, functions[first * each :], clip)
+        states = [compute((count, batch, hidden), own(state).__getitem__) for state in starts]
+        return _sweep(cell, way, inputs, states, lengths)
+
+    alike = functions[:each] == functions[each : 2 * each]
+    together = ways if alike and dim.value_of(r.size) * inputs.dtype.size <= MOST_SHARED_BYTES else 1
+    histories, *finals = zip(*(sweep(first, together) for first in range(0, ways, together)), strict=True)
+    y = tensors.concat(histories, 1)
+    y = tensors.transpose(y, (2, 0, 1, 3)) if layout else y
+    return narrowed(y, x), *[narrowed(relaid(tensors.concat(final, 0)), x) for final in finals]
 
 
 @operator(since=7)
@@ -155,7 +184,7 @@ def RNN(
     initial_h: Tensor | None = None,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    def cell(way: _Direction, fed: Tensor, states: States) -> States:
+    def cell(way: _Directions, fed: Tensor, states: States) -> States:
         return [way.activate(0, matmul(states[0], way.r) + way.state_bias + fed)]
 
     return _layer(cell, 1, ("Tanh",), x, w, r, bias, sequence_lens, initial_h, **attributes)
@@ -173,7 +202,7 @@ def GRU(
     linear_before_reset: int = 0,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    def cell(way: _Direction, fed: Tensor, states: States) -> States:
+    def cell(way: _Directions, fed: Tensor, states: States) -> States:
         def recurrence(h: Tensor, first: int, count: int) -> Tensor:
             return matmul(h, way.gate(way.r, first, count)) + way.gate(way.state_bias, first, count)
 
@@ -200,7 +229,7 @@ def LSTM(
     input_forget: int = 0,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    def cell(way: _Direction, fed: Tensor, states: States) -> States:
+    def cell(way: _Directions, fed: Tensor, states: States) -> States:
         h, c = states
         gates = matmul(h, way.r) + way.state_bias + fed
 
@@ -208,7 +237,8 @@ def LSTM(
             if peepholes is None:
                 return way.activate(0, way.gate(gates, n))
             shaped("P", peepholes, r.shape[0], 3 * r.shape[2])
-            return way.activate(0, way.gate(gates, n) + way.gate(widened(slab(peepholes, way.number)), n) * memory)
+            own = compute((len(way.backward), 1, peepholes.shape[1]), lambda i: peepholes[way.first + i[0], i[2]])
+            return way.activate(0, way.gate(gates, n) + way.gate(widened(own), n) * memory)
 
         admit = opening(0, c)
         c = (1 - admit if input_forget else opening(2, c)) * c + admit * way.activate(1, way.gate(gates, 3))

@@ -1,0 +1,93 @@
+"""Products of one input with several weights, such as attention's queries, keys and values, become one product."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from tilewright.compiler.ir import dim, tensors
+from tilewright.compiler.ir.dim import Axis, Dims
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Expr, Reduce
+from tilewright.compiler.ir.graph import Graph, Tensor, ancestors, compute
+from tilewright.compiler.ir.term import substitute
+from tilewright.compiler.passes.choices import Choices
+from tilewright.compiler.passes.patterns import Contraction, points, real_axes
+from tilewright.compiler.passes.rewriting import Context, computed, loaded, rewrite
+from tilewright.compiler.passes.simplify import constant_bias
+from tilewright.compiler.target import Target
+
+# Merging saves launches, and costs the siblings their epilogues. Up to this many multiplications in each, that pays.
+SMALL_PRODUCT = 2**22
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """sum(data * weight) + bias, where the last axis alone selects among the constants."""
+
+    tensor: Tensor
+    product: Contraction
+    bias: Expr
+    column: Axis
+
+    @staticmethod
+    def of(tensor: Tensor) -> _Projection | None:
+        product, bias = Contraction.within(tensor.body), constant_bias(tensor.body)
+        if product is None or bias is None or not product.is_plain or tensor.dtype is not DType.F32 or not tensor.rank:
+            return None
+        *rows, column = tensor.axes
+        weight, constants = loaded(product.weight), product.weight.variables | bias.variables
+        if not isinstance(column, Axis) or column in product.data.variables or not constants.isdisjoint(rows):
+            return None
+        # Quantized weights are left for the passes that keep them narrow.
+        is_float = weight.is_constant and all(part.dtype.is_float for part in ancestors([weight]))
+        static = all(isinstance(axis.extent, int) for axis in (column, *product.reduce.axes))
+        return _Projection(tensor, product, bias, column) if is_float and static else None
+
+    def by_column(self, element: Expr, inner: Sequence[Axis] = ()) -> Tensor:
+        axes = (self.column, *inner)
+        return compute([axis.extent for axis in axes], lambda i: substitute(element, dict(zip(axes, i, strict=True))))
+
+
+def merge_siblings(graph: Graph, target: Target, choices: Choices) -> Graph:
+    """x @ A, x @ B  ->  y[..., :n], y[..., n:], with y = x @ concat(A, B)."""
+    families: dict[Hashable, list[_Projection]] = defaultdict(list)
+    for found in filter(None, map(_Projection.of, computed(graph))):
+        families[found.product.data, found.product.reduce.axes, found.tensor.shape[:-1]].append(found)
+    merging = {each.tensor: family for family in families.values() if _merges(family, choices) for each in family}
+
+    def merge(tensor: Tensor, context: Context) -> Tensor | None:
+        now = _Projection.of(tensor) if context.original in merging else None
+        if now is None or context.original is None:
+            return None
+        family = merging[context.original]
+        before = family[: [each.tensor for each in family].index(context.original)]
+        start = sum(each.column.extent for each in before)
+        return tensors.narrow(_merged(family, now.product.data), -1, start, now.column.extent)
+
+    return rewrite(graph, [merge], target, choices) if merging else graph
+
+
+def _merges(family: Sequence[_Projection], choices: Choices) -> bool:
+    if len(family) < 2:
+        return False
+    rows, depth = points(real_axes(family[0].tensor.axes[:-1])), points(family[0].product.reduce.axes)
+    columns = [dim.value_of(each.column.extent) for each in family]
+    site = f"matmul {rows} {depth}->{'+'.join(map(str, columns))}"
+    default = "merged" if rows * depth * max(columns) <= SMALL_PRODUCT else "apart"
+    origins = [name for each in family for name in each.tensor.origins]
+    return choices.pick(site, ("apart", "merged"), default, origins) == "merged"
+
+
+def _merged(family: Sequence[_Projection], data: Expr) -> Tensor:
+    reduced = family[0].product.reduce.axes
+    weights = tensors.concat([each.by_column(each.product.weight, reduced) for each in family], 0)
+    biases = tensors.concat([each.by_column(each.bias) for each in family], 0)
+
+    def element(i: Dims) -> Expr:
+        return Reduce(data.dtype, "add", reduced, data * weights[(i[-1], *reduced)]) + biases[i[-1]]
+
+    merged = compute((*family[0].tensor.shape[:-1], weights.shape[0]), element)
+    merged.origins.update((name, None) for each in family for name in each.tensor.origins)
+    return merged
