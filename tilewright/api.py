@@ -13,13 +13,14 @@ from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.db.location import Where
+from tilewright.precision import precision_error
 from tilewright.tuner.events import Progress
 from tilewright.tuner.lookup import advisor
 from tilewright.tuner.report import Report
 
 
 class Model(CompiledModel):
-    """What `compile` returns. `run`, `explain` and `compiles` are public."""
+    """What `compile` returns. `run`, `explain`, `precision_error` and `compiles` are public."""
 
     def explain(self, stage: explanation.Stage = "summary", *, kernel: int | None = None) -> str:
         """What has been compiled so far. The summary says of each kernel whether it is tuned, and why.
@@ -28,6 +29,13 @@ class Model(CompiledModel):
         one kernel, by its number in the summary.
         """
         return explanation.explain(self, stage, kernel)
+
+    def precision_error(self, inputs: Mapping[str, Any]) -> dict[str, float]:
+        """What this model's precision costs on these inputs.
+
+        For each output, the largest difference from a run in float32, over that run's largest magnitude.
+        """
+        return precision_error(self, inputs)
 
     def __repr__(self) -> str:
         return f"<tilewright.Model {self.model.name!r} for {self.target.name}, threads={self.threads}>"

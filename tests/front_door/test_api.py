@@ -15,7 +15,9 @@ from tilewright.arguments import budget_seconds
 
 def test_the_public_names():
     assert [name for name in tilewright.__all__ if getattr(tilewright, name)] == tilewright.__all__
-    assert set(tilewright.__all__) == {"compile", "tune", "Model", "TilewrightError"} <= set(dir(tilewright))
+    assert (
+        set(tilewright.__all__) == {"compile", "tune", "Model", "TilewrightError", "TuningLog"} <= set(dir(tilewright))
+    )
     assert not hasattr(tilewright, "load")
 
 

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from onnx_models import assert_same
 
 from tilewright import api
 from tilewright.cli.options import parse_shapes
-from tilewright.tuner import job
 from tilewright.tuner.events import PhaseStarted, TrialFinished
 from tilewright.tuner.report import Interrupted, KernelResult, ModelResult, Report
 
@@ -20,8 +18,7 @@ from tilewright.tuner.report import Interrupted, KernelResult, ModelResult, Repo
 def test_a_later_process_compiles_with_what_tune_recorded(tmp_path, monkeypatch):
     lay_out(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(job, "tune", partial(job.tune, trials=3))  # A count, unlike the clock, ends every job alike.
-    tuning = command("tune free.onnx --shape x=24x48 --db log.db --budget 1m --threads 1 --json")
+    tuning = command("tune free.onnx --shape x=24x48 --db log.db --budget 1m --trials 3 --threads 1 --json")
     assert (tuning.json["budget"], tuning.json["trials"]) == (60, 3)
     assert tuning.json["results"][0]["shapes"] == {"x": [24, 48]}
     assert "searching" in tuning.err
@@ -44,7 +41,7 @@ def test_a_later_process_compiles_with_what_tune_recorded(tmp_path, monkeypatch)
     assert (kernel["status"], kernel["key"]) == ("tuned", record["kernel"])
     assert kernel["description"] in command("db best free --db log.db").out
     assert command("db best --db log.db --threads 2 --json").json == []
-    assert command("db best dense.onnx --db log.db --json").json == []
+    assert "holds no model" in command("db best dense.onnx --db log.db").err
     assert "another thread count" in command("explain free.onnx --inputs in.npz --db log.db --threads 2").out
 
 

@@ -15,7 +15,9 @@ from rich.text import Text
 
 from tilewright.cli.output import tell
 from tilewright.text import printable
-from tilewright.tuner.events import Event, PhaseStarted, Progress
+from tilewright.tuner.events import Event, Notice, PhaseStarted, Progress
+
+INTERRUPTED = 130  # The exit status, as a shell reports a command that Ctrl-C ended.
 
 _REFRESHES_PER_SECOND = 2  # Drawing takes time from the kernels being measured.
 _LONGEST_SILENCE = 10.0
@@ -33,6 +35,8 @@ def showing_progress(budget: float) -> Iterator[Progress]:
 
 
 def _describe(event: Event) -> str:
+    if isinstance(event, Notice):
+        return printable(event.text)
     if isinstance(event, PhaseStarted):
         return printable(f"{event.phase} {event.detail}".rstrip())
     outcome = f"{event.speedup:.2f}x" if event.status == "ok" else event.status
@@ -46,7 +50,7 @@ class _Lines:
         self._printed = 0.0
 
     def update(self, event: Event) -> None:
-        notable = isinstance(event, PhaseStarted) or event.improved or event.status != "ok"
+        notable = isinstance(event, PhaseStarted | Notice) or event.improved or event.status != "ok"
         if notable or event.elapsed - self._printed >= _LONGEST_SILENCE:
             self._printed = event.elapsed
             tell(f"[{event.elapsed:6.1f} s] {_describe(event)}")
@@ -60,6 +64,8 @@ class _Display:
     def update(self, event: Event) -> None:
         if isinstance(event, PhaseStarted):
             self._phase = event.phase
+        if isinstance(event, Notice) or (isinstance(event, PhaseStarted) and event.phase == "tuning"):
+            tell(_describe(event))  # It stays on the screen, above the live line.
         self._latest = _describe(event)
 
     def __rich__(self) -> RenderableType:

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from tilewright import api
 from tilewright.arguments import budget_seconds
 from tilewright.choices import Strategy
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, Target, Threads, parse_shapes
+from tilewright.cli.options import Db, Inputs, Json, Precision, Target, Threads, parse_shapes
 from tilewright.cli.output import print_json, print_table, print_text
-from tilewright.cli.progress import showing_progress
+from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
+from tilewright.compiler.errors import InputError
 from tilewright.text import printable, show_count, show_seconds
+from tilewright.tuner.events import BUSY
 from tilewright.tuner.report import Interrupted, ModelResult, Report
 from tilewright.tuner.sizes import show_shapes
 
-_INTERRUPTED = 130  # As a shell reports a command that Ctrl-C ended.
 _SHAPE_HELP = "An input's shape, for its free dimensions. For several sizes, repeat it or write NAME=1x16,64,256."
+_KEYWORDS = ("db", "budget", "threads", "target", "precision", "trials", "seed", "strategy", "early_stop", "force")
 
 
 def tune(
-    model: ModelPath,
+    context: Context,
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An ONNX file.", show_default=False)] = None,
+    config: Annotated[Path | None, Option(metavar="JOB.toml", help="Tune many models. Flags override it.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan of a job file, and tune nothing.")] = False,
     db: Db = None,
     budget: Annotated[str, Option(metavar="TIME", help="Wall-clock time: 90s, 2m, 1h30m, or seconds.")] = "2m",
     shape: Annotated[list[str] | None, Option(metavar="NAME=1x128", help=_SHAPE_HELP)] = None,
@@ -30,41 +36,46 @@ def tune(
     threads: Threads = None,
     target: Target = None,
     precision: Precision = "f32",
-    trials: int | None = None,
-    seed: int = 0,
-    strategy: Strategy = "model",
-    early_stop: bool = True,
-    force: bool = False,
+    trials: Annotated[int | None, Option(metavar="N", help="Stop a model's search after this many trials.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Of the search's random choices.")] = 0,
+    strategy: Annotated[Strategy, Option(help="Search with the cost model, or by a baseline without it.")] = "model",
+    early_stop: Annotated[bool, Option(help="End the search of a kernel that has stopped gaining.")] = True,
+    force: Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")] = False,
     json: Json = False,
 ) -> None:
     """Search for faster schedules of a model's kernels, and record them in the log."""
-    seconds, shapes, values = budget_seconds(budget), parse_shapes(shape), read_inputs(model, inputs)
-    try:
-        with showing_progress(seconds) as show:
-            report = api.tune(
-                model,
-                db=db,
-                budget=seconds,
-                shapes=shapes,
-                inputs=values,
-                threads=threads,
-                target=target,
-                precision=precision,
-                trials=trials,
-                seed=seed,
-                strategy=strategy,
-                early_stop=early_stop,
-                force=force,
-                progress=show,
-            )
-    except Interrupted as interrupted:
-        report = interrupted.report
+    keywords = {name: context.params[name] for name in _KEYWORDS}
+    if config is not None:
+        if model is not None or shape or inputs is not None:
+            raise InputError("with --config, the job file names the models, their shapes and their inputs")
+        from tilewright.cli.batch import tune_all  # noqa: PLC0415 - only job files need pydantic
+
+        flags = {name: value for name, value in keywords.items() if _was_typed(context, name)}
+        raise Exit(tune_all(config, flags, dry_run=dry_run, json=json))
+    if model is None or dry_run or model.suffix == ".toml":
+        raise InputError(
+            "tune takes a model, or else a job file", "tune MODEL.onnx, or tune --config JOB.toml --dry-run"
+        )
+    report = _tune_one(model, keywords | {"shapes": parse_shapes(shape), "inputs": read_inputs(model, inputs)})
     if json:
         print_json(report.as_dict())
     else:
         _print_report(report)
     if report.interrupted:
-        raise Exit(_INTERRUPTED)
+        raise Exit(INTERRUPTED)
+
+
+def _was_typed(context: Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _tune_one(model: Path, keywords: dict[str, Any]) -> Report:
+    try:
+        with showing_progress(budget_seconds(keywords["budget"])) as show:
+            return api.tune(model, progress=show, **keywords)
+    except Interrupted as interrupted:
+        return interrupted.report
 
 
 def _print_report(report: Report) -> None:
@@ -75,7 +86,7 @@ def _print_report(report: Report) -> None:
         print_text("")
     failures = f" ({report.failures} failed)" if report.failures else ""
     print_text(f"{show_count(report.trials, 'trial')}{failures} in {report.elapsed:.0f} s, recorded in {report.log}")
-    for note in report.notes:
+    for note in filter(None, (report.ending, BUSY if report.busy else "", *report.notes)):
         print_text(note)
 
 
@@ -88,6 +99,7 @@ def _print_result(result: ModelResult) -> None:
     print_table(["kernel", ">calls", ">trials", ">before", ">after", ">gain", "outcome"], rows, footer=whole)
     for site, option in result.choices.items():
         print_text(f"chose {option} for {site}")
+    print_text(f"whole model: {result.verdict}")
 
 
 def _change(before: float | None, after: float | None) -> tuple[str, str, str]:

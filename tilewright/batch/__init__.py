@@ -1,0 +1,1 @@
+"""Jobs of many models under one budget."""

@@ -1,0 +1,94 @@
+"""What a job file asks for, once flags and defaults have had their say."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright import archives
+from tilewright.arguments import budget_seconds, target_named, thread_count
+from tilewright.batch.job_file import JobFileError, read_job_file
+from tilewright.batch.schema import ModelEntry, Shape
+from tilewright.choices import Precision, Search
+from tilewright.compiler.backend.host import require_runnable
+from tilewright.compiler.frontend.load import Model, load
+from tilewright.compiler.target import Target
+from tilewright.db.rows import Shapes
+from tilewright.errors import TilewrightError
+from tilewright.text import show_count
+from tilewright.tuner.sizes import sizes_to_tune
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Model
+    inputs: dict[str, Any]
+    sizes: list[Shapes]
+    target: Target
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One model at one thread count. A model's weight is split evenly among its thread counts."""
+
+    path: Path
+    shapes: Mapping[str, list[Shape]]
+    inputs: Path | None
+    threads: int
+    target: str | None
+    precision: Precision
+    weight: float
+
+    def load(self) -> Loaded:
+        """Raises whatever can be known to be wrong without compiling."""
+        target, model = target_named(self.target, self.precision), load(self.path)
+        require_runnable(target)
+        inputs = {} if self.inputs is None else archives.read_inputs(model.inputs, self.inputs)
+        return Loaded(model, inputs, sizes_to_tune(model, self.shapes, inputs), target)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"path": str(self.path), "threads": self.threads, "precision": self.precision, "weight": self.weight}
+
+    def __str__(self) -> str:
+        return f"{self.path.name}, {show_count(self.threads, 'thread')}"
+
+
+@dataclass(frozen=True)
+class Job:
+    items: tuple[Item, ...]
+    budget: float
+    db: str | None
+    search: Search
+
+
+def read_job(path: Path, **flags: Any) -> Job:
+    """`flags` are keywords of `tilewright.tune`. Each overrides the file, even where a model has that key itself."""
+    file = read_job_file(path)
+    budget = flags.get("budget", file.budget)
+    if budget is None:
+        raise JobFileError(f"{path} has no budget", 'budget = "30m" at the top of the file, or --budget 30m')
+    forced: dict[str, Any] = {key: flags[key] for key in ("target", "precision") if key in flags}
+    if "threads" in flags:
+        forced["threads"] = (thread_count(flags["threads"]),)
+    target_named(forced.get("target"))
+    common = {key: getattr(file, key) for key in ("threads", "target", "precision")}
+    items = []
+    for entry in file.models:
+        inherited = {key: value for key, value in common.items() if key not in entry.model_fields_set}
+        items += _items(entry.model_copy(update=inherited | forced))
+    options = {field.name: flags[field.name] for field in dataclasses.fields(Search) if field.name in flags}
+    search = Search(**file.search.model_dump() | options)
+    return Job(tuple(items), budget_seconds(budget), flags.get("db", file.db), search)
+
+
+def _items(entry: ModelEntry) -> list[Item]:
+    counts = entry.threads or (thread_count(None),)
+    rest = entry.target, entry.precision or "f32", entry.weight / len(counts)
+    return [Item(entry.path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
+
+
+def explain_failure(error: Exception) -> str:
+    return str(error) if isinstance(error, TilewrightError) else f"a fault in Tilewright: {error!r}"

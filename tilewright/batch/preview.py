@@ -1,0 +1,123 @@
+"""What a job would do, from the models and what the log holds. It times nothing, and only reads the log."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.batch.job import Item, Job, Loaded, explain_failure
+from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.runtime.picks import Advice, default_advisor
+from tilewright.db.errors import LogError, MissingLogError
+from tilewright.db.location import Location
+from tilewright.db.log import Log, open_log
+from tilewright.db.rows import Plan, Setting, Shapes
+from tilewright.tuner.lookup import setting_of
+from tilewright.tuner.promise import Promise
+from tilewright.tuner.sizes import sample_inputs
+from tilewright.tuner.task import Task
+from tilewright.tuner.transfer import recalled_tasks
+
+
+@dataclass(frozen=True)
+class _Survey:
+    sizes: list[Shapes] = field(default_factory=list)
+    kernels: frozenset[tuple[str, Setting]] = frozenset()
+    tuned: int = 0
+    settled: int = 0
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class PlannedItem:
+    """Of its distinct `kernels`, so many are `shared` with other models, `tuned` before, and `settled` by that."""
+
+    item: Item
+    sizes: list[Shapes]
+    budget: float
+    kernels: int
+    shared: int
+    tuned: int
+    settled: int
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Preview:
+    log: str
+    budget: float
+    kernels: int
+    items: tuple[PlannedItem, ...]
+
+    @property
+    def failed(self) -> list[str]:
+        return list(dict.fromkeys(str(planned.item.path) for planned in self.items if planned.error is not None))
+
+    def as_dict(self) -> dict[str, Any]:
+        models = [each.item.as_dict() | {k: v for k, v in vars(each).items() if k != "item"} for each in self.items]
+        job = {"log": self.log, "budget": self.budget, "kernels": self.kernels}
+        return job | {"failed": self.failed, "models": models}
+
+
+def preview(job: Job) -> Preview:
+    with ExitStack() as stack:
+        log = None
+        with suppress(MissingLogError):
+            log = stack.enter_context(open_log(job.db))
+        surveys = {item: _survey(job, item, log) for item in job.items}
+    uses = Counter(kernel for survey in surveys.values() for kernel in survey.kernels)
+    weight = sum(item.weight for item, survey in surveys.items() if survey.error is None)
+    items = []
+    for item, survey in surveys.items():
+        budget = job.budget * item.weight / weight if survey.error is None else 0.0
+        counts = len(survey.kernels), sum(uses[kernel] > 1 for kernel in survey.kernels), survey.tuned, survey.settled
+        items.append(PlannedItem(item, survey.sizes, budget, *counts, survey.error))
+    return Preview(str(Location.of(job.db)), job.budget, len(uses), tuple(items))
+
+
+def _survey(job: Job, item: Item, log: Log | None) -> _Survey:
+    try:
+        loaded = item.load()
+        setting = setting_of(loaded.target, item.threads)
+        plans = [p for p in log.plans(loaded.model.structure, setting) if p.shapes in loaded.sizes] if log else []
+        kernels: dict[str, Kernel] = {}
+        for shapes in loaded.sizes:
+            choices = next((plan.choices for plan in plans if plan.shapes == shapes), {})
+            kernels |= _kernels(loaded, item.threads, shapes, choices)
+        tasks = recalled_tasks(log, kernels.values(), loaded.target, item.threads) if log else []
+        settled = _count_settled(tasks, plans) if job.search.early_stop and not job.search.force else 0
+    except LogError:
+        raise
+    except Exception as error:
+        return _Survey(error=explain_failure(error))
+    return _Survey(
+        loaded.sizes, frozenset((key, setting) for key in kernels), sum(t.is_started for t in tasks), settled
+    )
+
+
+def _count_settled(tasks: list[Task], plans: list[Plan]) -> int:
+    """By the profile in the model's plans. A kernel that is in none counts as if it were all of the model's time."""
+    by_key = {task.kernel.key: task for task in tasks}
+    for plan in plans:
+        seconds = {entry: entry.before or entry.after for entry in plan.kernels}
+        total = sum(seconds.values())
+        for entry, own in seconds.items():
+            if own and entry.launches and (task := by_key.get(entry.key)):
+                task.seconds = own / entry.launches
+                task.share += own / total / len(plans)
+    for task in tasks:
+        task.share = task.share or 1.0
+    promise = Promise(tasks)
+    return sum(promise.is_settled(task, when_resuming=True) for task in tasks)
+
+
+def _kernels(loaded: Loaded, threads: int, shapes: Shapes, choices: dict[str, str]) -> dict[str, Kernel]:
+    """As tuning meets them: static at one size, and symbolic at several."""
+    inputs = sample_inputs(loaded.model, shapes, loaded.inputs, integer=1)
+    pinned = inputs if len(loaded.sizes) == 1 else None
+    model = CompiledModel(loaded.model, target=loaded.target, threads=threads, inputs=pinned, lazy=True)
+    samples = model.sketch(inputs, Advice(default_advisor(loaded.target, threads)({}).picker, choices))
+    return {launch.kernel.key: launch.kernel for sample in samples for launch in sample.region.program.launches}

@@ -1,0 +1,158 @@
+"""Running a job: the models take turns under one clock, and time that one leaves goes to the others."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tilewright import api
+from tilewright.batch.job import Item, Job, explain_failure
+from tilewright.db.errors import LogError
+from tilewright.db.location import Location
+from tilewright.text import show_duration
+from tilewright.tuner.events import Event, Notice, PhaseStarted, Progress
+from tilewright.tuner.report import Interrupted, Report
+
+# A model gets another turn only if that lasts this many times as long as it took to get to its first trial.
+WORTHWHILE_TURN = 3
+
+Status = Literal["settled", "tuned", "failed", "interrupted", "out of time", "not started"]
+
+
+@dataclass(eq=False)
+class Outcome:
+    """What became of an item, over all its turns."""
+
+    item: Item
+    turns: list[Report] = field(default_factory=list)
+    error: str | None = None
+    preparing_seconds: float = 0.0
+
+    @property
+    def trials(self) -> int:
+        return sum(turn.trials for turn in self.turns)
+
+    @property
+    def elapsed(self) -> float:
+        return sum(turn.elapsed for turn in self.turns)
+
+    @property
+    def report(self) -> Report | None:
+        """That of the last turn that stored its plans, which are what `compile` now finds."""
+        confirmed = [turn for turn in self.turns if turn.results and all(each.confirmed for each in turn.results)]
+        return confirmed[-1] if confirmed else None
+
+    @property
+    def status(self) -> Status:
+        if self.error is not None:
+            return "failed"
+        if not self.turns:
+            return "not started"
+        if self.turns[-1].interrupted:
+            return "interrupted"
+        return "out of time" if self.report is None else "settled" if self.report.stopped == "settled" else "tuned"
+
+    def as_dict(self) -> dict[str, Any]:
+        totals = {"turns": len(self.turns), "trials": self.trials, "elapsed": self.elapsed}
+        last = self.report or (self.turns[-1] if self.turns else None)
+        found = {"speedup": self.report and self.report.speedup, "report": last and last.as_dict()}
+        return self.item.as_dict() | {"status": self.status, "error": self.error} | totals | found
+
+
+@dataclass(frozen=True)
+class JobReport:
+    log: str
+    budget: float
+    elapsed: float
+    interrupted: bool
+    outcomes: tuple[Outcome, ...]
+
+    @property
+    def failed(self) -> list[str]:
+        """The files of the models that this job left without a confirmed plan, or that broke."""
+        paths = [str(each.item.path) for each in self.outcomes if each.error is not None or each.report is None]
+        return list(dict.fromkeys(paths))
+
+    def as_dict(self) -> dict[str, Any]:
+        job = {"log": self.log, "budget": self.budget, "elapsed": self.elapsed, "interrupted": self.interrupted}
+        return job | {"failed": self.failed, "models": [outcome.as_dict() for outcome in self.outcomes]}
+
+
+def run_job(job: Job, progress: Progress) -> JobReport:
+    """Ctrl-C ends the job, and the report says so. The times of events count from the start of the whole job."""
+    runner, log, interrupted = _Runner(job, progress), str(Location.of(job.db)), False
+    try:
+        runner.run()
+    except KeyboardInterrupt:
+        interrupted = True
+    return JobReport(log, job.budget, runner.elapsed, interrupted, runner.outcomes)
+
+
+class _Runner:
+    def __init__(self, job: Job, progress: Progress) -> None:
+        self._job, self._progress, self._started = job, progress, time.monotonic()
+        self.outcomes = tuple(Outcome(item) for item in job.items)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def run(self) -> None:
+        for outcome in self.outcomes:  # A wrong path shows at once, and its share goes to every other model.
+            try:
+                outcome.item.load()
+            except Exception as error:
+                self._fail(outcome, error)
+        waiting = [outcome for outcome in self.outcomes if outcome.error is None]
+        while waiting:
+            for position, outcome in enumerate(waiting):
+                if (seconds := self._share(outcome, waiting[position:])) > 0:
+                    self._take_turn(outcome, seconds)
+            waiting = self._worth_another_turn([outcome for outcome in waiting if self._has_gain_left(outcome)])
+
+    def _share(self, outcome: Outcome, among: list[Outcome]) -> float:
+        return (self._job.budget - self.elapsed) * outcome.item.weight / sum(other.item.weight for other in among)
+
+    def _has_gain_left(self, outcome: Outcome) -> bool:
+        if outcome.status == "tuned":
+            return outcome.turns[-1].stopped == "budget" and outcome.trials != self._job.search.trials
+        return outcome.status == "out of time"
+
+    def _worth_another_turn(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """Where the time is too short for all, those with the least claim to it drop out."""
+
+        def slack(outcome: Outcome) -> float:
+            return self._share(outcome, outcomes) - WORTHWHILE_TURN * outcome.preparing_seconds
+
+        while outcomes and slack(neediest := min(outcomes, key=slack)) <= 0:
+            outcomes.remove(neediest)
+        return outcomes
+
+    def _take_turn(self, outcome: Outcome, seconds: float) -> None:
+        item, start, search = outcome.item, self.elapsed, self._job.search
+        options = dataclasses.asdict(search) | {"trials": search.trials and max(search.trials - outcome.trials, 1)}
+        outcome.preparing_seconds = seconds  # Unless it gets as far as searching.
+
+        def tell(event: Event) -> None:
+            if isinstance(event, PhaseStarted) and event.phase == "searching":
+                outcome.preparing_seconds = self.elapsed - start
+            self._progress(dataclasses.replace(event, elapsed=self.elapsed))
+
+        tell(PhaseStarted(0, "tuning", f"{item}, for up to {show_duration(seconds)}"))
+        try:
+            given = {"shapes": item.shapes, "inputs": item.load().inputs, "db": self._job.db}
+            setting = {"threads": item.threads, "target": item.target, "precision": item.precision}
+            outcome.turns.append(api.tune(item.path, budget=seconds, progress=tell, **given | setting | options))
+        except Interrupted as interrupted:
+            outcome.turns.append(interrupted.report)
+            raise
+        except Exception as error:
+            if isinstance(error, LogError) and not any(other.turns for other in self.outcomes):
+                raise  # No model is to blame, and all would fail alike.
+            self._fail(outcome, error)
+
+    def _fail(self, outcome: Outcome, error: Exception) -> None:
+        outcome.error = explain_failure(error)
+        self._progress(Notice(self.elapsed, f"{outcome.item} failed: {outcome.error.splitlines()[0]}"))

@@ -1,0 +1,1 @@
+"""A tuning log as charts, and as one page of them."""

@@ -1,0 +1,189 @@
+"""The report: one HTML page that needs no script and loads nothing."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tilewright.db.answers import TimedPlan, TimedTrial
+from tilewright.errors import TilewrightError
+from tilewright.report import charts, figures
+from tilewright.report.svg import Markup, shortened, tag
+from tilewright.text import show_count
+from tilewright.tuning_log import TuningLog
+
+MOST_PLANS = 40
+MOST_OPEN = 3
+MOST_ROOFLINES = 4
+MOST_TRIALS = 2000  # For each curve.
+
+_LONGEST_NAME = 120
+_HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,"><title>Tilewright tuning report</title>
+"""
+_STYLE = """
+:root { color-scheme: light dark }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 0 auto; padding: 24px 20px 48px }
+h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 32px 0 4px }
+p, figcaption { margin: 4px 0 10px; overflow-wrap: anywhere } .note, figcaption { font-size: 13px; opacity: .75 }
+.columns { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); gap: 0 40px }
+.wide { overflow-x: auto } .wide .chart { min-width: 820px } figure { margin: 0 }
+details { border-top: 1px solid #8884; padding: 8px 0 } summary { cursor: pointer; overflow-wrap: anywhere }
+.keys { font-size: 13px } .key { margin-right: 16px; display: inline-block }
+.key i { display: inline-block; width: 14px; height: 8px; margin-right: 6px; background: currentColor }
+"""
+
+
+class ReportError(TilewrightError):
+    """The page cannot be written."""
+
+
+def write_report(log: TuningLog, path: Path, **filters: Any) -> None:
+    """Whole or not at all. Of the files that exist, only a web page is replaced."""
+    real = Path(os.path.realpath(path))
+    partial = real.parent / f".tilewright-{secrets.token_hex(8)}"
+    try:
+        if real.exists() and not _is_replaceable(real):
+            raise ReportError(f"{path} exists and is not a web page, so it stays as it is", "-o report.html")
+        page = render(log, **filters)
+        try:
+            partial.write_text(page, encoding="utf-8")
+            partial.replace(real)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ReportError(f"cannot write the report {path}: {error.strerror or error}") from None
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(14).lower() in (b"", b"<!doctype html")
+
+
+def render(log: TuningLog, **filters: Any) -> str:
+    """`filters` are those of `TuningLog.plans`."""
+    found = sorted(
+        log.plans(limit=MOST_PLANS + 1, **filters), key=lambda plan: (plan.created_at, plan.id), reverse=True
+    )
+    plans = [
+        p for p in found[:MOST_PLANS] if figures.is_figure(p.before_seconds) and figures.is_figure(p.after_seconds)
+    ]
+    body = [
+        tag("h1", "Tuning report"),
+        tag("p", f"{log.location}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC", class_="note"),
+    ]
+    if len(found) > MOST_PLANS:
+        more = f"These are the {MOST_PLANS} newest results. For others, filter by model, target or thread count."
+        body.append(tag("p", more))
+    body += _sections(log, plans) if plans else [tag("p", "No tuned model to show. Run tilewright tune first.")]
+    return "\n".join([_HEAD, f"<style>{_STYLE}{charts.STYLE}</style>", tag("main", *body), "</html>\n"])
+
+
+def _sections(log: TuningLog, plans: Sequence[TimedPlan]) -> list[Markup]:
+    labels = _labels(plans)
+    followed = list(zip(labels, plans, strict=True))[: charts.COLOURS]
+    histories = [_history(log, plan) for _, plan in followed]
+    curves = [figures.curve(*each, trials) for each, trials in zip(followed, histories, strict=True)]
+    settings = list(dict.fromkeys(map(_setting, plans)))
+    small = [_convergence(curves), _predictions([trial for trials in histories for trial in trials])]
+    small += [_roofline(name, [p for p in plans if _setting(p) == name]) for name in settings[:MOST_ROOFLINES]]
+    return [_speedups(labels, plans, settings), _kernels(labels, plans), tag("div", *small, class_="columns")]
+
+
+def _history(log: TuningLog, plan: TimedPlan) -> list[TimedTrial]:
+    """Oldest first."""
+    trials = log.trials(model=plan.structure, target=plan.target, threads=plan.threads, limit=MOST_TRIALS)
+    return [trial for trial in trials if trial.codegen == plan.codegen][::-1]
+
+
+def _setting(plan: TimedPlan) -> str:
+    return shortened(f"{plan.target}, {show_count(plan.threads, 'thread')}", _LONGEST_NAME)
+
+
+def _labels(plans: Sequence[TimedPlan]) -> list[str]:
+    """A model's name, and whatever sets it apart from the other results."""
+    names = Counter((plan.model, plan.shapes) for plan in plans)
+    sizes = Counter(model for model, _ in names)
+    labels = []
+    for plan in plans:
+        parts = [
+            plan.model,
+            show_count(plan.threads, "thread") if len({other.threads for other in plans}) > 1 else "",
+            plan.target if len({other.target for other in plans}) > 1 else "",
+            f"code generator {plan.codegen}" if plan.codegen != max(other.codegen for other in plans) else "",
+            plan.shapes if sizes[plan.model] > 1 else "",
+        ]
+        labels.append(", ".join(shortened(part, _LONGEST_NAME) for part in parts if part))
+    return labels
+
+
+def _section(title: str, note: str, *content: Markup) -> Markup:
+    return tag("section", tag("h2", title), tag("p", note, class_="note"), *content)
+
+
+def _keys(labels: dict[str, str]) -> Markup:
+    return tag(
+        "p", *(tag("span", tag("i", class_=style), text, class_="key") for style, text in labels.items()), class_="keys"
+    )
+
+
+def _speedups(labels: Sequence[str], plans: Sequence[TimedPlan], settings: Sequence[str]) -> Markup:
+    changes = [charts.Change(label, p.before_seconds, p.after_seconds) for label, p in zip(labels, plans, strict=True)]
+    changes.sort(key=lambda change: (change.after or 1) / (change.before or 1))
+    where = f" On {settings[0]}." if len(settings) == 1 else ""
+    note = f"One run of the whole model, untuned and tuned, timed in turns at the end of its newest job.{where}"
+    return _section("Speed-up per model", note, tag("div", charts.speedups(changes), class_="wide"))
+
+
+def _kernels(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
+    parts = [_keys({"before": "untuned", "after": "tuned"})]
+    for position, (label, plan) in enumerate(zip(labels, plans, strict=True)):
+        if changes := figures.kernel_changes(plan):
+            facts = shortened(f" {plan.shapes}, {show_count(len(plan.kernels), 'kernel')}", 2 * _LONGEST_NAME)
+            summary = tag("summary", tag("strong", label), tag("span", facts, class_="note"))
+            chart = tag("div", charts.before_and_after(changes), class_="wide")
+            parts.append(tag("details", summary, chart, **({"open": ""} if position < MOST_OPEN else {})))
+    note = "Time inside one run of the model, over all of a kernel's calls. A new kernel comes from another algorithm."
+    return _section("Time per kernel", note, *parts)
+
+
+def _convergence(curves: Sequence[charts.Curve]) -> Markup:
+    note = (
+        f"Each kernel's best trial so far, weighted by its share of the model, over the last {MOST_TRIALS} trials at "
+        "most. Trials time a kernel alone, so a curve may end apart from the model's measured speed-up."
+    )
+    keys = _keys({f"c{position}": curve.label for position, curve in enumerate(curves)})
+    return _section("Convergence", note, charts.convergence(curves), keys)
+
+
+def _predictions(trials: Sequence[TimedTrial]) -> Markup:
+    title, pairs = "Predicted against measured", figures.predictions(trials)
+    if not pairs:
+        return _section(title, "No trial of these models has a prediction.")
+    note = (
+        f"What the cost model expected of {show_count(len(pairs), 'schedule')} before they were timed. It was right "
+        f"on the dashed line and too hopeful above it. Half of them are within {figures.typical_miss(pairs):.0%}."
+    )
+    return _section(title, note, charts.predictions(pairs))
+
+
+def _roofline(setting: str, plans: Sequence[TimedPlan]) -> Markup:
+    works = figures.works(plans)
+    if not works:
+        return _section("Roofline", f"On {setting}, no kernel does arithmetic.")
+    peak, bandwidth = charts.ceilings(works)
+    note = (
+        f"On {setting}. The ceilings are the highest rates that any kernel here reached, {peak:.3g} GFLOP/s and "
+        f"{bandwidth:.3g} GB/s, and not the hardware's limits. Bytes count each operand once, wherever it is cached."
+    )
+    keys = _keys({"before": "untuned", "after": "tuned, larger for more time"})
+    return _section("Roofline", note, charts.roofline(works), keys)
