@@ -28,6 +28,7 @@ from tilewright.compiler.lower.packing import Packing, panel_offset, panel_shape
 from tilewright.compiler.lower.points import Instances, Point
 from tilewright.compiler.lower.prefetch import Panels, lines_at, next_rows
 from tilewright.compiler.lower.tiling import Span, Tile, lanes, tiles
+from tilewright.compiler.lower.windows import Update, by_input
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.schedule import StageSchedule
 
@@ -156,11 +157,16 @@ class Nest:
                 self.code.add(next_rows(load, tiled, steps, self.spans, self.sizes))
             for panel in self.panels if self.plan.stream else ():
                 self.code.add(panel.following({**tiled, **steps}, self.spans, self.sizes))
-            for number, step in enumerate(_points(steps)):
-                for panel in self.panels if self.plan.prefetch else ():
-                    self.code.add(panel.ahead({**tiled, **steps}, number, self.plan.prefetch))
+            updates: list[list[Update]] = []
+            for step in _points(steps):
                 copy = steps[reduce.axes[-1]].points.index(step[reduce.axes[-1]]) if across else 0
-                self._accumulate(reduce.op, term, totals[copy], [{**point, **step} for point in points], across)
+                pairs = zip(totals[copy], points, strict=True)
+                updates.append([self._update(reduce.op, term, total, {**point, **step}) for total, point in pairs])
+            rounds = updates if across else by_input(updates)
+            for number, each in enumerate(rounds):
+                for panel in self.panels if self.plan.prefetch and number < len(updates) else ():
+                    self.code.add(panel.ahead({**tiled, **steps}, number, self.plan.prefetch))
+                self.code.add(Assign(*zip(*each, strict=True)))
 
         result = self.code.declare("total", reduce.dtype)
         epilogue = replaced(self.stage.value, reduce, result)
@@ -191,16 +197,13 @@ class Nest:
         whole = lanes(masked.width)
         return {**point, _WHOLE_VECTOR: index if masked is whole else index - masked + whole}
 
-    def _accumulate(self, op: str, term: Expr, totals: list[Register], points: list[Point], across: bool) -> None:
-        updates = []
-        for total, point in zip(totals, points, strict=True):
-            value = self.instances.at(term, self._unmasked(point))
-            if op == "add" and isinstance(value, Call) and value.op in PRODUCTS:
-                update: Expr = Call(total.dtype, PRODUCTS[value.op], (*value.operands, total))
-            else:
-                update = Expr.call(op, total, value)
-            if across and self.vector is not None:
-                (lane,) = walk(point[self.vector], Lane)
-                update = (lanes(lane.width) < lane.extent).where(update, total)
-            updates.append(update)
-        self.code.add(Assign(tuple(totals), tuple(updates)))
+    def _update(self, op: str, term: Expr, total: Register, point: Point) -> Update:
+        value = self.instances.at(term, self._unmasked(point))
+        if op == "add" and isinstance(value, Call) and value.op in PRODUCTS:
+            update: Expr = Call(total.dtype, PRODUCTS[value.op], (*value.operands, total))
+        else:
+            update = Expr.call(op, total, value)
+        if self.vector is not None and self.vector in self.stage.reduce_axes:
+            (lane,) = walk(point[self.vector], Lane)
+            update = (lanes(lane.width) < lane.extent).where(update, total)
+        return total, update

@@ -69,6 +69,16 @@ def _fixed(register: Fixed) -> str:
     return f"%{register.name} = getelementptr i64, ptr %arena, i64 {register}"
 
 
+def _extreme(op: Op, intrinsic: str) -> str:
+    name = op.name.lower()
+    return f"""{op.name}:
+  {_read(f"{name}.a", "a")}
+  {_read(f"{name}.b", "b")}
+  %{name} = call i64 @llvm.{intrinsic}.i64(i64 %{name}.a, i64 %{name}.b)
+  store i64 %{name}, ptr %result
+  br label %next"""
+
+
 _NEWLINE = "\n  "
 _MACHINE = f"""
 declare {{ i64, i1 }} @llvm.smul.with.overflow.i64(i64, i64)
@@ -148,18 +158,8 @@ DIVIDE:
   %quotient = add i64 %truncated, %borrow
   store i64 %quotient, ptr %result
   br label %next
-LEAST:
-  {_read("least.a", "a")}
-  {_read("least.b", "b")}
-  %least = call i64 @llvm.smin.i64(i64 %least.a, i64 %least.b)
-  store i64 %least, ptr %result
-  br label %next
-GREATEST:
-  {_read("greatest.a", "a")}
-  {_read("greatest.b", "b")}
-  %greatest = call i64 @llvm.smax.i64(i64 %greatest.a, i64 %greatest.b)
-  store i64 %greatest, ptr %result
-  br label %next
+{_extreme(Op.LEAST, "smin")}
+{_extreme(Op.GREATEST, "smax")}
 JUMP:
   {_read("jump.a", "a")}
   {_read("jump.b", "b")}

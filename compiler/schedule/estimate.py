@@ -25,6 +25,7 @@ L2_EXPOSED = 0.4  # The share of that time which arithmetic does not hide.
 MEMORY_BYTES_PER_CYCLE = 4.5  # What one core draws from L3 or beyond.
 CROWDING = 0.2  # What stages lose as their tile comes to fill the L2 cache, well before it overflows.
 TASK_CYCLES = 80
+STAGE_CYCLES = 25  # In each outer tile.
 FORK_CYCLES = 2500
 
 
@@ -60,7 +61,7 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     task_bytes = sum({name: size for stage in stages for name, size in stage.tile_bytes}.values())
     evicted = len(stages) > 1 and task_bytes > USABLE_CACHE * target.l2_bytes
     compute = sum(stage.compute for stage in stages) or kernel.bytes
-    l2 = sum(stage.l2_bytes for stage in stages)
+    l2 = sum(stage.l2_bytes[task_bytes <= USABLE_CACHE * target.l1_bytes] for stage in stages)
     sharers = _sharers(dict(zip(list(outer)[: schedule.parallel], counts, strict=False)), threads)
     cold = sum(
         size * math.prod([count for axis, count in sharers.items() if axis not in access.strides])
@@ -71,8 +72,8 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     serial = overlap(compute, l2 / L2_BYTES_PER_CYCLE) + L2_EXPOSED * l2 / L2_BYTES_PER_CYCLE
     serial += (0.6 * memory + cold) / MEMORY_BYTES_PER_CYCLE
     serial *= 1 + CROWDING * min(task_bytes / target.l2_bytes, 1) * (len(stages) > 1)
-    serial += TASK_CYCLES * math.prod(counts) * max(len(stages), 1)
     tasks = math.prod(counts[: schedule.parallel])
+    serial += TASK_CYCLES * tasks / schedule.grain + STAGE_CYCLES * math.prod(counts) * max(len(stages), 1)
     share = math.prod(size / extents[name] for name, size in list(outer.items())[: schedule.parallel])
     imbalance = _imbalance(tasks, share if kernel.shared else 1 / max(tasks, 1), schedule.grain, threads)
     return Estimate(
@@ -111,7 +112,7 @@ def _imbalance(tasks: int, share: float, grain: int, threads: int) -> float:
 
 class _Stage(NamedTuple):
     compute: float
-    l2_bytes: float
+    l2_bytes: tuple[float, float]  # With what passes between stages, and without.
     memory_bytes: tuple[float, float]  # If the stage keeps its operands in cache from tile to tile, and if not.
     first_reads: list[tuple[Access, float]]
     tile_bytes: list[tuple[str, float]]
@@ -127,10 +128,10 @@ class _Stage(NamedTuple):
         traffic = Traffic(work, plan, dict(outer))
         points = {a: math.ceil(min(n, spans[a]) / (plan.width if a == plan.vector else 1)) for a, n in plan.tile}
         count, copies = math.prod(points.values()), plan.unroll if plan.vector in work.reduced else 1
-        lanes = work.extents.get(plan.vector, 1)
+        lanes, reads = work.extents.get(plan.vector, 1), traffic.into_l1(target.l1_bytes)
         return _Stage(
             compute=stage_cycles(work, plan, spans, target) + traffic.copied_bytes(parallel) / COPY_BYTES_PER_CYCLE,
-            l2_bytes=traffic.into_l1(target.l1_bytes),
+            l2_bytes=(sum(n for _, n in reads), sum(n for access, n in reads if access.role != "scratch")),
             memory_bytes=(traffic.into_l2(target.l2_bytes, False), traffic.into_l2(target.l2_bytes, True)),
             first_reads=traffic.first_reads,
             tile_bytes=traffic.tile_bytes,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tilewright.compiler.schedule.schedule import StageSchedule, Tiles
-from tilewright.compiler.schedule.work import Access, Part, Work
+from tilewright.compiler.schedule.work import CACHE_LINE, Access, Part, Work
 from tilewright.compiler.target import Target
 
 VECTOR_PORTS = 2
@@ -95,10 +95,7 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     unroll = min(plan.unroll, steps)
     copies = int(unroll) if across else 1
     operations, loads, _ = _counts(work.step, points, plan)
-    for load in () if across else work.step.accesses:
-        # LLVM keeps a value that a later step reads again. That saves loads of vectors, but broadcasts crowd out sums.
-        shared = _shared_loads(load, points, work.unrolled(plan.unroll))
-        loads += -shared if plan.vector in load.strides else 3 * shared
+    loads -= 0 if across else _saved_by_windows(work, points, plan, target)
     operations = max(operations, count) * (1 if target.has_fma else 2)
     loads += 2 * max(0, live_registers(work, points, copies, target) - target.vector_registers)
     loads += (LOOP_INSTRUCTIONS + plan.stream) / unroll + plan.prefetch * (
@@ -107,6 +104,8 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     feeding = max(LOAD_DELAY * loads / LOAD_PORTS, (operations + loads) / ISSUE_WIDTH)
     step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), feeding)
     step += CONTENTION * loads
+    is_full = live_registers(work, points, copies, target) + 2 > target.vector_registers
+    step *= 1.1 if is_full and unroll > 4 else 1  # LLVM then moves loads so far ahead that it spills.
     step *= 1 + max(0, (operations + loads) * unroll / LONG_LOOP - 1) / 20
     blocks = math.ceil(work.extents[work.reduced[0]] / plan.depth) if plan.depth else 1
     entries = blocks + (rows / 4 if rows > 1 and steps / rows > unroll else 0)
@@ -124,6 +123,16 @@ def _counts(part: Part, points: Points, plan: StageSchedule) -> _Counts:
     )
 
 
+def _saved_by_windows(work: Work, points: Points, plan: StageSchedule, target: Target) -> float:
+    """Loads in each step, as `lower.windows` orders them. Weights that find no register are loaded for each use."""
+    unrolled, count = work.unrolled(plan.unroll), math.prod(points.values())
+    shared = sum(_shared_loads(load, points, unrolled) for load in work.step.accesses)
+    constants = [load for load in work.step.accesses if load.role == "constant"]
+    weights = sum(math.prod([points.get(a, 1) * unrolled.get(a, 1) for a in load.strides]) for load in constants)
+    spilled = max(0, count + weights + 2 - target.vector_registers)
+    return shared - 3 * count * spilled / max(weights, 1) if shared else 0
+
+
 def _shared_loads(load: Access, points: Points, unrolled: Points) -> float:
     """Loads saved in each step where unrolled windows overlap: x[i + r] is one value for many i and r."""
     apart = distinct = math.prod([points.get(axis, 1) * unrolled.get(axis, 1) for axis in load.strides])
@@ -137,8 +146,12 @@ def _shared_loads(load: Access, points: Points, unrolled: Points) -> float:
 
 def _access_cost(load: Access, points: Points, plan: StageSchedule) -> float:
     stride = load.strides.get(plan.vector, 0)
-    if stride <= 1 or load.name in plan.pack:
+    if stride == 0 or load.name in plan.pack:
         return 1
+    if stride == 1:
+        vector = plan.width * load.element_bytes
+        is_aligned = all(step == 1 or step % plan.width == 0 for step in load.strides.values())
+        return 1 if is_aligned or load.role == "scratch" else 1 + vector / CACHE_LINE  # It may straddle two lines.
     run = max((points.get(axis, 1) for axis, step in load.strides.items() if step == 1), default=1)
     if run > 1:
         return 2 * (plan.width / run + math.log2(run))  # Transposed in registers.

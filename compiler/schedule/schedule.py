@@ -6,7 +6,6 @@ for every kernel of the same form.
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import math
 from dataclasses import dataclass
@@ -62,7 +61,7 @@ class Schedule:
     stages: tuple[StageSchedule, ...]
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, separators=(",", ":"))
+        return json.dumps({"format": FORMAT, **vars(self)}, default=vars, separators=(",", ":"))
 
     @staticmethod
     def from_json(text: str) -> Schedule:

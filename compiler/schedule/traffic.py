@@ -13,6 +13,7 @@ USABLE_CACHE = 0.7  # Conflicts evict lines before a cache is full.
 STREAMING_ROWS = 60  # With this many rows for each weight, arithmetic takes well longer than fetching.
 SET_PERIOD = 4096  # Lines this far apart share a set of the L1 cache,
 SET_WAYS = 8  # which holds this many.
+SHORT_RUN = 256  # Bytes. The hardware prefetches runs shorter than this poorly.
 
 
 class Traffic:
@@ -27,6 +28,7 @@ class Traffic:
         self.loops: list[tuple[str, int]] = []  # Outermost first, with their trips.
         self.footprints = [[self._footprint(a, lengths) for a in self.accesses]]  # In all, then for one trip of each.
         self.lengths: list[int] = []  # What each loop covers.
+        self.lanes = [lengths.get(plan.vector, 1)]  # What `footprints` cover of the vector axis.
         for axis, size in [*outer.items(), *depth, *plan.tile, *last]:
             self.lengths.append(lengths[axis])
             trips, lengths[axis] = math.ceil(lengths[axis] / size), min(size, lengths[axis])
@@ -34,6 +36,7 @@ class Traffic:
             moved = [self._footprint(a, lengths) if trips > 1 and axis in a.strides else was for a, was in pairs]
             self.loops.append((axis, trips))
             self.footprints.append(moved)
+            self.lanes.append(lengths.get(plan.vector, 1))
 
     def _footprint(self, access: Access, lengths: Mapping[str, int]) -> float:
         if access.name in self.plan.pack:
@@ -67,10 +70,31 @@ class Traffic:
         copied = ((n, a) for n, a in enumerate(self.accesses) if a.name in self.plan.pack and a.role != "constant")
         return sum(self._reads(number, self.tile_level, resident=False) / uses(access) for number, access in copied)
 
-    def into_l1(self, capacity: int) -> float:
-        level = self._fitting(capacity)
-        weights = [16 if self._crowds(a) else 0.5 if self._is_fetched_ahead(a) else 1 for a in self.accesses]
-        return sum(self._reads(number, level) * weight for number, weight in enumerate(weights))
+    def into_l1(self, capacity: int) -> list[tuple[Access, float]]:
+        """For each operand, weighted by how much of the way shows."""
+        pitches = [self._pitch(access) for access in self.accesses]
+
+        def occupied(level: int) -> float:
+            """Strips of rows a power of two apart use few of the sets, and fill those as whole rows would."""
+            strips = (max(self.lanes[level] * access.element_bytes, CACHE_LINE) for access in self.accesses)
+            thinness = (math.gcd(pitch or 1, SET_PERIOD) / strip for pitch, strip in zip(pitches, strips, strict=True))
+            return sum(size * max(1, thin) for size, thin in zip(self.footprints[level], thinness, strict=True))
+
+        fitting = range(self._fitting(capacity), len(self.loops))
+        level = next((level for level in fitting if occupied(level) <= USABLE_CACHE * capacity), len(self.loops))
+
+        def weight(access: Access, pitch: int) -> float:
+            is_strip = self.lanes[level] * access.element_bytes < min(pitch, SHORT_RUN)
+            return 16 if self._crowds(access) else 0.5 if self._is_fetched_ahead(access) else 1 + is_strip
+
+        pairs = enumerate(zip(self.accesses, pitches, strict=True))
+        return [(access, self._reads(number, level) * weight(access, pitch)) for number, (access, pitch) in pairs]
+
+    def _pitch(self, access: Access) -> int:
+        """Bytes from row to row of an unpacked operand that the lanes run along. Else 0."""
+        along = access.strides.get(self.plan.vector) == 1 and self.plan.vector in self.work.spatial
+        strides = [stride for stride in access.strides.values() if stride > 1]
+        return min(strides, default=0) * access.element_bytes if along and access.name not in self.plan.pack else 0
 
     def _is_fetched_ahead(self, access: Access) -> bool:
         return self.plan.prefetch >= 16 and access.role == "constant"
