@@ -1,33 +1,172 @@
-"""A kernel in a few words, for tables: `conv 3x3 64->64 56x56 +add +max`."""
+"""A kernel in a few words, for tables: `conv 3x3 s1 64->64 56x56 +bias +relu`. The first word is its kind.
+
+A kernel holds no names, so the words come from its pattern of accesses. A 1x1 convolution is a `matmul`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Loaded
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Call, Const, Load, Reduce
+from tilewright.compiler.ir.expr import Call, Const, Load
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.loops import Buffer
-from tilewright.compiler.ir.ops import ELEMENTARY, PRODUCTS
+from tilewright.compiler.ir.ops import ELEMENTARY, LANE_PRODUCTS, PRODUCTS
 from tilewright.compiler.ir.term import walk
+from tilewright.compiler.ir.windows import Window, transform_of, window_of
 
 _REDUCTIONS = {"add": "sum", "mul": "product", "larger": "max", "smaller": "min", "and": "all", "or": "any"}
+_WINOGRAD_PATCHES = {(patch + 2) ** 2: patch for patch in (2, 4)}  # By the number of products that one takes.
+
+
+@dataclass(frozen=True)
+class _Product:
+    """A contraction. `rows` move only its data, `columns` only its weights, and `batch` both."""
+
+    stage: Stage
+    data: Load
+    weight: Load
+    rows: list[Axis]
+    columns: list[Axis]
+    batch: list[Axis]
+    per_lane: int
+    precision: str
+
+    @staticmethod
+    def of(stage: Stage) -> _Product | None:
+        reduce = stage.reduce
+        if reduce is None or not isinstance(reduce.value, Call) or reduce.value.op not in PRODUCTS:
+            return None
+        loads = [load for side in reduce.value.operands for load in sorted(walk(side, Load), key=_size)[-1:]]
+        if len(set(loads)) != 2:
+            return None
+        data, weight = sorted(loads, key=_is_weight)
+        rows = [axis for axis in stage.axes if axis not in weight.variables]
+        columns = [axis for axis in stage.axes if axis not in data.variables and axis not in rows]
+        batch = [axis for axis in stage.axes if axis not in rows + columns]
+        form = LANE_PRODUCTS.get(reduce.value.op)
+        narrow = form.weight if form else weight.dtype
+        precision = _type(narrow) if narrow.is_float == reduce.dtype.is_float else "packed"
+        return _Product(stage, data, weight, rows, columns, batch, form.count if form else 1, precision)
+
+    @property
+    def depth(self) -> int:
+        return _count(self.stage.reduce_axes) * self.per_lane
+
+    @property
+    def channels(self) -> str:
+        return f"{self.depth}->{_count(self.columns)}"
+
+    def __str__(self) -> str:
+        groups, rows, depthwise = _count(self.batch), _shape(self.rows), bool(self.batch and not self.columns)
+        window = window_of(self.data, self.rows, self.stage.reduce_axes, has_channels=not depthwise)
+        if window is not None and depthwise:
+            return _words("depthwise", self.precision, _geometry(window), f"{groups}ch", rows)
+        if window is not None:
+            channels = f"{window.depth * self.per_lane}->{_count(self.columns)}"
+            return _words("conv", self.precision, _geometry(window), f"g{groups}" * (groups > 1), channels, rows)
+        if groups in _WINOGRAD_PATCHES and _is_weight(self.weight) and self.stage.axes[0] in self.rows:
+            return _winograd(self.precision, self.channels, f"{_count(self.rows)} patches", _WINOGRAD_PATCHES[groups])
+        return _words("matmul", self.precision, f"{groups}*" * (groups > 1) + rows, self.channels)
 
 
 def describe(kernel: Kernel) -> str:
     if kernel.routine is not None:
         return f"{kernel.routine.name} {dim.value_of(kernel.buffers[0].size) if kernel.buffers else 0}"
-    if all(not walk(stage.value, Load) for stage in kernel.stages):
-        return f"fill {sum(_count(stage.axes) for stage in kernel.stages)}"
-    if len(kernel.stages) == 1:
-        return " ".join([_head(kernel.stages[0]), *_extras(kernel.stages[0])])
-    products = [_head(stage) for stage in kernel.stages if _factors(stage.reduce)]
-    others = dict.fromkeys(word for stage in kernel.stages for word in _extras(stage))
-    reductions = [_head(stage).split()[0] for stage in kernel.stages if stage.reduce is not None]
-    head = " > ".join(products) or f"rows {_shape(kernel.stages[-1].axes)} {','.join(reductions)}".rstrip()
-    return " ".join([head, *others, f"({len(kernel.stages)} stages)"])
+    stages = kernel.stages
+    if all(not walk(stage.value, Load) for stage in stages):
+        return f"fill {sum(_count(stage.axes) for stage in stages)}"
+    products = [product for stage in stages if (product := _Product.of(stage))]
+    winograd = _transformed(stages, products)
+    extras = list(dict.fromkeys(word for stage in stages for word in _extras(stage, is_sum=winograd is not None)))
+    head, implied = winograd or _of_products(products, extras) or _of_rows(stages, extras)
+    return _words(head, *(f"+{word}" for word in extras if word not in implied))
+
+
+Head = tuple[str, tuple[str, ...]]  # With the functions that go without saying.
+
+
+def _transformed(stages: tuple[Stage, ...], products: list[_Product]) -> Head | None:
+    """Winograd's convolution, or those of its three steps that the kernel holds."""
+    transforms = [transform for stage in stages if (transform := transform_of(stage))]
+    if not transforms:
+        return None
+    first, image = transforms[0], "x".join(map(str, transforms[0].image))
+    if products:
+        head = _winograd(products[0].precision, products[0].channels, image, first.patch)
+        return " > ".join([head, *map(str, products[1:])]), ()
+    return _words(_winograd("", f"{first.channels}ch", image, first.patch), "input" if first.is_input else "output"), ()
+
+
+def _of_products(products: list[_Product], extras: list[str]) -> Head | None:
+    if len(products) == 2 and "exp" in extras and not any(_is_weight(product.weight) for product in products):
+        scores, heads = products[0], _count(products[0].batch)
+        sizes = f"{heads}*" * (heads > 1) + f"{_count(scores.rows)}x{_count(scores.columns)}"
+        return _words("attention", scores.precision, sizes, f"d{scores.depth}"), ("exp",)
+    return (" > ".join(map(str, products)), ()) if products else None
+
+
+def _of_rows(stages: tuple[Stage, ...], extras: list[str]) -> Head:
+    if len(stages) == 1:
+        return _single(stages[0]), ()
+    reductions = [_REDUCTIONS.get(stage.reduce.op, stage.reduce.op) for stage in stages if stage.reduce is not None]
+    shape = _shape(stages[-1].axes)
+    if reductions == ["max", "sum"] and "exp" in extras:
+        return f"softmax {shape}", ("exp",)
+    if set(reductions) == {"sum"} and "sqrt" in extras:
+        return f"norm {shape}", ("sqrt",)
+    return _words("rows", shape, ",".join(reductions)), ()
+
+
+def _single(stage: Stage) -> str:
+    kind, shape = _type(stage.place.dtype), _shape(stage.axes)
+    if stage.reduce is None:
+        word = "gather" if walk(stage.value, Loaded) else "copy" if isinstance(stage.value, Load) else "map"
+        return _words(word, kind, shape)
+    word, loads = _REDUCTIONS.get(stage.reduce.op, stage.reduce.op), walk(stage.reduce, Load)
+    window = window_of(loads[0], stage.axes, stage.reduce_axes, has_channels=False) if loads else None
+    if window is not None and len(window.taps) > 1:
+        return _words("pool", word, kind, _geometry(window), shape)
+    return _words(word, kind, shape, "over", _shape(stage.reduce_axes))
+
+
+def _extras(stage: Stage, *, is_sum: bool) -> list[str]:
+    """What the epilogue does. A stage without a reduction has a bias only if it `is_sum` all the same."""
+    words = []
+    inner, sums = walk(stage.reduce, Call), is_sum or stage.reduce is not None
+    for call in (call for call in walk(stage.value, Call) if call not in inner):
+        load = next((operand for operand in call.operands if isinstance(operand, Load)), None)
+        if call.op in ELEMENTARY or call.op == "sqrt":
+            words.append(call.op)
+        elif call.op in ("max", "min") and isinstance(call.operands[1], Const):
+            words.append("relu" if call.op == "max" and call.operands[1].value == 0 else "clip")
+        elif call.op == "add" and load is not None and load.offset != 0:
+            words += ["bias"] if sums and _is_weight(load) else ["add"] if stage.reduce is not None else []
+    return [word for word in words if word != "relu" or "clip" not in words]
+
+
+def _winograd(precision: str, channels: str, image: str, patch: int) -> str:
+    return _words("conv", precision, "3x3 s1", channels, image, f"winograd{patch}")
+
+
+def _geometry(window: Window) -> str:
+    dilation = f"d{_per_axis(window.dilations)}" if max(window.dilations) > 1 else ""
+    return _words("x".join(map(str, window.taps)), f"s{_per_axis(window.strides)}", dilation)
+
+
+def _per_axis(values: tuple[int, ...]) -> str:
+    return "x".join(map(str, values if len(set(values)) > 1 else values[:1]))
+
+
+def _words(*words: str) -> str:
+    return " ".join(filter(None, words))
+
+
+def _type(dtype: DType) -> str:
+    return "" if dtype is DType.F32 else str(dtype)
 
 
 def _count(axes: Iterable[Axis]) -> int:
@@ -38,49 +177,9 @@ def _shape(axes: Iterable[Axis]) -> str:
     return "x".join(str(dim.value_of(axis.extent)) for axis in axes) or "1"
 
 
-def _factors(reduce: Reduce | None) -> list[Load]:
-    """The two operands of a contraction, a constant last."""
-    if reduce is None or not isinstance(reduce.value, Call) or reduce.value.op not in PRODUCTS:
-        return []
-    loads = [load for side in reduce.value.operands for load in walk(side, Load)[-1:]]
-    return sorted(loads, key=_is_weight) if len(set(loads)) == 2 else []
+def _size(load: Load) -> int:
+    return dim.value_of(load.source.size)
 
 
 def _is_weight(load: Load) -> bool:
     return isinstance(load.source, Buffer) and load.source.role == "constant"
-
-
-def _head(stage: Stage) -> str:
-    factors, kind = _factors(stage.reduce), "" if stage.place.dtype is DType.F32 else f"{stage.place.dtype} "
-    if stage.reduce is None:
-        word = "gather" if walk(stage.value, Loaded) else "copy" if isinstance(stage.value, Load) else "map"
-        return f"{word} {kind}{_shape(stage.axes)}"
-    if not factors:
-        word = _REDUCTIONS.get(stage.reduce.op, stage.reduce.op)
-        return f"{word} {kind}{_shape(stage.axes)} over {_shape(stage.reduce_axes)}"
-    data, weight = factors
-    rows = [axis for axis in stage.axes if axis not in weight.variables]
-    columns = [axis for axis in stage.axes if axis not in data.variables]
-    batch = [axis for axis in stage.axes if axis not in rows + columns]
-    depth = _count(stage.reduce_axes) << PRODUCTS.index(walk(stage.reduce, Call)[-1].op)  # 1, 2 or 4 in a lane.
-    kind = "" if stage.reduce.dtype is DType.F32 else f"{stage.reduce.dtype} "
-    if not columns and batch and rows:
-        return f"depthwise {kind}{_shape(stage.reduce_axes)} {_count(batch)}ch {_shape(rows)}"
-    windows = _count([*rows, *batch, *stage.reduce_axes]) > dim.value_of(data.source.size)
-    times = f"{_count(batch)}*" if batch else ""
-    return f"{'conv' if windows else 'matmul'} {kind}{times}{_shape(rows)} {depth}->{_count(columns)}"
-
-
-def _extras(stage: Stage) -> list[str]:
-    """What the epilogue does."""
-    words = []
-    inner = walk(stage.reduce, Call)
-    for call in (call for call in walk(stage.value, Call) if call not in inner):
-        load = next((operand for operand in call.operands if isinstance(operand, Load)), None)
-        if call.op in ELEMENTARY or call.op == "sqrt":
-            words.append(call.op)
-        elif call.op in ("max", "min") and isinstance(call.operands[1], Const):
-            words.append("relu" if call.op == "max" and call.operands[1].value == 0 else "clip")
-        elif call.op == "add" and load is not None and stage.reduce is not None and load.offset != 0:
-            words.append("bias" if _is_weight(load) else "add")
-    return [f"+{word}" for word in dict.fromkeys(words)]

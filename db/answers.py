@@ -1,0 +1,181 @@
+"""What queries return. Times of day are in UTC, durations in seconds, and schedules are JSON text.
+
+`kernel` and `structure` are the digests of a kernel and a model, and `target` is the key of a CPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from tilewright.db.rows import Status, Verdict
+
+
+@dataclass(frozen=True)
+class Best:
+    """The fastest schedule of a kernel for one CPU, thread count and code generator. Times are per launch."""
+
+    kernel: str
+    kind: str
+    description: str
+    target: str
+    threads: int
+    codegen: int
+    default_seconds: float
+    seconds: float
+    speedup: float
+    verdict: Verdict
+    trials: int
+    created_at: datetime
+    schedule: str
+
+
+@dataclass(frozen=True)
+class TimedTrial:
+    """`relative` is the time over the default schedule's, and `predicted` what the cost model expected of that."""
+
+    id: int
+    created_at: datetime
+    job: int
+    kernel: str
+    kind: str
+    description: str
+    target: str
+    threads: int
+    codegen: int
+    status: Status
+    seconds: float | None
+    relative: float | None
+    predicted: float | None
+    schedule: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Job:
+    """`speedup` is that of the whole model, over all sizes. A job that confirmed nothing has none."""
+
+    id: int
+    created_at: datetime
+    finished_at: datetime | None
+    model: str
+    structure: str
+    target: str
+    threads: int
+    codegen: int
+    status: str
+    budget: float
+    trials: int
+    failures: int
+    speedup: float | None
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """A target, and how much has been tuned for it."""
+
+    target: str
+    name: str
+    description: str
+    jobs: int
+    models: int
+    records: int
+    last_job: datetime
+
+
+@dataclass(frozen=True)
+class KindStats:
+    """The trials of one kind of kernel, by outcome. `speedup` is the geometric mean over its records."""
+
+    kind: str
+    kernels: int
+    trials: int
+    ok: int
+    wrong: int
+    crashed: int
+    timeout: int
+    error: int
+    records: int
+    speedup: float | None
+    best_speedup: float | None
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """Times are per run of the model, over all launches. `flops` and `bytes` are per launch."""
+
+    kernel: str
+    kind: str
+    description: str
+    launches: int
+    before_seconds: float | None
+    after_seconds: float
+    flops: float
+    bytes: float
+    schedule: str | None
+
+
+@dataclass(frozen=True)
+class TimedPlan:
+    """A whole model at one size, untuned and tuned. Its slowest kernel comes first."""
+
+    id: int
+    created_at: datetime
+    job: int
+    model: str
+    structure: str
+    target: str
+    threads: int
+    codegen: int
+    shapes: str
+    before_seconds: float | None
+    after_seconds: float | None
+    speedup: float | None
+    kernels: tuple[KernelTime, ...]
+
+
+@dataclass(frozen=True)
+class BestWithLoops(Best):
+    loops: str | None
+
+
+@dataclass(frozen=True)
+class KernelDetails:
+    """All that the log knows of a kernel. `history` holds its trials, oldest first."""
+
+    kernel: str
+    kind: str
+    description: str
+    flops: float
+    bytes: float
+    computation: str
+    models: tuple[str, ...]
+    records: tuple[BestWithLoops, ...]
+    history: tuple[TimedTrial, ...]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A kernel's time per launch on two sides, or a whole model's if `kernel` is None. `speedup` is left over right."""
+
+    kernel: str | None
+    description: str
+    threads: int | None
+    left_seconds: float | None
+    right_seconds: float | None
+    speedup: float | None
+    left_schedule: str | None
+    right_schedule: str | None
+
+
+@dataclass(frozen=True)
+class SqlResult:
+    """Rows are fetched as they are iterated, once."""
+
+    columns: tuple[str, ...]
+    rows: Iterator[tuple[Any, ...]]
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return self.rows

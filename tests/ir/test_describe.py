@@ -1,0 +1,42 @@
+"""A kernel's description gives back the operator's geometry, although the kernel holds only flat offsets."""
+
+import pytest
+from onnx_models import fixed, floats, node_model
+
+import tilewright
+from tilewright.explanation import entries_of
+
+
+def descriptions(op, *operands, **attributes):
+    model, feeds = node_model(op, *operands, **attributes)
+    return [entry.description for entry in entries_of(tilewright.compile(model, inputs=feeds, records="ignore"))]
+
+
+@pytest.mark.parametrize(
+    ("image", "weights", "attributes", "expected"),
+    [
+        ((1, 8, 12, 12), (6, 8, 3, 3), {"pads": [1] * 4}, "conv 3x3 s1 8->6 12x12 +bias"),
+        ((1, 3, 21, 21), (8, 3, 7, 7), {"strides": [2, 2]}, "conv 7x7 s2 3->8 8x8 +bias"),
+        ((2, 8, 12, 13), (6, 8, 2, 4), {"strides": [2, 2], "pads": [1] * 4}, "conv 2x4 s2 8->6 2x7x6 +bias"),
+        ((1, 4, 40), (6, 4, 5), {"dilations": [3]}, "conv 5 s1 d3 4->6 28 +bias"),
+        ((1, 8, 13, 13), (8, 1, 3, 3), {"group": 8, "strides": [2, 2]}, "depthwise 3x3 s2 8ch 6x6 +bias"),
+    ],
+)
+def test_convolutions(image, weights, attributes, expected):
+    operands = floats(*image), fixed(floats(*weights)), fixed(floats(weights[0]))
+    assert expected in descriptions("Conv", *operands, **attributes)
+
+
+def test_every_step_of_winograd_is_a_convolution():
+    found = descriptions("Conv", floats(1, 64, 32, 32), fixed(floats(64, 64, 3, 3)), pads=[1] * 4)
+    arithmetic = [words for words in found if not words.startswith(("copy", "fill"))]
+    assert all(words.startswith("conv 3x3 s1 64") and "winograd" in words for words in arithmetic), found
+    assert any("64->64" in words for words in arithmetic)
+
+
+def test_other_kinds():
+    assert "matmul 5 24->16" in descriptions("MatMul", floats(5, 24), fixed(floats(24, 16)))
+    assert descriptions("Softmax", floats(8, 50)) == ["softmax 8x50"]
+    assert descriptions("LayerNormalization", floats(8, 50), fixed(floats(50))) == ["norm 8x50"]
+    pooled = descriptions("MaxPool", floats(1, 4, 9, 9), kernel_shape=[3, 3], strides=[2, 2])
+    assert any(words.startswith("pool max 3x3 s2") for words in pooled), pooled

@@ -1,0 +1,206 @@
+"""Questions to a tuning log, and its upkeep."""
+
+# Whoever only asks a question should not wait for the compiler or for Alembic to load.
+# ruff: noqa: PLC0415
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, TypedDict, TypeVar, Unpack
+
+from sqlalchemy import Connection
+
+from tilewright.choices import Precision
+from tilewright.db import comparison, queries, user_sql
+from tilewright.db.answers import Best, Cpu, Difference, Job, KernelDetails, KindStats, SqlResult, TimedPlan, TimedTrial
+from tilewright.db.database import open_database
+from tilewright.db.dates import When
+from tilewright.db.errors import LogError
+from tilewright.db.filters import Filter, UnknownModelError, check_count, check_text
+from tilewright.db.location import Location, Where
+
+if TYPE_CHECKING:
+    from tilewright.compiler.frontend.load import ModelSource
+    from tilewright.coverage import Coverage
+    from tilewright.db.merge import Counts
+    from tilewright.db.upgrade import Upgrade
+
+T = TypeVar("T")
+File: TypeAlias = str | os.PathLike[str]
+
+
+class Filters(TypedDict, total=False):
+    """What narrows a query. `docs/queries.md` says what each means for each kind of row."""
+
+    model: ModelSource | None
+    kernel: str | None
+    kind: str | None
+    shape: str | None
+    target: str | None
+    threads: int | None
+    job: int | None
+    status: str | None
+    since: When | None
+    until: When | None
+
+
+class TuningLog:
+    """A log, by its path or URL. Left out, it is `$TILEWRIGHT_DB` or else a per-user file.
+
+    Each call opens the log anew, so there is nothing to close, and threads may share one object. Queries never write.
+    """
+
+    def __init__(self, db: Where = None) -> None:
+        self.location = Location.of(db)
+
+    def __repr__(self) -> str:
+        return f"TuningLog({str(self.location)!r})"
+
+    def best(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Best]:
+        """The best schedule of each kernel, by CPU and thread count, slowest kernel first."""
+        return list(self._ask(queries.best, filters, limit))
+
+    def trials(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> Iterator[TimedTrial]:
+        """Every timed schedule, newest first. Rows are fetched as they are iterated, so millions take no memory."""
+        rows = self._ask(queries.trials, filters, limit)
+        first = list(itertools.islice(rows, 1))  # A bad filter fails here, not wherever the rows are used.
+        return itertools.chain(first, rows)
+
+    def jobs(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Job]:
+        """Tuning jobs, newest first."""
+        return list(self._ask(queries.jobs, filters, limit))
+
+    def targets(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Cpu]:
+        """The CPUs that jobs have run on, most recent first."""
+        return list(self._ask(queries.targets, filters, limit))
+
+    def stats(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[KindStats]:
+        """Trials, their outcomes and the gains, for each kind of kernel."""
+        return list(self._ask(queries.stats, filters, limit))
+
+    def plans(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[TimedPlan]:
+        """Whole models before and after tuning: the newest result for each size, CPU and thread count."""
+        return list(self._ask(queries.plans, filters, limit))
+
+    def show(self, name: str, /, *, limit: int | None = None, **filters: Unpack[Filters]) -> KernelDetails:
+        """One kernel, by the start of its digest or by its description. `limit` keeps only the latest trials."""
+        check_text("kernel", name)
+        with self._reading(filters, limit) as (connection, where):
+            return queries.show(connection, name, where, limit)
+
+    def diff(self, left: int | str, right: int | str, **filters: Unpack[Filters]) -> list[Difference]:
+        """Two jobs by number, or two targets by name or key."""
+        with self._reading(filters) as (connection, where):
+            return comparison.diff(connection, _target_key(left), _target_key(right), where)
+
+    def sql(self, query: str) -> SqlResult:
+        """Run one SELECT. Anything that would write is refused."""
+        check_text("query", query)
+        rows = self._sql(query)
+        return SqlResult(next(rows), rows)
+
+    def coverage(
+        self,
+        model: ModelSource,
+        *,
+        shapes: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        target: str | None = None,
+        precision: Precision = "f32",
+    ) -> Coverage:
+        """Compile and profile a model, to see what share of its time is tuned. The arguments are those of `compile`."""
+        from tilewright.coverage import coverage
+
+        return coverage(model, self.location, shapes or {}, inputs or {}, threads, target, precision)
+
+    def export(self, file: File | TextIO, *, best: bool = False, model: ModelSource | None = None) -> Counts:
+        """Write JSON Lines, and count the rows by table. With `best`, only what `compile` uses, in a stable order."""
+        from tilewright.db.exchange import export_log
+
+        with _naming(model) as key:
+            return export_log(self.location, file, best=best, model=key)
+
+    def import_(self, source: File) -> Counts:
+        """Add an export or another log, all of it or nothing, and count the new rows by table."""
+        from tilewright.db.exchange import import_log
+
+        return import_log(self.location, source)
+
+    def prune(self, *, before: When | None = None, dry_run: bool = False) -> Counts:
+        """Remove losing trials and replaced plans, and count them by table. Every best record stays."""
+        from tilewright.db.prune import prune
+
+        return prune(self.location, before=before, dry_run=dry_run)
+
+    def check(self, *, thorough: bool = False) -> list[str]:
+        """What is damaged among the records and plans, or with `thorough` anywhere."""
+        from tilewright.db.check import check
+
+        return check(self.location, thorough=thorough, is_schedule=lambda text: readable_schedule(text) is not None)
+
+    def upgrade(self) -> Upgrade:
+        """Bring the log to this release's format. A SQLite file is backed up first."""
+        from tilewright.db.upgrade import upgrade
+
+        return upgrade(self.location)
+
+    def _ask(
+        self, query: Callable[[Connection, Filter, int | None], Iterator[T]], filters: Filters, limit: int | None
+    ) -> Iterator[T]:
+        with self._reading(filters, limit) as (connection, where):
+            yield from query(connection, where, limit)
+
+    def _sql(self, query: str) -> Iterator[tuple[Any, ...]]:
+        with self._reading({}) as (connection, _):
+            yield from user_sql.run(connection, query)
+
+    @contextmanager
+    def _reading(self, filters: Filters, limit: int | None = None) -> Iterator[tuple[Connection, Filter]]:
+        if limit is not None:
+            check_count("limit", limit)
+        known = [field.name for field in fields(Filter)]
+        if unknown := filters.keys() - known:
+            raise LogError(f"there is no filter named {min(unknown)!r}", f"one of: {', '.join(known)}")
+        with _naming(filters.get("model")) as model:
+            values: dict[str, Any] = {**filters, "model": model, "target": _target_key(filters.get("target"))}
+            where = Filter(**values)
+            with open_database(self.location) as database, database.transaction() as connection:
+                yield connection, where
+
+
+def readable_schedule(text: str) -> str | None:
+    """A row's schedule as `explain` prints it, or None if the text is damaged."""
+    from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
+
+    try:
+        return str(Schedule.from_json(text))
+    except ScheduleError:
+        return None
+
+
+@contextmanager
+def _naming(model: ModelSource | None) -> Iterator[str | None]:
+    """A name or a digest as it is, and a model or its file as the digest of its structure."""
+    if model is None or (isinstance(model, str) and not (os.path.isfile(model) or model.endswith(".onnx"))):
+        yield model
+        return
+    from tilewright.compiler.frontend.load import load
+
+    try:
+        yield load(model).structure
+    except UnknownModelError as error:
+        given = os.fspath(model) if isinstance(model, str | os.PathLike) else "the given one"
+        raise UnknownModelError(f"the log holds no model with the structure of {given}", error.remedy) from None
+
+
+def _target_key(target: T) -> T | str:
+    if target != "native":
+        return target
+    from tilewright.compiler.backend.host import runnable_targets
+
+    return runnable_targets()[0].key
