@@ -12,25 +12,37 @@ from tilewright.db.errors import LogError, MissingLogError
 
 Where = str | os.PathLike[str] | None
 
-_URL = re.compile(r"[a-z][a-z0-9_]+(\+\w+)?://")
 _SQLITE_URL = re.compile(r"sqlite(\+pysqlite)?://(/(?P<path>[^?]*))?(\?.*)?", re.DOTALL)
+# A second "@", or one after a "/" or a "?", would leave in doubt where a password ends.
+_SERVER_URL = re.compile(
+    r"(?i:postgres(ql)?(\+\w+)?)://(?P<rest>((?P<user>[^:@/?]*)(?P<password>:[^@/?]*)?@)?(?P<place>[^@?]*)(\?[^@]*)?)"
+)
+# Taken for a file's name, a mistyped URL would write its password to the disk.
+_MEANT_FOR_A_SERVER = re.compile(r"://|^\s*postgres[\w+]*(:|//.*@)|\bpassword\s*=", re.IGNORECASE)
+_URL_FORM = "postgresql://user:password@host/database, with @ / ? % in a password written %40 %2F %3F %25"
 
 
 @dataclass(frozen=True)
 class Location:
-    """A SQLite file or the URL of a database server. It is `named` if the caller chose it."""
+    """A file or the URL of a PostgreSQL database. It is `named` if the caller chose it."""
 
     address: Path | str = field(repr=False)
     named: bool
 
     @staticmethod
-    def of(db: Where) -> Location:
-        """A path or a SQLAlchemy URL. Without one: `$TILEWRIGHT_DB`, else a file of this user's."""
+    def of(db: Where | Location) -> Location:
+        """A path or a URL. Without one: `$TILEWRIGHT_DB`, else a file of this user's."""
+        if isinstance(db, Location):
+            return db
         if db is None:
             return Location(_address(os.environ.get("TILEWRIGHT_DB") or _user_file()), named=False)
         if not isinstance(db, str | os.PathLike):
             raise LogError(f"a tuning log is given as a path or a URL, not as {type(db).__name__}")
         return Location(_address(db), named=True)
+
+    @property
+    def is_server(self) -> bool:
+        return isinstance(self.address, str)
 
     def check_exists(self) -> None:
         if isinstance(self.address, Path) and not os.path.exists(self.address):
@@ -38,9 +50,15 @@ class Location:
 
     def __str__(self) -> str:
         """Fit to print: a URL loses its password, and its query, which may hold one too."""
-        if isinstance(self.address, Path):
+        url = _SERVER_URL.fullmatch(self.address) if isinstance(self.address, str) else None
+        if url is None:
             return str(self.address)
-        return re.sub(r"(://[^:/]*):.*@", r"\1:***@", self.address, flags=re.DOTALL).partition("?")[0]
+        who = "" if url["user"] is None else f"{url['user']}{':***' if url['password'] else ''}@"
+        return f"postgresql://{who}{url['place']}"
+
+
+def malformed_url() -> LogError:
+    return LogError("the tuning log's URL is no valid SQLite or PostgreSQL URL", _URL_FORM)
 
 
 def _user_file() -> Path:
@@ -49,11 +67,14 @@ def _user_file() -> Path:
 
 def _address(db: str | os.PathLike[str]) -> Path | str:
     text = os.fsdecode(db)
-    if isinstance(db, str) and _URL.match(db):
-        sqlite = _SQLITE_URL.fullmatch(db)
-        if sqlite is None:
-            return db
+    if server := _SERVER_URL.fullmatch(text.strip()):
+        if re.search(r":(?!\d*(,|$))[^\]]*$", server["place"].partition("/")[0]) or "=" in server["place"]:
+            raise malformed_url()  # A password stands where a port or a database's name should.
+        return f"postgresql://{server['rest']}"
+    if sqlite := _SQLITE_URL.fullmatch(text):
         text = unquote(sqlite["path"] or "")
+    elif _MEANT_FOR_A_SERVER.search(text):
+        raise malformed_url()
     if text in ("", ":memory:") or "\0" in text:
-        raise LogError(f"{os.fsdecode(db)!r} names no file that could hold a tuning log", "--db tuning.db")
+        raise LogError(f"{text!r} names no file that could hold a tuning log", "--db tuning.db")
     return Path(os.path.expanduser(text)).absolute()

@@ -1,109 +1,126 @@
-"""Reading a log. A reader never creates or migrates one, and passes over rows that it cannot make sense of."""
+"""What `compile` and the tuner read from a log. They pass over rows that they cannot make sense of."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Row, Select, Table, and_, func, or_, select
-
-from tilewright.db.database import Database
-from tilewright.db.errors import MissingLogError
+from tilewright.db import sqlite_file
+from tilewright.db.export_file import is_export, load_export
+from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import Best, Outline, Plan, PlannedKernel, Record, Setting, Trial
-from tilewright.db.schema import kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
+from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting, Trial
+from tilewright.db.statements import Row, Statements
 
 T = TypeVar("T")
 
-_OUTLINE = (kernels.c.key, kernels.c.outline, kernels.c.extents, kernels.c.free)
-_TARGET = targets.c.key.label("target")
-_RECORDS = records.join(kernels).join(targets).join(trials, records.c.trial_id == trials.c.id)
+_MOST_VALUES = 500  # In one statement.
+_OUTLINE = "k.key, k.outline, k.extents, k.free"
+_WITHIN = "c.key = :target AND x.threads = :threads AND x.codegen = :codegen"
+_MODELS_PLANS = """plans x JOIN targets c ON c.id = x.target_id
+    WHERE x.model_id IN (SELECT id FROM models WHERE structure = :structure)"""
+
+_TRIALS = f"""SELECT x.* FROM trials x JOIN kernels k ON k.id = x.kernel_id JOIN targets c ON c.id = x.target_id
+    WHERE k.key = :kernel AND {_WITHIN} ORDER BY x.created_at, x.id"""
+_LESSONS = """SELECT features, relative FROM trials
+    WHERE target_id = (SELECT id FROM targets WHERE key = :target) AND codegen = :codegen
+    AND status = 'ok' AND features <> '' ORDER BY created_at DESC, id DESC LIMIT :most"""
+_RECORDS = f"""SELECT {_OUTLINE}, c.key AS target, r.threads, r.codegen, r.verdict, x.schedule, x.relative, x.point
+    FROM kernels k JOIN records r ON r.kernel_id = k.id JOIN targets c ON c.id = r.target_id
+    JOIN trials x ON x.id = r.trial_id WHERE k.outline IN ({{}}) ORDER BY k.key, c.key, r.threads, r.codegen"""
+_PLANS = f"""SELECT * FROM plans WHERE id IN (SELECT id FROM (
+        SELECT x.id, row_number() OVER (PARTITION BY x.shapes, x.symbolic ORDER BY x.created_at DESC, x.id DESC) AS age
+        FROM {_MODELS_PLANS} AND {_WITHIN}
+    ) AS ranked WHERE age = 1) ORDER BY created_at DESC, id DESC"""
+_PLANNED_SETTINGS = f"SELECT DISTINCT c.key AS target, x.threads, x.codegen FROM {_MODELS_PLANS}"
+_PLANNED_KERNELS = f"""SELECT {_OUTLINE}, x.* FROM plan_kernels x JOIN kernels k ON k.id = x.kernel_id
+    WHERE x.plan_id = :plan ORDER BY k.key"""
+_STAMP = """SELECT (SELECT count(*) FROM plans) AS plans, (SELECT max(id) FROM plans) AS newest,
+    (SELECT count(*) FROM plan_kernels) AS planned, verdict, count(*) AS records, sum(trial_id) AS holders
+    FROM (SELECT verdict, trial_id FROM records UNION ALL SELECT '', 0) AS held GROUP BY verdict ORDER BY verdict"""
 
 
 @contextmanager
 def open_log(db: Where | Location = None) -> Iterator[Log]:
-    location = db if isinstance(db, Location) else Location.of(db)
+    """A SQLite file, a server or an export. A reader never creates or migrates a log."""
+    location = Location.of(db)
     location.check_exists()
-    with closing(Database(location, writable=False)) as database:
-        with database.transaction() as connection:
-            if database.revision(connection) is None:
-                raise MissingLogError(f"the tuning log {location} is empty", "tune a model into it first")
-        yield Log(database)
+    if isinstance(location.address, Path):
+        with _open_file(location.address, location) as log:
+            yield log
+    else:
+        from tilewright.db.database import open_database  # noqa: PLC0415 - only a server needs SQLAlchemy
+
+        with open_database(location) as database:
+            yield Log(database.reading)
+
+
+@contextmanager
+def _open_file(path: Path, location: Location) -> Iterator[Log]:
+    with sqlite_file.reporting(location, "read"):
+        connection = load_export(path) if is_export(path) else sqlite_file.connect_to_read(path)
+
+    @contextmanager
+    def reading() -> Iterator[Statements]:
+        with sqlite_file.reporting(location, "read"), connection:
+            connection.execute("BEGIN")
+            yield sqlite_file.FileStatements(connection)
+
+    with closing(connection):
+        with reading() as log:
+            require_readable(log, location)
+        yield Log(reading)
 
 
 class Log:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, reading: Callable[[], AbstractContextManager[Statements]]) -> None:
+        self._reading = reading
 
     def trials(self, kernel: str, setting: Setting) -> list[Trial]:
         """Oldest first."""
-        query = select(trials).join(kernels).join(targets, trials.c.target_id == targets.c.id)
-        return self._read(query.where(kernels.c.key == kernel, _within(trials, setting)).order_by(trials.c.id), _trial)
+        return self._read(_trial, _TRIALS, kernel=kernel, **vars(setting))
+
+    def lessons(self, setting: Setting, most: int) -> list[tuple[str, float]]:
+        """Features and relative times of the newest trials on this CPU and code generator, at any thread count."""
+        return self._read(_lesson, _LESSONS, target=setting.target, codegen=setting.codegen, most=most)
 
     def records(self, outlines: Collection[str]) -> list[Record]:
         """The records of all kernels with these outlines, in every setting."""
-        query = select(*_OUTLINE, _TARGET, records, trials.c.schedule, trials.c.relative)
-        return self._read(query.select_from(_RECORDS).where(kernels.c.outline.in_(outlines)), _record)
+        found, left = [], iter(sorted(set(outlines)))
+        while some := {f"v{number}": outline for number, outline in enumerate(itertools.islice(left, _MOST_VALUES))}:
+            found += self._read(_record, _RECORDS.format(", ".join(f":{name}" for name in some)), **some)
+        return found
 
     def plans(self, structure: str, setting: Setting) -> list[Plan]:
         """The newest plan for each size of a model, newest first."""
-        newest = select(func.max(plans.c.id)).join(models).join(targets, plans.c.target_id == targets.c.id)
-        newest = newest.where(models.c.structure == structure, _within(plans, setting))
-        query = select(plans).where(plans.c.id.in_(newest.group_by(plans.c.shapes, plans.c.symbolic).correlate(None)))
-        return self._read(query.order_by(plans.c.id.desc()), self._plan)
+        with self._reading() as log:
+            rows = log.rows(_PLANS, structure=structure, **vars(setting))
+            return _decoded(lambda row: _plan(row, log.rows(_PLANNED_KERNELS, plan=row["id"])), rows)
 
     def planned_settings(self, structure: str) -> list[Setting]:
         """Every setting in which a model has a plan."""
-        query = select(_TARGET, plans.c.threads, plans.c.codegen).select_from(plans.join(models).join(targets))
-        return self._read(query.where(models.c.structure == structure).distinct(), _setting)
+        return self._read(_setting, _PLANNED_SETTINGS, structure=structure)
 
-    def best(self, model: str | None = None, target: str | None = None, threads: int | None = None) -> list[Best]:
-        """Records, slowest kernel first. A model goes by its name or structure, and a target by its name or key."""
-        others = trials.alias()
-        alike = [others.c[name] == records.c[name] for name in ("kernel_id", "target_id", "threads", "codegen")]
-        query = select(
-            *kernels.c["key", "description"],
-            targets.c.name,
-            _TARGET,
-            records,
-            *trials.c["schedule", "seconds", "relative"],
-            select(func.count()).where(*alike).scalar_subquery().label("trials"),
-        ).select_from(_RECORDS)
-        if model is not None:
-            named = or_(models.c.name == model, models.c.structure == model)
-            query = query.where(kernels.c.id.in_(select(model_kernels.c.kernel_id).join(models).where(named)))
-        if target is not None:
-            query = query.where(or_(targets.c.name == target, targets.c.key == target))
-        if threads is not None:
-            query = query.where(records.c.threads == threads)
-        return self._read(query.order_by(targets.c.key, records.c.threads, trials.c.seconds.desc()), _best)
+    def stamp(self) -> str:
+        """Changes whenever tuning or an import changes a plan, a record or a verdict."""
+        return repr(self._read(lambda row: tuple(map(str, row.values())), _STAMP))
 
-    def _plan(self, row: Row[Any]) -> Plan:
-        entries = select(*_OUTLINE, plan_kernels).join(kernels).where(plan_kernels.c.plan_id == row.id)
-        return Plan(
-            {name: _integers(shape) for name, shape in json.loads(row.shapes).items()},
-            bool(row.symbolic),
-            _words(row.choices),
-            tuple(self._read(entries.select_from(plan_kernels), _planned_kernel)),
-            _times(row.before_samples),
-            _times(row.after_samples),
-        )
-
-    def _read(self, query: Select[Any], decode: Callable[[Row[Any]], T]) -> list[T]:
-        with self._database.transaction() as connection:
-            rows = connection.execute(query).all()
-        decoded = []
-        for row in rows:
-            with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-                decoded.append(decode(row))
-        return decoded
+    def _read(self, decode: Callable[[Row], T], query: str, **values: object) -> list[T]:
+        with self._reading() as log:
+            return _decoded(decode, log.rows(query, **values))
 
 
-def _within(table: Table, setting: Setting) -> ColumnElement[bool]:
-    return and_(targets.c.key == setting.target, table.c.threads == setting.threads, table.c.codegen == setting.codegen)
+def _decoded(decode: Callable[[Row], T], rows: Iterable[Row]) -> list[T]:
+    decoded = []
+    for row in rows:
+        with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+            decoded.append(decode(row))
+    return decoded
 
 
 def _positive(value: Any) -> float:
@@ -124,33 +141,51 @@ def _words(text: str) -> dict[str, str]:
     return {name: str(value) for name, value in json.loads(text).items()}
 
 
-def _setting(row: Row[Any]) -> Setting:
-    return Setting(row.target, row.threads, row.codegen)
+def _setting(row: Row) -> Setting:
+    return Setting(str(row["target"]), int(row["threads"]), int(row["codegen"]))
 
 
-def _outline(row: Row[Any]) -> Outline:
-    return Outline(row.outline, _integers(json.loads(row.extents)), _integers(json.loads(row.free)))
+def _outline(row: Row) -> Outline:
+    return Outline(row["outline"], _integers(json.loads(row["extents"])), _integers(json.loads(row["free"])))
 
 
-def _trial(row: Row[Any]) -> Trial:
-    seconds, relative = (_positive(row.seconds), _positive(row.relative)) if row.status == "ok" else (None, None)
-    samples = _times(row.samples), _times(row.rival_samples)
+def _trial(row: Row) -> Trial:
+    is_timed = row["status"] == "ok"
     return Trial(
-        str(row.schedule), row.status, seconds, relative, *samples, _words(row.point), row.predicted, row.message
+        str(row["schedule"]),
+        row["status"],
+        _positive(row["seconds"]) if is_timed else None,
+        _positive(row["relative"]) if is_timed else None,
+        _times(row["samples"]),
+        _times(row["rival_samples"]),
+        _words(row["point"]),
+        row["predicted"],
+        row["message"],
+        str(row["features"]),
     )
 
 
-def _record(row: Row[Any]) -> Record:
-    return Record(row.key, _outline(row), _setting(row), str(row.schedule), _positive(row.relative), row.verdict)
+def _lesson(row: Row) -> tuple[str, float]:
+    return str(row["features"]), _positive(row["relative"])
 
 
-def _planned_kernel(row: Row[Any]) -> PlannedKernel:
-    schedule = None if row.schedule is None else str(row.schedule)
-    return PlannedKernel(row.key, _outline(row), schedule, row.launches, row.before_seconds, row.after_seconds)
+def _record(row: Row) -> Record:
+    best = str(row["schedule"]), _positive(row["relative"])
+    return Record(row["key"], _outline(row), _setting(row), *best, row["verdict"], _words(row["point"]))
 
 
-def _best(row: Row[Any]) -> Best:
-    seconds = _positive(row.seconds)
-    where = row.name, row.target, row.threads, row.codegen
-    default = seconds / _positive(row.relative)
-    return Best(row.key, row.description, *where, str(row.schedule), seconds, default, row.verdict, row.trials)
+def _plan(row: Row, kernels: Iterable[Row]) -> Plan:
+    return Plan(
+        {name: _integers(shape) for name, shape in json.loads(row["shapes"]).items()},
+        bool(row["symbolic"]),
+        _words(row["choices"]),
+        tuple(_decoded(_planned_kernel, kernels)),
+        _times(row["before_samples"]),
+        _times(row["after_samples"]),
+    )
+
+
+def _planned_kernel(row: Row) -> PlannedKernel:
+    schedule = None if row["schedule"] is None else str(row["schedule"])
+    times = row["before_seconds"], row["after_seconds"]
+    return PlannedKernel(row["key"], _outline(row), schedule, row["launches"], *times)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-Status = Literal["ok", "crashed", "timeout", "wrong", "error"]
+Status = Literal["ok", "crashed", "timeout", "memory", "wrong", "error"]
 Verdict = Literal["unconfirmed", "confirmed", "rejected"]
 Shapes = dict[str, tuple[int, ...]]
 
@@ -59,6 +59,7 @@ class Trial:
 
     A machine's speed drifts, so `seconds` of two trials do not compare. `relative`, the time over the default
     schedule's, does. `point` holds the knobs that gave the schedule, and `predicted` what was expected of `relative`.
+    `features` are what the cost model saw, in a form of its own.
     """
 
     schedule: str
@@ -70,6 +71,7 @@ class Trial:
     point: dict[str, str] = field(default_factory=dict)
     predicted: float | None = None
     message: str = ""
+    features: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Record:
     schedule: str
     relative: float
     verdict: Verdict
+    point: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -106,24 +109,3 @@ class Plan:
     kernels: tuple[PlannedKernel, ...]
     before: tuple[float, ...]
     after: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Best:
-    """A record, for people."""
-
-    kernel: str
-    description: str
-    target: str
-    target_key: str
-    threads: int
-    codegen: int
-    schedule: str
-    seconds: float
-    default_seconds: float
-    verdict: Verdict
-    trials: int
-
-    @property
-    def speedup(self) -> float:
-        return self.default_seconds / self.seconds

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     CheckConstraint,
     Column,
@@ -20,8 +21,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISIONS = ("1",)  # Those of db/migrations/versions, oldest first. Listed here because readers do not load Alembic.
-VERSION_TABLE = "tilewright_version"
+_ID = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only in a column of just that type.
 
 metadata = MetaData(
     naming_convention={
@@ -34,7 +34,7 @@ metadata = MetaData(
 
 
 def _id() -> Column[int]:
-    return Column("id", Integer, primary_key=True)
+    return Column("id", _ID, primary_key=True)
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -42,7 +42,7 @@ def _required(name: str, kind: Any) -> Column[Any]:
 
 
 def _reference(row: str) -> Column[int]:
-    return Column(f"{row}_id", Integer, ForeignKey(f"{row}s.id"), nullable=False)
+    return Column(f"{row}_id", _ID, ForeignKey(f"{row}s.id"), nullable=False)
 
 
 def _setting() -> tuple[Column[int], ...]:
@@ -94,6 +94,7 @@ model_kernels = Table(
     _reference("model"),
     _reference("kernel"),
     PrimaryKeyConstraint("model_id", "kernel_id"),
+    Index(None, "kernel_id"),
 )
 
 jobs = Table(
@@ -126,9 +127,12 @@ trials = Table(
     _required("samples", Text),
     _required("rival_samples", Text),
     _required("message", Text),
+    _required("features", Text),
     CheckConstraint("(status = 'ok') = (seconds IS NOT NULL)", name="ck_trials_failures_have_no_time"),
-    Index(None, "kernel_id", "target_id", "threads", "codegen"),
-    Index(None, "job_id"),
+    # Counts and filters are answered from these alone, without reading the wide rows.
+    Index(None, "kernel_id", "target_id", "threads", "codegen", "status", "job_id"),
+    Index(None, "job_id", "status"),
+    Index(None, "created_at", "id", "status", "kernel_id", "target_id", "threads", "job_id"),
 )
 
 records = Table(
@@ -138,6 +142,8 @@ records = Table(
     *_setting(),
     _reference("trial"),
     _required("verdict", Text),
+    _required("loops", Text),
+    Index(None, "trial_id"),
     PrimaryKeyConstraint("kernel_id", "target_id", "threads", "codegen"),
 )
 
@@ -154,6 +160,9 @@ plans = Table(
     _required("choices", Text),
     _required("before_samples", Text),
     _required("after_samples", Text),
+    Column("before_seconds", Double),  # The medians of the samples
+    Column("after_seconds", Double),
+    Index(None, "job_id"),
     Index(None, "model_id", "target_id", "threads", "codegen"),
 )
 
@@ -167,4 +176,5 @@ plan_kernels = Table(
     Column("before_seconds", Double),
     _required("after_seconds", Double),
     PrimaryKeyConstraint("plan_id", "kernel_id"),
+    Index(None, "kernel_id"),
 )

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import json
+import math
+import statistics
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, insert, select, update
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import ColumnElement, Connection, Table, func, insert, select, update
 
-from tilewright.db import migrations, schema
 from tilewright.db.database import Database
-from tilewright.db.errors import LogError, MissingLogError
+from tilewright.db.errors import LogError
 from tilewright.db.location import Location
-from tilewright.db.log import Log, open_log
+from tilewright.db.log import Log
 from tilewright.db.rows import KernelRow, ModelRow, Plan, TargetRow, Trial, Verdict
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
+from tilewright.db.statements import compact, storable, storable_name
+from tilewright.db.upgrade import make_current, open_to_write
 
 
 @contextmanager
@@ -33,21 +35,17 @@ def open_job(
     options: Mapping[str, object],
 ) -> Iterator[JobLog]:
     """Start a job, in a new log if need be. How the block ends becomes the job's status."""
-    with suppress(MissingLogError), open_log(location):
-        pass  # A writer's connection changes the file at once, so a reader makes sure that the file is ours.
-    with closing(Database(location, writable=True)) as database:
+    with open_to_write(location) as database:
         with database.transaction() as connection:
-            if database.revision(connection) != schema.REVISIONS[-1]:
-                migrations.upgrade(connection)
-            name = model.name.replace("\0", "").encode(errors="replace").decode()
+            make_current(connection, location)
+            name = storable_name(model.name)
             model_id = _ensure(connection, models, {"structure": model.structure, "name": name})
             target_id = _ensure(
                 connection, targets, {"key": target.key}, name=target.name, description=target.description
             )
             setting = {"target_id": target_id, "threads": threads, "codegen": codegen}
-            job_id = _add(
-                connection, jobs, **setting, model_id=model_id, budget=budget, options=_json(options), status="running"
-            )
+            asked = {"budget": min(budget, sys.float_info.max), "options": _json(options)}
+            job_id = _add(connection, jobs, **setting, **asked, model_id=model_id, status="running")
         job = JobLog(database, job_id, model_id, setting)
         try:
             yield job
@@ -62,7 +60,8 @@ class JobLog(Log):
     """A log as one job sees it: all that it writes belongs to its model and setting."""
 
     def __init__(self, database: Database, job_id: int, model_id: int, setting: Mapping[str, int]) -> None:
-        super().__init__(database)
+        super().__init__(database.reading)
+        self._database = database
         self._job_id, self._model_id, self._setting = job_id, model_id, dict(setting)
         self._kernel_ids: dict[str, int] = {}
 
@@ -72,16 +71,17 @@ class JobLog(Log):
             for row in rows:
                 self._kernel_ids[row.key] = kernel_id = _ensure(connection, kernels, {"key": row.key}, **_columns(row))
                 _ensure(connection, model_kernels, {"model_id": self._model_id, "kernel_id": kernel_id})
+                blank = update(kernels).where(kernels.c.id == kernel_id, kernels.c.text == "")  # By a brief export.
+                connection.execute(blank.values(text=storable(row.text)))
 
-    def add_trial(self, kernel: str, trial: Trial, *, is_record: bool) -> None:
+    def add_trial(self, kernel: str, trial: Trial, *, is_record: bool, loops: str = "") -> None:
+        """`loops` is the schedule's loop nest as text, which only a record keeps."""
         identity = self._record_of(kernel)
-        values = {
-            name: _json(value) if isinstance(value, dict | tuple) else value for name, value in vars(trial).items()
-        }
+        values = {name: _stored(value) for name, value in vars(trial).items()}
         with self._database.transaction() as connection:
             trial_id = _add(connection, trials, job_id=self._job_id, **identity, **values)
             if is_record:
-                record: dict[str, Any] = {"trial_id": trial_id, "verdict": "unconfirmed"}
+                record: dict[str, Any] = {"trial_id": trial_id, "verdict": "unconfirmed", "loops": storable(loops)}
                 _ensure(connection, records, identity, **record)
                 connection.execute(update(records).where(*_equal(records, identity)).values(record))
 
@@ -91,6 +91,7 @@ class JobLog(Log):
             plan_id = _add(
                 connection,
                 plans,
+                created_at=self._after_every_plan(connection),
                 job_id=self._job_id,
                 model_id=self._model_id,
                 **self._setting,
@@ -99,6 +100,8 @@ class JobLog(Log):
                 choices=_json(plan.choices),
                 before_samples=_json(plan.before),
                 after_samples=_json(plan.after),
+                before_seconds=statistics.median(plan.before) if plan.before else None,
+                after_seconds=statistics.median(plan.after) if plan.after else None,
             )
             for entry in plan.kernels:
                 place = {"plan_id": plan_id, "kernel_id": self._kernel_ids[entry.key], "launches": entry.launches}
@@ -113,6 +116,11 @@ class JobLog(Log):
         with self._database.transaction() as connection:
             connection.execute(update(jobs).where(jobs.c.id == self._job_id).values(status=status, finished_at=_now()))
 
+    def _after_every_plan(self, connection: Connection) -> datetime:
+        """The newest plan counts, so this one must be it even if another machine's clock runs ahead."""
+        newest = connection.scalar(select(func.max(plans.c.created_at)).where(*_equal(plans, self._setting)))
+        return _now() if newest is None else max(_now(), newest + timedelta(microseconds=1))
+
     def _record_of(self, kernel: str) -> dict[str, int]:
         return {"kernel_id": self._kernel_ids[kernel], **self._setting}
 
@@ -124,8 +132,8 @@ def _columns(kernel: KernelRow) -> dict[str, object]:
         "outline": kernel.outline.digest,
         "extents": _json(kernel.outline.extents),
         "free": _json(kernel.outline.free),
-        "description": kernel.description,
-        "text": kernel.text,
+        "description": storable(kernel.description),
+        "text": storable(kernel.text),
         "flops": float(kernel.flops),
         "bytes": float(kernel.bytes),
     }
@@ -143,8 +151,7 @@ def _ensure(connection: Connection, table: Table, identity: Mapping[str, object]
     """The first column of the row with this identity, which is added if no writer has added it before."""
     find = select(table.c[0]).where(*_equal(table, identity))
     if connection.scalar(find) is None:
-        with suppress(IntegrityError), connection.begin_nested():
-            connection.execute(insert(table), {**identity, **values})
+        connection.execute(insert(table), {**identity, **values})
     return int(connection.execute(find).scalar_one())
 
 
@@ -152,8 +159,19 @@ def _equal(table: Table, values: Mapping[str, object]) -> list[ColumnElement[boo
     return [table.c[name] == value for name, value in values.items()]
 
 
+def _stored(value: object) -> object:
+    match value:
+        case dict() | tuple():
+            return _json(value)
+        case str():
+            return storable(value)
+        case float() if not math.isfinite(value):
+            return None
+    return value
+
+
 def _json(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return compact(value, sort_keys=True)
 
 
 def _now() -> datetime:

@@ -2,12 +2,12 @@
 
 from alembic import context
 
-from tilewright.db import schema
+from tilewright.db import formats, schema
 
 if __name__ == "env_py":  # Alembic's name for this file. Tools that import every module must not start a migration.
     context.configure(
         connection=context.config.attributes["connection"],
         target_metadata=schema.metadata,
-        version_table=schema.VERSION_TABLE,
+        version_table=formats.VERSION_TABLE,
     )
     context.run_migrations()

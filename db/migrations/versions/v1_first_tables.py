@@ -8,6 +8,7 @@ from alembic import op
 revision = "1"
 down_revision = None
 
+_ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 _SETTING = ("target_id", "threads", "codegen")
 
 
@@ -16,7 +17,7 @@ def _required(kind: Any, *names: str) -> list[sa.Column[Any]]:
 
 
 def _references(*rows: str) -> list[sa.Column[int]]:
-    return [sa.Column(f"{row}_id", sa.Integer, sa.ForeignKey(f"{row}s.id"), nullable=False) for row in rows]
+    return [sa.Column(f"{row}_id", _ID, sa.ForeignKey(f"{row}s.id"), nullable=False) for row in rows]
 
 
 def _setting() -> list[sa.Column[Any]]:
@@ -24,7 +25,7 @@ def _setting() -> list[sa.Column[Any]]:
 
 
 def _identified_by(name: str) -> list[sa.Column[Any]]:
-    return [sa.Column("id", sa.Integer, primary_key=True), sa.Column(name, sa.Text, nullable=False, unique=True)]
+    return [sa.Column("id", _ID, primary_key=True), sa.Column(name, sa.Text, nullable=False, unique=True)]
 
 
 def _event(*rows: str) -> list[sa.Column[Any]]:
@@ -49,11 +50,12 @@ def _create_subjects() -> None:
     op.create_index("ix_kernels_outline", "kernels", ["outline"])
     op.create_table(
         "models",
-        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("id", _ID, primary_key=True),
         *_required(sa.Text, "structure", "name"),
         sa.UniqueConstraint("structure", "name"),
     )
     op.create_table("model_kernels", *_references("model", "kernel"), sa.PrimaryKeyConstraint("model_id", "kernel_id"))
+    op.create_index("ix_model_kernels_kernel_id", "model_kernels", ["kernel_id"])
 
 
 def _create_measurements() -> None:
@@ -69,19 +71,22 @@ def _create_measurements() -> None:
         *_event("job", "kernel"),
         *_required(sa.Text, "schedule", "point", "status"),
         *[sa.Column(name, sa.Double) for name in ("seconds", "relative", "predicted")],
-        *_required(sa.Text, "samples", "rival_samples", "message"),
+        *_required(sa.Text, "samples", "rival_samples", "message", "features"),
         sa.CheckConstraint("(status = 'ok') = (seconds IS NOT NULL)", name="ck_trials_failures_have_no_time"),
     )
-    op.create_index("ix_trials_kernel_id", "trials", ["kernel_id", *_SETTING])
-    op.create_index("ix_trials_job_id", "trials", ["job_id"])
+    op.create_index("ix_trials_kernel_id", "trials", ["kernel_id", *_SETTING, "status", "job_id"])
+    op.create_index("ix_trials_job_id", "trials", ["job_id", "status"])
+    newest = ["created_at", "id", "status", "kernel_id", "target_id", "threads", "job_id"]
+    op.create_index("ix_trials_created_at", "trials", newest)
     op.create_table(
         "records",
         *_references("kernel"),
         *_setting(),
         *_references("trial"),
-        *_required(sa.Text, "verdict"),
+        *_required(sa.Text, "verdict", "loops"),
         sa.PrimaryKeyConstraint("kernel_id", *_SETTING),
     )
+    op.create_index("ix_records_trial_id", "records", ["trial_id"])
 
 
 def _create_plans() -> None:
@@ -91,7 +96,9 @@ def _create_plans() -> None:
         *_required(sa.Text, "shapes"),
         *_required(sa.Boolean, "symbolic"),
         *_required(sa.Text, "choices", "before_samples", "after_samples"),
+        *[sa.Column(name, sa.Double) for name in ("before_seconds", "after_seconds")],
     )
+    op.create_index("ix_plans_job_id", "plans", ["job_id"])
     op.create_index("ix_plans_model_id", "plans", ["model_id", *_SETTING])
     op.create_table(
         "plan_kernels",
@@ -102,3 +109,4 @@ def _create_plans() -> None:
         *_required(sa.Double, "after_seconds"),
         sa.PrimaryKeyConstraint("plan_id", "kernel_id"),
     )
+    op.create_index("ix_plan_kernels_kernel_id", "plan_kernels", ["kernel_id"])

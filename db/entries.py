@@ -1,0 +1,188 @@
+"""The lines of an export. Each stands for one row, and refers to other rows by what identifies them in every log."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from tilewright.db.rows import Status, Verdict
+from tilewright.db.statements import compact, storable, storable_name
+
+
+class EntryError(ValueError):
+    """An entry is malformed, or refers to one that is missing."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a field holds. `store` turns its value into a column's, and `show` turns it back."""
+
+    meaning: str
+    fits: Callable[[Any], bool]
+    store: Callable[[Any], Any] = lambda value: value
+    show: Callable[[Any], Any] = lambda value: value
+
+
+def _is_text(value: Any) -> bool:
+    return type(value) is str
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+def _is_number(value: Any) -> bool:
+    return 0 <= value < math.inf if type(value) is float else _is_size(value)
+
+
+def _list_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: type(value) is list and all(map(fits, value))
+
+
+def _object_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: type(value) is dict and all(map(fits, value.values()))
+
+
+def _parsed(text: Any) -> Any:
+    """Damaged text stays text."""
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(text)
+    return text
+
+
+def _schedule(text: Any) -> Any:
+    """Schedules are compared as text, so one that would not be written back the same stays text."""
+    parsed = _parsed(text)
+    return parsed if type(parsed) is dict and compact(parsed) == text else text
+
+
+def _stored_moment(text: str) -> str:
+    moment = datetime.fromisoformat(text)
+    moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return moment.isoformat(" ", "microseconds")
+
+
+def _shown_moment(value: datetime | str) -> str:
+    text = value.isoformat(" ", "microseconds") if isinstance(value, datetime) else str(value)
+    return f"{text.replace(' ', 'T')}Z"
+
+
+def _json(meaning: str, fits: Callable[[Any], bool]) -> Form:
+    return Form(meaning, fits, lambda value: compact(value, sort_keys=True), _parsed)
+
+
+def _one_of(*words: str) -> Form:
+    return Form(f"one of {', '.join(words)}", lambda value: value in words)
+
+
+def _or_null(form: Form) -> Form:
+    return Form(
+        f"{form.meaning}, or null",
+        lambda value: value is None or form.fits(value),
+        lambda value: None if value is None else form.store(value),
+        lambda value: None if value is None else form.show(value),
+    )
+
+
+TEXT = Form("a string", _is_text, storable)
+NAME = Form("a string", _is_text, storable_name)
+COUNT = Form("a whole number from 0 to 2147483647", lambda value: _is_size(value) and value < 2**31)
+NUMBER = Form("a number that is not negative", _is_number, float)
+TIME = Form("a number above 0", lambda value: _is_number(value) and value > 0, float)
+FLAG = Form("true or false", lambda value: type(value) is bool, show=bool)
+MOMENT = Form("a time such as 2030-01-31T12:00:00Z", _is_text, _stored_moment, _shown_moment)
+SIZES = _json("a list of whole numbers", _list_of(_is_size))
+SAMPLES = _json("a list of numbers", _list_of(_is_number))
+WORDS = _json("an object of strings", _object_of(_is_text))
+SHAPES = _json("an object of shapes", _object_of(_list_of(_is_size)))
+OPTIONS = _json("an object", lambda value: type(value) is dict)
+SCHEDULE = Form(
+    "an object or a string",
+    lambda value: type(value) in (dict, str),
+    lambda value: storable(value) if _is_text(value) else compact(value),
+    _schedule,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """The entries for the table `name`s. A reference to a kernel is the field `kernel`, and the column `kernel_id`.
+
+    `identity` are the columns that no two rows share. An entry may leave out its `details`, which then are blank.
+    """
+
+    name: str
+    identity: tuple[str, ...]
+    references: tuple[str, ...]
+    fields: Mapping[str, Form]
+    details: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def table(self) -> str:
+        return f"{self.name}s"
+
+    @property
+    def columns(self) -> list[str]:
+        return [*(f"{name}_id" for name in self.references), *self.fields]
+
+    def values(self, entry: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns that an entry's own fields give."""
+        values = {}
+        for name, form in self.fields.items():
+            if name not in entry and name not in self.details:
+                raise EntryError(f"the {self.name} has no {name!r}")
+            value = entry[name] if name in entry else self.details[name]
+            try:
+                if not form.fits(value):
+                    raise ValueError
+                values[name] = form.store(value)
+            except (ValueError, OverflowError, RecursionError):
+                raise EntryError(f"the {self.name}'s {name!r} must be {form.meaning}") from None
+        if self.name == "trial" and any((values[n] is None) == (values["status"] == "ok") for n in _MEASURED):
+            raise EntryError("a trial has 'seconds' and 'relative' if its status is ok, and only then")
+        return values
+
+
+_MEASURED = ("seconds", "relative")
+_EVENT = {"uid": NAME, "created_at": MOMENT, "threads": COUNT, "codegen": COUNT}
+_KERNEL = {"key": NAME, "description": TEXT, "family": NAME, "hints": SIZES, "outline": NAME, "extents": SIZES}
+_KERNEL |= {"free": SIZES, "flops": NUMBER, "bytes": NUMBER, "text": TEXT}
+_JOB = _EVENT | {"budget": NUMBER, "options": OPTIONS, "status": NAME, "finished_at": _or_null(MOMENT)}
+_TRIAL = _EVENT | {"status": _one_of(*get_args(Status)), "seconds": _or_null(TIME), "relative": _or_null(TIME)}
+_TRIAL |= {"predicted": _or_null(NUMBER), "schedule": SCHEDULE, "point": WORDS, "message": TEXT}
+_TRIAL |= {"samples": SAMPLES, "rival_samples": SAMPLES, "features": TEXT}
+_RECORD = {"threads": COUNT, "codegen": COUNT, "verdict": _one_of(*get_args(Verdict)), "loops": TEXT}
+_PLAN = _EVENT | {"shapes": SHAPES, "symbolic": FLAG, "choices": WORDS, "before_samples": SAMPLES}
+_PLAN |= {"after_samples": SAMPLES, "before_seconds": _or_null(NUMBER), "after_seconds": _or_null(NUMBER)}
+_PLANNED = {"launches": COUNT, "before_seconds": _or_null(NUMBER), "after_seconds": NUMBER}
+_PLANNED |= {"schedule": _or_null(SCHEDULE)}
+_BLANK_SAMPLES: dict[str, object] = {"samples": [], "rival_samples": [], "features": ""}
+_SETTING = ("kernel_id", "target_id", "threads", "codegen")
+
+# Each refers only to those before it.
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("target", ("key",), (), {"key": NAME, "name": NAME, "description": TEXT}),
+        Kind("model", ("structure", "name"), (), {"structure": NAME, "name": NAME}),
+        Kind("kernel", ("key",), (), _KERNEL, {"text": ""}),
+        Kind("model_kernel", ("model_id", "kernel_id"), ("model", "kernel"), {}),
+        Kind("job", ("uid",), ("model", "target"), _JOB),
+        Kind("trial", ("uid",), ("kernel", "target", "job"), _TRIAL, _BLANK_SAMPLES),
+        Kind("record", _SETTING, ("kernel", "target", "trial"), _RECORD, {"loops": ""}),
+        Kind("plan", ("uid",), ("model", "target", "job"), _PLAN),
+        Kind("plan_kernel", ("plan_id", "kernel_id"), ("plan", "kernel"), _PLANNED),
+    )
+}
+
+
+def kind_of(entry: Mapping[str, Any]) -> Kind:
+    name = entry.get("type")
+    if not _is_text(name) or name not in KINDS:
+        raise EntryError(f"'type' must be one of {', '.join(KINDS)}")
+    return KINDS[name]

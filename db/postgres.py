@@ -1,0 +1,52 @@
+"""Everything that is peculiar to PostgreSQL."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from sqlalchemy import Engine, create_engine
+
+from tilewright.db.errors import LogError
+from tilewright.db.location import Location, malformed_url
+from tilewright.db.sqlite_file import LOCK_WAIT_SECONDS
+
+BEGIN_READING = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+# Writers take turns, as they do in SQLite. So they cannot deadlock, or add one kernel twice.
+BEGIN_WRITING = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; "
+    f"SELECT pg_advisory_xact_lock({int.from_bytes(b'tilewrgt')})"
+)
+
+_CONNECT_WAIT_SECONDS = "10"
+
+
+def server_engine(location: Location) -> Engine:
+    """The URL goes to libpq, so all that `psql` takes works, and SQLAlchemy never sees the password."""
+    try:
+        import psycopg  # noqa: PLC0415 - an optional dependency
+    except ImportError:
+        message = f"the tuning log {location} needs the PostgreSQL driver, psycopg"
+        raise LogError(message, "pip install 'tilewright[postgres]'") from None
+    defaults = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_WAIT_SECONDS)}
+    try:
+        settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(str(location.address))
+    except (psycopg.Error, UnicodeError):  # Their messages quote the URL.
+        raise malformed_url() from None
+
+    def connect() -> psycopg.Connection[Any]:
+        try:
+            # Without prepared statements, a connection pooler may stand before the server.
+            return psycopg.connect(**defaults | settings | {"client_encoding": "utf8"}, prepare_threshold=None)
+        except (psycopg.Error, UnicodeError) as error:
+            raise LogError(
+                f"cannot connect to the tuning log {location}: {first_line(error)}",
+                "check that the server runs, that the database exists, and the user and password",
+            ) from None
+
+    return create_engine("postgresql+psycopg://", creator=connect, pool_pre_ping=True, use_native_hstore=False)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0]

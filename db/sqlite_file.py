@@ -1,0 +1,146 @@
+"""Everything that is peculiar to SQLite."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.db.errors import LogError
+from tilewright.db.formats import foreign
+from tilewright.db.location import Location
+from tilewright.db.statements import Row
+
+LOCK_WAIT_SECONDS = 600  # Another writer may be importing millions of trials.
+
+_READ_WAIT_SECONDS = 60.0
+_WRITE_WAIT_SECONDS = 0.5  # SQLite's own waiting is deaf to Ctrl-C, so writers wait in many short turns.
+_SMALLEST_DATABASE = 512  # One page. SQLite would take some shorter files for empty ones, and overwrite them.
+_NO_ROOM_FOR_SIDE_FILES = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
+_REMEDIES = {
+    sqlite3.SQLITE_FULL: "free some disk space; the log keeps all that was written before",
+    sqlite3.SQLITE_IOERR: "check the disk's free space and quota; the log keeps all that was written before",
+    sqlite3.SQLITE_READONLY: "check the permissions of the file and its folder, or name another log with --db",
+    sqlite3.SQLITE_CANTOPEN: "check the permissions of the file and its folder, or name another log with --db",
+    sqlite3.SQLITE_BUSY: "close the program that holds the log locked",
+    sqlite3.SQLITE_CORRUPT: "restore the log from a backup or an export",
+}
+
+
+@dataclass(frozen=True)
+class FileStatements:
+    connection: sqlite3.Connection
+
+    def rows(self, query: str, **values: object) -> Sequence[Row]:
+        cursor = self.connection.execute(query, values)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def change(self, statement: str, rows: Sequence[Row]) -> int:
+        return self.connection.executemany(statement, rows).rowcount
+
+
+def failure(location: Location, verb: str, cause: BaseException) -> LogError:
+    if _code(cause) == sqlite3.SQLITE_NOTADB:
+        return foreign(location)
+    return LogError(f"cannot {verb} the tuning log {location}: {cause}", _REMEDIES.get(_code(cause), ""))
+
+
+@contextmanager
+def reporting(location: Location, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise failure(location, verb, error) from None
+
+
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    """Reading in WAL mode takes two side files, and only a connection that may write removes them again."""
+    _check_is_database(path)
+    path = path.resolve()
+    has_wal = os.path.exists(f"{path}-wal")
+    if has_wal or (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
+        try:
+            return _reader(path, "mode=ro" if has_wal else "mode=rw")
+        except sqlite3.OperationalError as error:
+            if _code(error) not in _NO_ROOM_FOR_SIDE_FILES:
+                raise
+    if has_wal:  # It holds the last commits of a killed writer. In this mode, its index is kept in memory.
+        return _reader(path, "mode=ro&vfs=unix-none", locking="EXCLUSIVE")
+    return _reader(path, "mode=ro&immutable=1")
+
+
+def connect_to_write(path: Path) -> sqlite3.Connection:
+    _check_is_database(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    connection = _connect(path, "mode=rwc", _WRITE_WAIT_SECONDS)
+    try:
+        wait_to_run(connection, "PRAGMA journal_mode = WAL")
+        wait_to_run(connection, "PRAGMA synchronous = NORMAL")  # A commit survives any kill, and waits for no disk.
+        connection.execute("PRAGMA journal_size_limit = 16777216")  # Gives back the space that a large import took.
+        connection.execute("PRAGMA foreign_keys = ON")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def wait_to_run(connection: sqlite3.Connection, statement: str) -> None:
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute(statement)
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def back_up(path: Path, revision: str) -> Path:
+    """A whole copy beside the log, under a name that was free. The caller holds the write lock."""
+    names = (Path(f"{path}.format-{revision}{f'-{n}' if n > 1 else ''}.bak") for n in itertools.count(1))
+    backup = next(name for name in names if not os.path.lexists(name))
+    partial = Path(f"{backup}.partial")
+    try:
+        partial.write_bytes(b"")
+        shutil.copymode(path, partial)
+        with closing(connect_to_read(path)) as log, closing(sqlite3.connect(partial)) as copy:
+            log.backup(copy)
+        return partial.rename(backup)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _check_is_database(path: Path) -> None:
+    if os.path.exists(path) and (not path.is_file() or 0 < path.stat().st_size < _SMALLEST_DATABASE):
+        raise foreign(Location.of(path))
+
+
+def _reader(path: Path, options: str, locking: str = "NORMAL") -> sqlite3.Connection:
+    connection = _connect(path, options, _READ_WAIT_SECONDS)
+    try:
+        connection.execute(f"PRAGMA locking_mode = {locking}")
+        connection.execute("PRAGMA query_only = ON")
+        connection.execute("PRAGMA schema_version").fetchall()  # The first read opens the side files.
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _connect(path: Path, options: str, wait: float) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{options}"
+    connection = sqlite3.connect(uri, wait, uri=True, isolation_level=None, check_same_thread=False)
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    return connection
+
+
+def _code(error: BaseException) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
