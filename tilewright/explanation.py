@@ -122,6 +122,8 @@ def _regions(model: CompiledModel) -> list[CompiledRegion]:
 
 def _summary(model: CompiledModel, entries: Sequence[Entry]) -> Iterator[str]:
     yield f"{model.model.name} on {model.target}, {show_count(model.threads, 'thread')}"
+    if model.target.precision != "f32":
+        yield "Products round to bfloat16: `precision_error` or `tilewright run` measures what that costs."
     if not model.variants:
         yield "Nothing is compiled yet: the model has free sizes, and compiles when it first runs."
         return

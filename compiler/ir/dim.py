@@ -309,18 +309,21 @@ def provably_at_most(left: Dim, right: Dim) -> bool:
 
 def _extreme(dim: Dim, upper: bool) -> Dim | None:
     """A bound in terms of sizes, which numeric bounds cannot give: that `i < n`, whatever `n` is."""
-    total: Dim = 0
+    if not isinstance(dim, Index):
+        return dim
+    total: dict[Monomial, int] = {}
     for monomial, weight in terms(dim):
         if len(monomial) > 1 and any(atom.bounds[0] < 0 for atom in monomial):
             return None
-        part: Dim = weight
+        part: Dim = 1
         for atom in monomial:
             factor = _atom_extreme(atom, upper == (weight > 0))
             if factor is None:
                 return None
             part = part * factor
-        total = total + part
-    return total
+        for atoms, scale in terms(part):
+            total[atoms] = total.get(atoms, 0) + weight * scale
+    return from_terms(total)
 
 
 def _atom_extreme(atom: Index, upper: bool) -> Dim | None:

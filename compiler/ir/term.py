@@ -6,18 +6,46 @@ and a common subexpression is shared from the moment it is built.
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
+import weakref
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform, overload
-from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
-_LIVING: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_RARE_COLLECTIONS = 200_000  # New objects between two runs of the cycle collector.
+
+
+class _Reference(weakref.ref[Any]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+# A `WeakValueDictionary` without its methods, which took a tenth of a compile.
+_LIVING: dict[Hashable, _Reference] = {}
 _CREATING = threading.RLock()
 os.register_at_fork(before=_CREATING.acquire, after_in_parent=_CREATING.release, after_in_child=_CREATING.release)
+
+
+def _forget(reference: _Reference, remove: Any = _remove_dead_weakref, living: object = _LIVING) -> None:
+    """Atomic, and spares an equal term that was built meanwhile. The defaults outlive this module at exit."""
+    remove(living, reference.key)
+
+
+@contextmanager
+def building_many() -> Iterator[None]:
+    """Python's cycle collector would visit each new term again and again, for a fifth of a compile."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], _RARE_COLLECTIONS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 class cached(Generic[T]):  # noqa: N801 - reads as a decorator
@@ -42,13 +70,17 @@ class _Interned(type):
 
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        term = _LIVING.get(key)
-        if term is None:
-            term = super().__call__()
-            term.__dict__.update(zip(cls.__match_args__, fields, strict=True), fields=fields)
-            term.__post_init__()
-            with _CREATING:
-                term = _LIVING.setdefault(key, term)
+        if (known := _LIVING.get(key)) is not None and (term := known()) is not None:
+            return term
+        term = object.__new__(cls)  # type: ignore[arg-type]
+        term.__dict__.update(zip(cls.__match_args__, fields, strict=True), fields=fields)
+        term.__post_init__()
+        with _CREATING:
+            if (known := _LIVING.get(key)) is not None and (rival := known()) is not None:
+                return rival
+            reference = _Reference(term, _forget)
+            reference.key = key
+            _LIVING[key] = reference
         return term
 
 
@@ -136,19 +168,23 @@ def walk(root: object, kind: type[T]) -> list[T]: ...
 def walk(root: object, kind: type[Any] = Term) -> list[Any]:
     """Each distinct term of this kind under `root`, children first."""
     found = (*root.descendants, root) if isinstance(root, Term) else _distinct(_terms_in([root]))
-    return [term for term in found if isinstance(term, kind)]
+    return list(found) if kind is Term else [term for term in found if isinstance(term, kind)]
 
 
 def _distinct(roots: Iterable[Term]) -> tuple[Term, ...]:
     seen: dict[Term, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
+    path: list[Term] = []
+    pending = [iter(roots)]
     while pending:
-        term, is_ready = pending.pop()
-        if is_ready:
-            seen[term] = None
-        elif term not in seen:
-            pending.append((term, True))
-            pending += [(child, False) for child in reversed(term.children)]
+        for term in pending[-1]:
+            if term not in seen:
+                path.append(term)
+                pending.append(iter(term.children))
+                break
+        else:
+            pending.pop()
+            if path:
+                seen[path.pop()] = None
     return tuple(seen)
 
 

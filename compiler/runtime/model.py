@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -16,6 +16,7 @@ from tilewright.compiler.errors import InputError, TilewrightError
 from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.program import Launch
+from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.runtime import workers
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.outputs import Outputs
@@ -37,6 +38,12 @@ _OWN_GUARDS = "a variant must pass its guards on the call that it was traced for
 # thread is halfway through a compile. Calls that find their variant never take it.
 _COMPILING = threading.RLock()
 os.register_at_fork(before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with _COMPILING, building_many(), workers.hired():
+        yield
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ class CompiledModel:
                 "give a size or a range for each dimension in `shapes`",
             )
         if not lazy and not expectation.open_inputs:
-            with _COMPILING, workers.hired():
+            with _compiling():
                 self._compile_up_front(expectation)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> Outputs:
@@ -122,7 +129,7 @@ class CompiledModel:
         arrays, given = self._reader.read(inputs)
         form, sizes = self._signature.match(given)
         done: Done = {}
-        with _COMPILING:
+        with _compiling():
             specializer = Specializer(self.model, self._regions, form, sizes, advice or self._advice(form, sizes))
             samples = specializer.specialize(lambda _: arrays, done).samples(arrays, sizes, done)
         assert samples is not None
@@ -171,7 +178,7 @@ class CompiledModel:
             )
         form, sizes, advice, tried = case.form, case.sizes, case.advice, set(case.variants)
         while True:
-            with _COMPILING, workers.hired():
+            with _compiling():
                 untried = [variant for variant in self._accepting(form, sizes, advice) if variant not in tried]
                 if not untried:
                     specializer = Specializer(self.model, self._regions, form, sizes, advice)

@@ -14,7 +14,7 @@ from tilewright.compiler.passes.choices import Choices, Offer
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.runtime.executable import Executable, distinct_kernels
 from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.runtime.picks import Advice, default_schedules
+from tilewright.compiler.runtime.picks import Advice, Pick, default_schedules
 from tilewright.compiler.runtime.weights import Weights
 from tilewright.compiler.target import Target
 
@@ -38,14 +38,17 @@ class CompiledRegion:
     offered: Mapping[str, Offer]
     advice: Advice
     resources: Resources
+    built_with: dict[str, Pick] = field(default_factory=dict)  # By kernel, where its code came from the cache.
 
     @cached
     def executable(self) -> Executable:
         """Native code is built on first use."""
-        kernels, shared = distinct_kernels(self.program), self.resources
+        kernels = [kernel for kernel in distinct_kernels(self.program) if kernel.key not in self.built_with]
+        shared = self.resources
         if self.advice.shapes is None:  # Nothing was tuned, so the picker will ask for most of these, one by one.
             default_schedules(kernels, shared.target, shared.threads)
-        picks = self.advice.picker(kernels)
+        advised = zip(kernels, self.advice.picker(kernels) if kernels else (), strict=True)
+        picks = self.built_with | {kernel.key: pick for kernel, pick in advised}
         return Executable(self.program, picks, shared.target, shared.threads, shared.weights, shared.arenas)
 
 

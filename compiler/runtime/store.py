@@ -7,8 +7,10 @@ entry is plain data, and holds its small weights. Each large weight is an entry 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -33,6 +35,7 @@ from tilewright.compiler.schedule.schedule import Schedule
 
 _OWN_ENTRY_BYTES = 64 << 10  # Smaller weights are not worth a file.
 _MOST_IN_FAMILY = 256
+_MOST_READERS, _BYTES_PER_READER = 4, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,8 @@ class Store:
 
     def _legs(self, description: Description, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
         sizes = {name: size for image in description.images for name, size in image.weights}
-        blocks = self._resources.weights.restore(sizes, functools.partial(_read_weight, description.small_weights))
-        if blocks is None:
+        read = functools.partial(_read_weights, description.small_weights, self._resources.threads)
+        if (blocks := self._resources.weights.restore(sizes, read)) is None:
             return None
         retrace = functools.partial(
             _retrace, self._model, self._compiler, form, advice, description.hints, description.picks
@@ -120,11 +123,16 @@ def _describe(variant: Variant, small_weights: dict[str, bytes]) -> Description:
     return Description(wirings, images, variant.positions, small_weights, variant.hints, _CODEC.encode(plain))
 
 
-def _read_weight(small: dict[str, bytes], name: str, place: Array) -> bool:
-    if name not in small:
-        return cache.MODELS.read_into(name, place.data)
-    place[:] = np.frombuffer(small[name], np.uint8)
-    return True
+def _read_weights(small: Mapping[str, bytes], threads: int, places: Mapping[str, Array]) -> bool:
+    """Read rather than mapped: that gives huge pages on any file system, and no later harm to the file matters."""
+    large = {name: place.data for name, place in places.items() if name not in small}
+    for name in places.keys() & small.keys():
+        places[name][:] = np.frombuffer(small[name], np.uint8)
+    readers = min(threads, _MOST_READERS, sum(map(len, large.values())) // _BYTES_PER_READER)
+    if readers > 1:
+        with suppress(RuntimeError), ThreadPoolExecutor(readers) as pool:  # There may be no more threads to be had.
+            return all(pool.map(cache.MODELS.read_into, large, large.values()))
+    return all(map(cache.MODELS.read_into, large, large.values()))
 
 
 def _retrace(
@@ -132,8 +140,10 @@ def _retrace(
 ) -> list[CompiledRegion]:
     """The graphs and programs behind a stored variant, under the picks that it was built with."""
     known = {key: Pick(Schedule.from_json(text), *rest) for key, (text, *rest) in _CODEC.decode(picks).items()}
-    as_built = replace(advice, picker=lambda kernels: [known.get(k.key) or advice.picker([k])[0] for k in kernels])
-    return Specializer(model, compiler, form, hints[: len(form.free)], as_built).replay(hints).regions
+    regions = Specializer(model, compiler, form, hints[: len(form.free)], advice).replay(hints).regions
+    for region in regions:
+        region.built_with.update(known)
+    return regions
 
 
 def _nth(regions: Callable[[], Sequence[CompiledRegion]], number: int) -> CompiledRegion:

@@ -58,11 +58,11 @@ class Weights:
         names = {weight: block.names[weight] for weight, block in blocks.items()}
         return names, {names[weight]: block for weight, block in blocks.items()}
 
-    def restore(self, sizes: Mapping[str, int], read: Callable[[str, Array], bool]) -> Blocks | None:
+    def restore(self, sizes: Mapping[str, int], read: Callable[[Mapping[str, Array]], bool]) -> Blocks | None:
         """`read` fills in those that are not here yet. None if it fails."""
         found, new = {name: self._by_name.get(name) for name in sizes}, Block()
         new.contents = _places({name: sizes[name] for name, block in found.items() if block is None})
-        if not all(itertools.starmap(read, new.contents.items())):
+        if not read(new.contents):
             return None
         self._by_name.update(dict.fromkeys(new.contents, new))
         self._restored_sizes.update(sizes.values())

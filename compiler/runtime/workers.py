@@ -22,6 +22,7 @@ from typing import TypeVar
 
 from tilewright.compiler.backend import cache
 from tilewright.compiler.errors import InputError
+from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.runtime.limits import default_threads
 
 T = TypeVar("T")
@@ -144,7 +145,7 @@ def serve(jobs: str, tickets: str) -> None:
     while poll.poll():
         if (ticket := _take(int(tickets))) is not None:
             _, offset, length = ticket
-            with suppress(Exception):  # The parent meets the same error, and reports it.
+            with suppress(Exception), building_many():  # The parent meets the same error, and reports it.
                 pickle.loads(os.pread(int(jobs), length, offset))()
             os.write(sys.stdout.fileno(), b".")
 
