@@ -129,9 +129,7 @@ def report(outcomes: list[Outcome], wide: list[Outcome]) -> None:
             for each in outcomes
         ),
     )
-    top_five, analytic = (
-        np.mean(each) for each in zip(*((o.top_five, o.analytic_top_five) for o in outcomes), strict=True)
-    )
+    top_five, analytic = np.mean([(each.top_five, each.analytic_top_five) for each in outcomes], axis=0)
     print(f"Best of the prior's top 5, over the best: {top_five:.3f}. The analytic estimate alone: {analytic:.3f}.\n")
     if wide:
         print(f"On the {len(wide)} kernels whose gap exceeds {WIDE_GAP - 1:.0%}:\n")

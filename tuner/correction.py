@@ -11,12 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.compiler.ir.dtype import Array
+from tilewright.tuner.features import OWN_FEATURES
 from tilewright.tuner.task import Candidate
 
-SPREAD = 0.12  # Of the cost model's errors, as a logarithm.
-REACH = 6.0  # Errors go together over about this many knobs.
-NOISE = 0.012
-NOISE_OF_LOSERS = 0.3  # For each unit behind the best: why a schedule is far behind says little about good ones.
+SPREAD = 0.1  # Of the cost model's errors, as a logarithm.
+KNOB_REACH, FEATURE_REACH = 24, 20  # Errors go together over about so many knobs, and such a sum of changed features.
+NOISE = 0.015
+NOISE_OF_LOSERS = 0.12  # For each unit behind the best: why a schedule is far behind says little about good ones.
 CURIOSITY = 0.7  # Standard deviations in a candidate's favour.
 
 
@@ -46,8 +47,8 @@ class Correction:
 
 
 def _covariance(rows: Sequence[Candidate], columns: Sequence[Candidate]) -> Array:
-    """A knob's next option is nearer than a distant one."""
-    ours, theirs = (np.array([candidate.point for candidate in side], np.int16) for side in (rows, columns))
-    steps = np.abs(ours[:, None] - theirs[None])
-    distance = (np.minimum(steps, 3) + 2 * (steps > 0)).sum(axis=2) / 4
-    return np.asarray(SPREAD**2 * np.exp(-distance / REACH))
+    ours, theirs = (np.array([candidate.point for candidate in side]) for side in (rows, columns))
+    knobs = (ours[:, None] != theirs[None]).sum(axis=2)
+    ours, theirs = (np.array([candidate.features[:OWN_FEATURES] for candidate in side]) for side in (rows, columns))
+    features = np.abs(ours[:, None] - theirs[None]).sum(axis=2)
+    return np.asarray(SPREAD**2 * np.exp(-knobs / KNOB_REACH - features / FEATURE_REACH))

@@ -1,6 +1,6 @@
 """Predicts the logarithm of a schedule's time over its kernel's default, so that kernels of any size teach each other.
 
-Three terms add up: the analytic estimate, the shipped prior's trees, and trees for what both get wrong on this machine.
+Two sets of trees add up: the shipped prior, and those for what it gets wrong on this machine.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from tilewright.errors import TilewrightError
 from tilewright.tuner.task import Candidate, Lesson, decode
 
 PRIOR = Path(__file__).with_name("prior.ubj")
-WORST = math.log(2)  # How bad a bad schedule is does not matter.
+WORST = 0.3  # How bad a bad schedule is does not matter.
 FIRST_TRAINING = 16  # Trials.
 GROWTH = 1.25  # Retraining after such growth keeps its cost a small share of the job.
 MOST_LESSONS = 2000
@@ -31,21 +31,23 @@ _TREES = {
     "nthread": 1,  # More would still be spinning while the next candidate is timed.
     "verbosity": 0,
 }
-_PRIOR_TREES, _PRIOR_ROUNDS = _TREES | {"max_depth": 6, "eta": 0.05, "min_child_weight": 4, "max_bin": 64}, 250
-_OWN_TREES, _OWN_ROUNDS = _TREES | {"max_depth": 4, "eta": 0.12, "min_child_weight": 3, "max_bin": 32}, 30
+# All else being equal, what the analytic estimate finds slower is not faster.
+_PRIOR_TREES = _TREES | {"max_depth": 6, "eta": 0.08, "min_child_weight": 6, "monotone_constraints": "(1,1)"}
+_OWN_TREES = _TREES | {"max_depth": 4, "eta": 0.12, "min_child_weight": 4, "max_bin": 32}
+_PRIOR_ROUNDS, _OWN_ROUNDS = 120, 30
 
 
 class CostModel:
     """`lessons` are the log's, newest first. Those of a release with other features are passed over."""
 
-    def __init__(self, seed: int, lessons: Sequence[Lesson] = (), prior: Path = PRIOR) -> None:
-        self._seed, self._earlier, self._prior = seed, list(lessons), _load(prior)
+    def __init__(self, seed: int, lessons: Sequence[Lesson] = ()) -> None:
+        self._seed, self._earlier, self._prior = seed, list(lessons), _load(PRIOR)
         self._own: xgboost.Booster | None = None
         self._trained_at: int | None = None
 
     def predict(self, candidates: Sequence[Candidate]) -> Array:
         features = np.array([candidate.features for candidate in candidates])
-        known = self._by_prior(features)
+        known = np.asarray(self._prior.inplace_predict(features))
         return known if self._own is None else np.asarray(self._own.inplace_predict(features, base_margin=known))
 
     def learn(self, lessons: Sequence[Lesson]) -> None:
@@ -53,20 +55,22 @@ class CostModel:
         if self._trained_at is not None and len(lessons) < max(GROWTH * self._trained_at, FIRST_TRAINING):
             return
         self._trained_at, width = len(lessons), self._prior.num_features()
-        decoded = ((decode(text), relative) for text, relative in [*lessons, *self._earlier][:MOST_LESSONS])
+        decoded = ((decode(text), relative) for text, relative in self._latest(lessons))
         rows = [(f, time) for f, time in decoded if len(f) == width and np.isfinite(f).all() and 0 < time < math.inf]
         if len(rows) >= FIRST_TRAINING:
             features, relatives = map(np.array, zip(*rows, strict=True))
+            known = self._prior.inplace_predict(features)
             parameters = _OWN_TREES | {"seed": self._seed % 2**31}
-            self._own = xgboost.train(parameters, _data(features, relatives, self._by_prior(features)), _OWN_ROUNDS)
+            self._own = xgboost.train(parameters, _data(features, relatives, known), _OWN_ROUNDS)
 
-    def _by_prior(self, features: Array) -> Array:
-        return np.asarray(self._prior.inplace_predict(features, base_margin=_analytic(features)))
+    def _latest(self, lessons: Sequence[Lesson]) -> list[Lesson]:
+        """A long job's own are thinned out evenly, since they come kernel by kernel."""
+        return [*lessons[:: len(lessons) // MOST_LESSONS + 1], *self._earlier][:MOST_LESSONS]
 
 
 def train_prior(features: Array, relatives: Array, path: Path, fingerprint: str) -> None:
     """`fingerprint` is kept with it, to tell later whether the features still mean the same."""
-    booster = xgboost.train(_PRIOR_TREES, _data(features, relatives, _analytic(features)), _PRIOR_ROUNDS)
+    booster = xgboost.train(_PRIOR_TREES, _data(features, relatives), _PRIOR_ROUNDS)
     booster.set_attr(fingerprint=fingerprint)
     path.write_bytes(booster.save_raw("ubj"))
     _load.cache_clear()
@@ -84,11 +88,5 @@ def _load(path: Path) -> xgboost.Booster:
         raise TilewrightError(f"the cost model {path} is missing or damaged", "install Tilewright again") from None
 
 
-def _analytic(features: Array) -> Array:
-    return np.clip(features[:, 0], -WORST, WORST)
-
-
-def _data(features: Array, relatives: Array, known: Array) -> xgboost.DMatrix:
-    labels = np.minimum(np.log(relatives), WORST)
-    weights = np.exp(-2 * np.maximum(labels, 0))  # The order among good schedules is what matters.
-    return xgboost.DMatrix(features, labels, weight=weights, base_margin=known, nthread=1)
+def _data(features: Array, relatives: Array, known: Array | None = None) -> xgboost.DMatrix:
+    return xgboost.DMatrix(features, np.minimum(np.log(relatives), WORST), base_margin=known, nthread=1)

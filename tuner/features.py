@@ -18,9 +18,12 @@ from tilewright.compiler.schedule.space import Space
 from tilewright.compiler.schedule.work import Work, work_of
 from tilewright.compiler.target import Target
 
+_STAGE_FEATURES = 14
+OWN_FEATURES = 20 + 2 * _STAGE_FEATURES
+
 
 class Features:
-    """Of one kernel's schedules. They are logarithms, so a difference is a ratio. The analytic time is first."""
+    """Of one kernel's schedules. They are logarithms, so a difference is a ratio."""
 
     def __init__(self, space: Space) -> None:
         self._kernel, self._target, self._threads = space.kernel, space.target, space.threads
@@ -31,7 +34,7 @@ class Features:
         self._bytes = max(space.kernel.bytes, 1)
         weights = sum(dim.value_of(b.size) * b.dtype.size for b in space.kernel.buffers if b.role == "constant")
         work = None if self._heaviest is None else self._works[self._heaviest]
-        self.of_kernel = _logarithms(
+        self._of_kernel = _logarithms(
             self._threads,
             len(flops),
             max(flops, default=0) / max(sum(flops), 1),
@@ -42,9 +45,15 @@ class Features:
             *((work.steps, len(work.reduced), len(work.spatial), work.packs_lanes) if work else (0,) * 4),
         )
 
-    def of(self, schedule: Schedule) -> Array:
+    def of(self, schedule: Schedule, default: Array | None = None) -> Array:
+        """Its changes from the `default`'s features, then its own, the kernel's, and how much has changed in all.
+
+        The analytic time is first, and its arithmetic second.
+        """
         whole = estimate(self._kernel, schedule, self._target, self._threads)
-        return _logarithms(*self._physical(whole), *self._outer(schedule), *self._inner(schedule))
+        own = _logarithms(*self._physical(whole), *self._outer(schedule), *self._inner(schedule))
+        changes = own - (own if default is None else default[OWN_FEATURES : 2 * OWN_FEATURES])
+        return np.concatenate([changes, own, self._of_kernel, np.abs(changes).sum(keepdims=True)])
 
     def _physical(self, whole: Estimate) -> tuple[float, ...]:
         compute = max(whole.compute, 1)
@@ -84,9 +93,6 @@ class Features:
         absent = (0.0,) * _STAGE_FEATURES
         heaviest = absent if self._heaviest is None else stages.pop(self._heaviest)
         return *heaviest, *([sum(column) / len(stages) for column in zip(*stages, strict=True)] or absent)
-
-
-_STAGE_FEATURES = 14
 
 
 def _stage(work: Work, plan: StageSchedule, target: Target) -> tuple[float, ...]:

@@ -7,13 +7,13 @@ import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Protocol
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 
-from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.tuner.correction import Correction
 from tilewright.tuner.cost_model import WORST, CostModel
@@ -23,16 +23,17 @@ from tilewright.tuner.task import MOST_RECALLED, Candidate, Point, Task
 GENERATIONS, FIRST_GENERATIONS, CHILDREN = 2, 6, 24
 PARENTS = 4
 FINALISTS = 48
-MOST_WAITING = 160
+MOST_WAITING = 96
 MOST_RELATIVES = 12
 TRUSTED_RELATIVES = 2  # The nearest in the log get a trial whatever the cost model says.
 STALLED = 12  # After so many fruitless trials, Optuna has a seat in each batch: the cost model may be sure and wrong.
+FAILED = 3.0  # What Optuna is told of a failure, as a time over the default's.
 DRAWS = 200  # A space is used up if so many draws in a row are tried already.
 
 
 class Proposer(Protocol):
     def propose(self, count: int) -> list[Candidate]:
-        """Up to so many distinct, untried candidates, and never the default. None, if the space is used up."""
+        """Up to so many distinct, untried candidates, and never the default. With none, the space is used up."""
 
 
 class AtRandom:
@@ -51,14 +52,14 @@ class ByOptuna:
         self._knobs: dict[str, BaseDistribution] = {
             knob: IntDistribution(0, size - 1) for knob, size in zip(task.space.knobs, task.sizes, strict=True)
         }
-        self._sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=dice.getrandbits(31))
+        sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=dice.getrandbits(31))
         with _quiet():
-            self._study = optuna.create_study(sampler=self._sampler)
+            self._study = optuna.create_study(sampler=sampler)
 
     def propose(self, count: int) -> list[Candidate]:
         with _quiet():
             for candidate, relative in self._task.timed[self._told :]:
-                params, value = dict(zip(self._knobs, candidate.point, strict=True)), min(math.log(relative), WORST)
+                params, value = dict(zip(self._knobs, candidate.point, strict=True)), math.log(min(relative, FAILED))
                 self._study.add_trial(optuna.trial.create_trial(params=params, distributions=self._knobs, value=value))
             self._told = len(self._task.timed)
             return _distinct(self._task, self._points(count), count)
@@ -81,31 +82,35 @@ class ByModel:
     def __init__(self, task: Task, dice: random.Random, model: CostModel, tasks: Sequence[Task]) -> None:
         self._task, self._dice, self._model = task, dice, model
         self._siblings = [other for other in tasks if other is not task]
-        self._waiting: dict[Schedule, Candidate] = {}
-        self._seen: set[Point] = set()
         self._optuna: ByOptuna | None = None
-        inherited = [found.point for found in map(task.refit, task.inherited[:MOST_RELATIVES]) if found]
-        self._trusted = _distinct(task, inherited, TRUSTED_RELATIVES)
+        self._waiting: list[Candidate] = []
+        self._seen: set[Point] = set()
+        self._met = {candidate.features.tobytes() for candidate in (task.default, *(each for each, _ in task.timed))}
+        self._inherited = [found.point for found in map(task.refit, task.inherited[:MOST_RELATIVES]) if found]
+        self._trusted = _distinct(task, self._inherited, TRUSTED_RELATIVES)
         self._generations = FIRST_GENERATIONS
-        self._admit(inherited)
 
     def propose(self, count: int) -> list[Candidate]:
         task, correction = self._task, self._correction()
-        self._admit(self._from_siblings())
-        fastest = [task.best, *(candidate for candidate, _ in sorted(task.timed, key=lambda pair: pair[1])[:PARENTS])]
+        pool = self._scored([*self._waiting, *self._new([*self._inherited, *self._from_siblings()])], correction)
+        fastest = [task.best, *(candidate for candidate, _ in sorted(task.timed, key=itemgetter(1))[:PARENTS])]
         for _ in range(self._generations):
-            parents = fastest + self._ranked(correction)[:PARENTS]
-            self._admit(self._child(parents) for _ in range(CHILDREN))
+            parents = fastest + [candidate for _, candidate in pool[:PARENTS]]
+            children = self._new(self._child(parents) for _ in range(CHILDREN))
+            pool = sorted(pool + self._scored(children, correction), key=itemgetter(0))
         self._generations = GENERATIONS
-        finalists = self._ranked(correction)[:FINALISTS] or AtRandom(task, self._dice).propose(count)
-        if not finalists:
+        pool = pool or self._scored(AtRandom(task, self._dice).propose(count), correction)
+        if not pool:
             return []
-        chosen = [finalists[at] for at in correction.choose(finalists, self._scores(finalists, correction), count)]
-        chosen = list({each.schedule: each for each in [*self._outsiders(count), *chosen]}.values())[:count]
-        for candidate in chosen:
-            self._waiting.pop(candidate.schedule, None)
-        scores = zip(chosen, self._scores(chosen, correction), strict=True)
-        return [dataclasses.replace(candidate, predicted=math.exp(score)) for candidate, score in scores]
+        scores, finalists = zip(*pool[:FINALISTS], strict=True)
+        chosen = [pool[at] for at in correction.choose(finalists, np.array(scores), count)]
+        batch: dict[Schedule, Candidate] = {}
+        for score, candidate in [*self._scored(self._outsiders(count), correction), *chosen]:
+            if len(batch) < count:
+                batch[candidate.schedule] = dataclasses.replace(candidate, predicted=math.exp(score))
+                self._met.add(candidate.features.tobytes())
+        self._waiting = [candidate for _, candidate in pool[:MOST_WAITING] if candidate.schedule not in batch]
+        return list(batch.values())
 
     def _outsiders(self, count: int) -> list[Candidate]:
         """Those that get a trial without the cost model's consent."""
@@ -116,19 +121,14 @@ class ByModel:
         return self._optuna.propose(1)
 
     def _correction(self) -> Correction:
-        others = sorted(self._task.timed, key=lambda pair: pair[1])[: MOST_RECALLED - 1]
+        others = sorted(self._task.timed, key=itemgetter(1))[: MOST_RECALLED - 1]
         timed, relatives = zip((self._task.default, 1.0), *others, strict=True)
         return Correction(timed, np.minimum(np.log(relatives), WORST), self._model.predict(timed))
 
-    def _scores(self, candidates: Sequence[Candidate], correction: Correction) -> Array:
-        return np.asarray(self._model.predict(candidates) + correction.of(candidates))
-
-    def _ranked(self, correction: Correction) -> list[Candidate]:
-        """Those that wait, best first. The worst leave."""
-        waiting = list(self._waiting.values())
-        ranked = [waiting[at] for at in np.argsort(self._scores(waiting, correction))[:MOST_WAITING]] if waiting else []
-        self._waiting = {candidate.schedule: candidate for candidate in ranked}
-        return ranked
+    def _scored(self, candidates: Sequence[Candidate], correction: Correction) -> list[tuple[float, Candidate]]:
+        """Best first."""
+        scores = self._model.predict(candidates) + correction.of(candidates) if candidates else []
+        return sorted(zip(scores, candidates, strict=True), key=itemgetter(0))
 
     def _child(self, parents: Sequence[Candidate]) -> Point:
         """Mostly a neighbour of one parent. Else a cross of two, which joins gains that were found apart."""
@@ -148,11 +148,14 @@ class ByModel:
             yield task.moved(task.best.point, {knob: value for knob, value in won.items() if value != began[knob]})
             yield task.moved(task.best.point, won)
 
-    def _admit(self, points: Iterable[Point]) -> None:
-        for point in points:
-            if point not in self._seen:
-                self._seen.add(point)
-                self._waiting |= {candidate.schedule: candidate for candidate in _distinct(self._task, [point], 1)}
+    def _new(self, points: Iterable[Point]) -> list[Candidate]:
+        """Only one of those with equal features: mostly they differ in a knob that has no effect on the code."""
+        unseen = [point for point in dict.fromkeys(points) if point not in self._seen]
+        self._seen.update(unseen)
+        found = {each.features.tobytes(): each for each in filter(None, map(self._task.untried, unseen))}
+        new = [candidate for features, candidate in found.items() if features not in self._met]
+        self._met.update(found)
+        return new
 
 
 def _distinct(task: Task, points: Iterable[Point], count: int) -> list[Candidate]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -34,10 +33,7 @@ JUMP = 0.4  # How often a neighbour's knob takes any option, and not a similar o
 
 @dataclass(frozen=True)
 class Candidate:
-    """`features` are their changes from the default's, then its own, and last the kernel's.
-
-    `predicted` is the time over the default's that was expected when it was picked.
-    """
+    """`predicted` is the time over the default's that was expected when it was picked."""
 
     point: Point
     schedule: Schedule
@@ -103,13 +99,10 @@ class Task:
         return self.space.schedule(dict(zip(self.space.knobs, point, strict=True)))
 
     def candidate(self, point: Point, schedule: Schedule) -> Candidate:
-        own = self._features.of(schedule)
-        changes = own - self.default.features[len(own) : 2 * len(own)]
-        return Candidate(point, schedule, np.concatenate([changes, own, self._features.of_kernel]))
+        return Candidate(point, schedule, self._features.of(schedule, self.default.features))
 
     def as_default(self, point: Point, schedule: Schedule) -> Candidate:
-        own = self._features.of(schedule)
-        return Candidate(point, schedule, np.concatenate([np.zeros_like(own), own, self._features.of_kernel]))
+        return Candidate(point, schedule, self._features.of(schedule))
 
     def untried(self, point: Point) -> Candidate | None:
         """The candidate at this point, unless its schedule has had its trial. Strategies get theirs only here."""
@@ -158,7 +151,7 @@ class Task:
 
     def note(self, candidate: Candidate, trial: Trial, *, is_best: bool) -> None:
         self.tried.add(trial.schedule)
-        self.timed.append((dataclasses.replace(candidate, predicted=None), trial.relative or math.inf))
+        self.timed.append((candidate, trial.relative or math.inf))
         self.spent, self.fruitless = self.spent + 1, self.fruitless + 1
         if trial.relative is not None:
             self.lessons.append((encode(candidate.features), trial.relative))
@@ -169,8 +162,8 @@ class Task:
             self.closed = True  # No candidate's output could be checked.
 
     def skip(self, candidate: Candidate) -> None:
+        """It gets no trial. The log does not hear of that, so it does not count towards settling either."""
         self.tried.add(candidate.schedule.to_json())
-        self.spent, self.fruitless = self.spent + 1, self.fruitless + 1
 
     def resume(self, trials: Sequence[Trial], record: str | None) -> None:
         """Take up the log's trials, oldest first, and the schedule of its record."""
