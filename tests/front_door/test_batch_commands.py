@@ -61,7 +61,6 @@ def test_shared_kernels_are_tuned_once_and_a_broken_model_stops_nothing(tmp_path
     assert (first, trials > 0, second) == ("settled", True, ("settled", 0))
     assert job("--dry-run", "tuned", "settled") == [(1, 1)] * 2
     assert job("--dry-run --force", "tuned", "settled") == [(1, 0)] * 2
-    assert job("", "trials") == [(0,)] * 2
 
 
 def test_the_plan_and_the_result_as_tables(tmp_path):

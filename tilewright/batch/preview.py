@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from tilewright.tuner.promise import Promise
 from tilewright.tuner.sizes import sample_inputs
 from tilewright.tuner.task import Task
 from tilewright.tuner.transfer import recalled_tasks
+
+_DRAWS = 200  # If so many random schedules of a kernel have all been tried, the search finds no other either.
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,12 @@ def _count_settled(tasks: list[Task], plans: list[Plan]) -> int:
     for task in tasks:
         task.share = task.share or 1.0
     promise = Promise(tasks)
-    return sum(promise.is_settled(task, when_resuming=True) for task in tasks)
+    return sum(promise.is_settled(task, when_resuming=True) or _is_used_up(task) for task in tasks)
+
+
+def _is_used_up(task: Task) -> bool:
+    dice = random.Random(0)
+    return task.closed or (task.is_started and not any(task.untried(task.anywhere(dice)) for _ in range(_DRAWS)))
 
 
 def _kernels(loaded: Loaded, threads: int, shapes: Shapes, choices: dict[str, str]) -> dict[str, Kernel]:

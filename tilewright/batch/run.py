@@ -28,15 +28,12 @@ class Outcome:
     item: Item
     turns: list[Report] = field(default_factory=list)
     error: str | None = None
+    elapsed: float = 0.0
     preparing_seconds: float = 0.0
 
     @property
     def trials(self) -> int:
         return sum(turn.trials for turn in self.turns)
-
-    @property
-    def elapsed(self) -> float:
-        return sum(turn.elapsed for turn in self.turns)
 
     @property
     def report(self) -> Report | None:
@@ -131,8 +128,7 @@ class _Runner:
         return outcomes
 
     def _take_turn(self, outcome: Outcome, seconds: float) -> None:
-        item, start, search = outcome.item, self.elapsed, self._job.search
-        options = dataclasses.asdict(search) | {"trials": search.trials and max(search.trials - outcome.trials, 1)}
+        item, start = outcome.item, self.elapsed
         outcome.preparing_seconds = seconds  # Unless it gets as far as searching.
 
         def tell(event: Event) -> None:
@@ -142,9 +138,7 @@ class _Runner:
 
         tell(PhaseStarted(0, "tuning", f"{item}, for up to {show_duration(seconds)}"))
         try:
-            given = {"shapes": item.shapes, "inputs": item.load().inputs, "db": self._job.db}
-            setting = {"threads": item.threads, "target": item.target, "precision": item.precision}
-            outcome.turns.append(api.tune(item.path, budget=seconds, progress=tell, **given | setting | options))
+            outcome.turns.append(self._tune(outcome, seconds, tell))
         except Interrupted as interrupted:
             outcome.turns.append(interrupted.report)
             raise
@@ -152,6 +146,25 @@ class _Runner:
             if isinstance(error, LogError) and not any(other.turns for other in self.outcomes):
                 raise  # No model is to blame, and all would fail alike.
             self._fail(outcome, error)
+        finally:
+            outcome.elapsed += self.elapsed - start
+
+    def _tune(self, outcome: Outcome, seconds: float, progress: Progress) -> Report:
+        item, search = outcome.item, self._job.search
+        if search.trials is not None:
+            search = dataclasses.replace(search, trials=max(search.trials - outcome.trials, 1))
+        return api.tune(
+            item.path,
+            db=self._job.db,
+            budget=seconds,
+            shapes=item.shapes,
+            inputs=item.load().inputs,
+            threads=item.threads,
+            target=item.target,
+            precision=item.precision,
+            progress=progress,
+            **dataclasses.asdict(search),
+        )
 
     def _fail(self, outcome: Outcome, error: Exception) -> None:
         outcome.error = explain_failure(error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -25,7 +25,7 @@ FORMAT = 1
 Shape = tuple[int, ...]
 
 
-def _explained(check: Any) -> BeforeValidator:
+def _explained(check: Callable[[object], object]) -> BeforeValidator:
     """Pydantic knows the place of a `ValueError` only."""
 
     def validate(value: object) -> object:
@@ -122,8 +122,8 @@ class Setting(Table):
 
 class SearchOptions(Table):
     strategy: Strategy = "model"
-    seed: int = Field(0, ge=0, le=LARGEST_SEED)
-    trials: int | None = Field(None, ge=1)
+    seed: int = Field(default=0, ge=0, le=LARGEST_SEED)
+    trials: int | None = Field(default=None, ge=1)
     early_stop: bool = True
 
 
@@ -131,13 +131,13 @@ class ModelEntry(Setting):
     path: FilePath
     shapes: Shapes = {}
     inputs: FilePath | None = None
-    weight: float = Field(1, ge=1e-6, le=1e6)
+    weight: float = Field(default=1, ge=1e-6, le=1e6)
 
 
 class JobFile(Setting):
     format: Literal[1] = 1
     budget: Annotated[float, _explained(budget_seconds)] | None = None
-    db: Annotated[str, AfterValidator(_log)] | None = Field(None, repr=False)
+    db: Annotated[str, AfterValidator(_log)] | None = Field(default=None, repr=False)
     search: SearchOptions = SearchOptions()
     models: list[ModelEntry] = Field(min_length=1)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,10 +21,11 @@ STYLE = """
 .chart circle { opacity: .75 } .chart circle.cloud { opacity: .35 }
 .before { color: #9aa3ad } .after, .c0 { color: #1683c4 } .c1 { color: #e69f00 } .c2 { color: #009e73 }
 .c3 { color: #cc79a7 } .c4 { color: #d55e00 } .c5 { color: #56b4e9 }
-.chart rect, .chart circle { fill: currentColor }
+.chart rect, .chart circle { fill: currentColor } .chart circle.stray { fill: none; stroke: currentColor }
 """
 COLOURS = 6
 
+_STRAYS = 0.035  # At each end, the share of values that may not stretch an axis.
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _ROW_WIDTH, _ROW_HEIGHT, _LABEL_WIDTH, _BAR_WIDTH, _LABEL_LENGTH = 1000, 26, 410, 380, 60
 
@@ -145,11 +147,13 @@ def roofline(works: Sequence[Work]) -> Markup:
 
 
 def predictions(pairs: Sequence[tuple[float, float]]) -> Markup:
-    """Pairs of a predicted and a measured time, each over the default schedule's."""
-    values = [1, *(value for pair in pairs for value in pair)]
-    x = Axis.around("predicted time, over the default schedule's", values, _TIMES)
-    plot = Plot(x, Axis.around("measured time, over the default schedule's", values, _TIMES))
-    diagonal = plot.line([(x.low, x.low), (x.high, x.high)], "guide")
-    return plot.draw(
-        "Predicted against measured time", [diagonal, *(plot.dot(*pair, 2.5, "after cloud") for pair in pairs)]
-    )
+    """Pairs of a predicted and a measured time, each over the default schedule's. Strays lie hollow on the edge."""
+    values = sorted(value for pair in pairs for value in pair)
+    strays = int(_STRAYS * len(values))
+    x = Axis.around("predicted time, over the default schedule's", [1, values[strays], values[-1 - strays]], _TIMES)
+    plot = Plot(x, dataclasses.replace(x, title="measured time, over the default schedule's"))
+    marks = [plot.line([(x.low, x.low), (x.high, x.high)], "guide")]
+    for pair in pairs:
+        across, up = (min(max(value, x.low), x.high) for value in pair)
+        marks.append(plot.dot(across, up, 2.5, "after cloud" if (across, up) == pair else "after stray"))
+    return plot.draw("Predicted against measured time", marks)

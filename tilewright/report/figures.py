@@ -13,6 +13,7 @@ MOST_KERNELS = 12
 MOST_DOTS = 250
 MOST_PREDICTIONS = 1200
 MOST_CORNERS = 200
+LEAST_SHARE = 0.005  # Of a model's time. The rate of a smaller kernel says more about the clock than about the kernel.
 
 
 def is_figure(value: object) -> TypeGuard[float]:
@@ -61,6 +62,7 @@ def works(plans: Iterable[TimedPlan]) -> list[Work]:
         for plan in plans
         for k in plan.kernels
         if all(map(is_figure, (k.flops, k.bytes, k.launches, k.after_seconds)))
+        and k.after_seconds >= LEAST_SHARE * (plan.after_seconds or 0)
     }
     return sorted(found.values(), key=lambda work: -work.after)[:MOST_DOTS]
 

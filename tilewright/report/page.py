@@ -173,17 +173,17 @@ def _predictions(trials: Sequence[TimedTrial]) -> Markup:
         f"What the cost model expected of {show_count(len(pairs), 'schedule')} before they were timed. It was right "
         f"on the dashed line and too hopeful above it. Half of them are within {figures.typical_miss(pairs):.0%}."
     )
-    return _section(title, note, charts.predictions(pairs))
+    return _section(title, note, charts.predictions(pairs), tag("p", "Rings are off the scale.", class_="keys"))
 
 
 def _roofline(setting: str, plans: Sequence[TimedPlan]) -> Markup:
     works = figures.works(plans)
     if not works:
-        return _section("Roofline", f"On {setting}, no kernel does arithmetic.")
+        return _section("Roofline", f"On {setting}, no kernel that takes time does arithmetic.")
     peak, bandwidth = charts.ceilings(works)
     note = (
-        f"On {setting}. The ceilings are the highest rates that any kernel here reached, {peak:.3g} GFLOP/s and "
-        f"{bandwidth:.3g} GB/s, and not the hardware's limits. Bytes count each operand once, wherever it is cached."
+        f"On {setting}. The ceilings are the highest rates that any kernel here reached, {peak:.4g} GFLOP/s and "
+        f"{bandwidth:.4g} GB/s, and not the hardware's limits. Bytes count each operand once, wherever it is cached."
     )
     keys = _keys({"before": "untuned", "after": "tuned, larger for more time"})
     return _section("Roofline", note, charts.roofline(works), keys)

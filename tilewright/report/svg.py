@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tilewright.text import printable
 
 WIDTH, HEIGHT = 480, 330
-LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 16, 12, HEIGHT - 44
+LEFT, RIGHT, TOP, BOTTOM = 66, WIDTH - 16, 12, HEIGHT - 44
 
 
 class Markup(str):
