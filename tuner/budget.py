@@ -1,18 +1,14 @@
-"""A job's wall-clock time, and which kernel gets the next piece of it."""
+"""A job's wall-clock time."""
 
 from __future__ import annotations
 
 import time
 from dataclasses import dataclass
 
-from tilewright.tuner.task import Task
-
 # Only work that must finish runs past the budget, and by no more than this. It leaves time to store the result.
 GRACE_SHARE = 0.08
 GRACE_SECONDS = 4.0
 LEAST_SEARCH_SECONDS = 1.0
-LEAST_SHARE = 0.004  # Even the smallest kernel gets a look, once the large ones have stopped improving.
-PATIENCE = 6
 
 
 @dataclass(frozen=True)
@@ -37,12 +33,3 @@ class Budget:
         """The elapsed time at which searching stops, if `reserve` seconds of work follow it."""
         wanted = max(self.left - reserve, self.left / 3, LEAST_SEARCH_SECONDS)
         return self.elapsed + min(wanted, self.left_at_most - reserve)
-
-
-def expected_saving(task: Task) -> float:
-    """The share of the model's time that one more trial may save, up to a factor that all tasks have in common.
-
-    A gain is a fraction of what the kernel still takes. The chance of one falls with every trial, and fastest with
-    those that found nothing.
-    """
-    return max(task.share, LEAST_SHARE) * task.relative / (PATIENCE + task.fruitless + len(task.tried) / 2)

@@ -26,7 +26,7 @@ class LocalMeter:
     def __init__(self, bench: Callable[[Target, int], KernelBench], target: Target, threads: int, workers: int) -> None:
         self._workers = [Worker(bench, target, threads) for _ in range(workers)]
         self._timer, self.width = self._workers[0], workers
-        self._codes: dict[str, set[str]] = defaultdict(set)  # By kernel, the digests of the code that has been run.
+        self._codes: dict[str, dict[str, Schedule]] = defaultdict(dict)  # What has been timed, by kernel and digest.
 
     def close(self) -> None:
         for worker in self._workers:
@@ -34,10 +34,7 @@ class LocalMeter:
 
     def precompile(self, kernels: Sequence[Kernel], seconds: float) -> None:
         """Put the code of these kernels' default schedules into the cache."""
-        found = self._compile([(kernel, None) for kernel in kernels], time.monotonic() + seconds)
-        for kernel, digest in zip(kernels, found, strict=False):
-            if isinstance(digest, str):
-                self._codes[kernel.key].add(digest)
+        self._compile([(kernel, None) for kernel in kernels], time.monotonic() + seconds)
 
     def measure(self, order: Order, seconds: float) -> Iterator[Outcome]:
         end, incumbent, seen = time.monotonic() + seconds, order.incumbent, self._codes[order.kernel.key]
@@ -48,17 +45,16 @@ class LocalMeter:
             if isinstance(digest, Failure):
                 outcome = digest
             elif digest in seen and schedule != order.default:
-                outcome = Duplicate()
+                outcome = Duplicate(seen[digest])
             else:
                 if not is_prepared and not self._prepare(order, incumbent, end):
                     return
-                seen.add(digest)
                 outcome = self._time(schedule, min(HANG_SECONDS + HANG_LAUNCHES * order.seconds, _until(end)))
                 is_prepared = isinstance(outcome, Result)
             if isinstance(outcome, Failure) and outcome.status == "timeout" and not _until(end):
                 return  # The time ran out, which says nothing about the schedule.
-            if isinstance(outcome, Result) and outcome.won:
-                incumbent = schedule
+            if isinstance(outcome, Result):
+                seen[str(digest)], incumbent = schedule, schedule if outcome.won else incumbent
             yield outcome
             if not _until(end):
                 return

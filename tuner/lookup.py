@@ -26,7 +26,7 @@ from tilewright.tuner.outline import are_twins, distance, outline_of
 from tilewright.tuner.sizes import show_shapes
 
 Entry = TypeVar("Entry", PlannedKernel, Record)
-_Planned = tuple[str | None, Plan] | None  # The first plan that has a kernel, after its schedule there if it was tuned.
+_Planned = tuple[PlannedKernel, Plan] | None  # A kernel's entry in the first plan that has one.
 
 # A winner that no model has confirmed serves only if its time, over the default's, is this low. A kernel's neighbours
 # in a model can undo a smaller gain.
@@ -131,7 +131,7 @@ class _Lookup:
             return [self._default(kernel, "records are ignored") for kernel in kernels]
         outlines = {kernel.key: outline_of(kernel) for kernel in kernels}
         planned = {kernel.key: _planned(kernel, outlines[kernel.key], plans) for kernel in kernels}
-        unsure = [key for key, found in planned.items() if self.has_stale_plans or not (found and found[0])]
+        unsure = [key for key, found in planned.items() if self.has_stale_plans or not (found and found[0].schedule)]
         records = self._read_records({outlines[key].digest for key in unsure})
         picks = [self._pick(kernel, outlines[kernel.key], planned[kernel.key], records) for kernel in kernels]
         if self.required and not any(kernel.sizes for kernel in kernels):
@@ -164,18 +164,20 @@ class _Lookup:
             raise self.refusal(f"{reason} (it has a plan for {show_shapes(plans[0].shapes)})")
 
     def _pick(self, kernel: Kernel, outline: Outline, planned: _Planned, records: Sequence[Record]) -> Pick:
-        """What today's code generator has measured comes before what an older one has."""
-        found = _matching(kernel, outline, records)
+        """What today's code generator has measured comes before what an older one has.
+
+        Where a plan was timed with a kernel's default, no schedule of another size may take its place.
+        """
+        found = [r for r in _matching(kernel, outline, records) if not planned or r.key in (kernel.key, planned[0].key)]
         usable = [record for record in found if _serves(record.setting, self.setting)]
         record = max(usable, key=lambda record: record.setting.codegen, default=None)
         is_outdated = self.has_stale_plans and record is not None and record.setting == self.setting
-        if planned and planned[0] and not is_outdated:
+        if planned and planned[0].schedule and not is_outdated:
             reason = f"confirmed in the model at {show_shapes(planned[1].shapes)}"
-            return self._stored(kernel, planned[0], reason, self.has_stale_plans)
+            return self._stored(kernel, planned[0].schedule, reason, self.has_stale_plans)
         if record is not None:
             return self._from_record(kernel, outline, record)
         reason = why_missing([record.setting for record in found], self.setting)
-        # A plan was timed with this kernel's default, and nothing untimed may take its place.
         return (None if planned else self._borrowed(kernel, outline, records, reason)) or self._default(kernel, reason)
 
     def _from_record(self, kernel: Kernel, outline: Outline, record: Record) -> Pick:
@@ -206,7 +208,7 @@ class _Lookup:
 
 
 def _planned(kernel: Kernel, outline: Outline, plans: Sequence[Plan]) -> _Planned:
-    entries = ((entry.schedule, plan) for plan in plans for entry in _matching(kernel, outline, plan.kernels))
+    entries = ((entry, plan) for plan in plans for entry in _matching(kernel, outline, plan.kernels))
     return next(entries, None)
 
 

@@ -35,7 +35,9 @@ class Failure:
 
 @dataclass(frozen=True)
 class Duplicate:
-    """It was not timed, since it generates the same code as a schedule before it."""
+    """It was not timed, since it generates the same code as `twin`, which was."""
+
+    twin: Schedule
 
 
 Outcome = Result | Failure | Duplicate

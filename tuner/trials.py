@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.compiler.ir.printer import show_loops
 from tilewright.compiler.lower.lower import lower
+from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.db.rows import Trial
 from tilewright.db.writer import JobLog
 from tilewright.tuner.budget import Budget
@@ -21,6 +22,7 @@ from tilewright.tuner.search import BATCH, Search
 from tilewright.tuner.task import Candidate, Task
 
 LAST_TRIAL_SECONDS = 0.5  # How far a trial may run past the end of the search.
+SAME_CODE = "not timed: the same code as an earlier trial's"
 
 
 class Trials:
@@ -29,6 +31,7 @@ class Trials:
         self._batch = width * math.ceil(BATCH / width)
         self._meter, self._log, self._budget, self._watch, self._progress = meter, log, budget, watch, progress
         self._tasks: Sequence[Task] = ()
+        self._done: dict[tuple[Task, Schedule], Trial] = {}
         self.count = self.failures = 0
         self.notes: list[str] = []
 
@@ -53,8 +56,8 @@ class Trials:
         order = Order(task.kernel, task.default.schedule, task.best.schedule, schedules, task.seconds, weight_bytes)
         for candidate, outcome in zip(candidates, self._meter.measure(order, end - self._budget.elapsed), strict=False):
             match outcome:
-                case Duplicate():
-                    task.skip(candidate)
+                case Duplicate(twin):
+                    self._record(task, candidate, _copied(task.trial(candidate), self._done[task, twin]), won=False)
                 case Failure(status, message):
                     trial = dataclasses.replace(task.trial(candidate), status=status, message=message)
                     self._record(task, candidate, trial, won=False)
@@ -68,11 +71,17 @@ class Trials:
         loops = show_loops(lower(task.kernel, candidate.schedule, task.target).program) if won else ""
         self._log.add_trial(task.kernel.key, trial, is_record=won, loops=loops)
         task.note(candidate, trial, is_best=won)
+        self._done[task, candidate.schedule] = trial
         self.count += 1
         self.failures += trial.status != "ok"
         saved = sum(other.share * (1 - other.relative) for other in self._tasks)
         outcome = trial.status, trial.seconds, won and task.relative < 1, 1 / task.relative, 1 / (1 - saved)
         self._progress(TrialFinished(self._budget.elapsed, self.count, task.description, *outcome))
+
+
+def _copied(trial: Trial, twin: Trial) -> Trial:
+    """It goes into the log like any other, or the next job would try it again."""
+    return dataclasses.replace(trial, seconds=twin.seconds, relative=twin.relative, message=SAME_CODE)
 
 
 def _measured(trial: Trial, result: Result, incumbent: float) -> Trial:

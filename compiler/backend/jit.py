@@ -36,6 +36,12 @@ def assembly(ir: str, target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
+def nameless(image: bytes) -> list[bytes]:
+    """An object's sections without its symbols, which are equal for equal code under any name."""
+    with _LOCK, llvm.ObjectFileRef.from_data(image) as file:
+        return [section.data() or b"" for section in file.sections() if section.name() not in (b".strtab", b".symtab")]
+
+
 class Library:
     """Objects linked into this process. `library[name]` is an address, valid until the library is dropped."""
 

@@ -36,6 +36,7 @@ class CompiledKernel:
         self._library = link([self._code])
         self._threads, self._sizes = participants(threads), kernel.hints if sizes is None else tuple(sizes)
         self._arenas: list[Arena] = []
+        self._scripts: dict[tuple[int, int], Script] = {}
         self.packings = self._code.interface.packings
         named = {symbol.name: size for symbol, size in zip(kernel.sizes, self._sizes, strict=True)}
         self.scratch_bytes = aligned(dim.value_of(self._code.interface.scratch_bytes, named)) * self._threads
@@ -55,33 +56,41 @@ class CompiledKernel:
 
     def launch(self, packed: Sequence[Array], scratch: Array | None = None) -> int:
         """Returns the kernel's status. `scratch`, if given, is aligned and has `scratch_bytes`."""
-        return self._script([packed], 1, scratch)(())
+        script = self._write(1, 1, None if scratch is None else address_of(_checked(scratch, self.scratch_bytes)))
+        return script(self._arguments([packed]))
 
     def time(self, sets: Sequence[Sequence[Array]], rounds: int = 1) -> float:
         """The seconds of one launch. Each round launches once on each set of packed arrays, all in one native call.
 
         Sets that together outgrow the cache show the kernel with cold operands.
         """
-        script = self._script(sets, rounds, None)
+        form, arguments = (len(sets), rounds), self._arguments(sets)
+        if form not in self._scripts:
+            self._scripts[form] = self._write(*form, None)
+        script = self._scripts[form]
         if not self._arenas:
-            self._script(sets[:1], 1, None)(())  # Its first run allocates.
+            self.launch(sets[0])  # Its first run allocates.
         start = time.perf_counter()
-        status = script(())
+        status = script(arguments)
         elapsed = time.perf_counter() - start
         if status:
             raise ValueError(f"the kernel faulted with status {status}")
         return elapsed / (rounds * len(sets))
 
-    def _script(self, sets: Sequence[Sequence[Array]], rounds: int, scratch: Array | None) -> Script:
-        script, code = ScriptWriter(), self._code
+    def _arguments(self, sets: Sequence[Sequence[Array]]) -> tuple[Array, ...]:
+        return tuple(_checked(*pair) for arrays in sets for pair in zip(arrays, self._lengths, strict=True))
+
+    def _write(self, sets: int, rounds: int, scratch: int | None) -> Script:
+        script, code, count = ScriptWriter(), self._code, len(self._lengths)
+        arguments = [script.argument(position) for position in range(sets * count)]
         with script.loop(rounds):
-            for arrays in sets:
-                buffers = [_checked(array, length) for array, length in zip(arrays, self._lengths, strict=True)]
+            for first in range(0, len(arguments), count):
+                buffers = arguments[first : first + count]
                 script.launch(0, self._library[code.name], code.interface, buffers, self._sizes, self._threads)
-        return script.finish(self._arenas, None if scratch is None else _checked(scratch, self.scratch_bytes))
+        return script.finish(self._arenas, scratch)
 
 
-def _checked(array: Array, length: int) -> int:
+def _checked(array: Array, length: int) -> Array:
     if array.nbytes < length or not array.flags.c_contiguous:
         raise ValueError(f"expected {length} contiguous bytes, got an array of shape {np.shape(array)}")
-    return address_of(array)
+    return array

@@ -8,14 +8,17 @@ from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
 
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.schedule.default import default_schedule
+from tilewright.compiler.schedule.default import default_point, default_schedule
+from tilewright.compiler.schedule.space import Space
 from tilewright.db.errors import LogError
 from tilewright.db.location import Location
+from tilewright.db.log import open_log
 from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
-from tilewright.tuner.lookup import NotTunedError, advisor, setting_of
+from tilewright.tuner.lookup import STALE, DamagedRecordWarning, NotTunedError, advisor, setting_of
 from tilewright.tuner.outline import outline_of
 from tilewright.tuner.results import kernel_row
+from tilewright.tuner.transfer import recalled_tasks
 
 MODEL = load(two_products())
 HERE = setting_of(TARGET, 1)
@@ -64,7 +67,11 @@ def test_a_plan_comes_before_a_record_and_a_record_before_the_default(db):
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [({"target": "other"}, "another CPU"), ({"threads": 2}, "thread count"), ({"codegen": -1}, "older code generator")],
+    [
+        ({"target": "other"}, "another CPU"),
+        ({"threads": 2}, "thread count"),
+        ({"codegen": 99}, "newer code generator"),
+    ],
 )
 def test_records_of_another_setting_only_give_a_reason(db, change, reason):
     kernel = product()
@@ -96,10 +103,76 @@ def test_a_winner_serves_only_if_it_is_confirmed_or_far_ahead(db, verdict, relat
 def test_a_damaged_schedule_never_reaches_the_compiler(db, place, damage):
     kernel = product()
     write(db, kernel, **{place: damage(marked(kernel, 71))})
-    assert (pick(db, kernel).schedule, pick(db, kernel).reason) == (
-        default_schedule(kernel, TARGET, 1),
-        "damaged record",
-    )
+    advice = advisor(MODEL, db=db, target=TARGET, threads=1)({})
+    with pytest.warns(DamagedRecordWarning, match="skipped"):
+        [found] = advice.picker([kernel])
+    assert (found.schedule, found.reason) == (default_schedule(kernel, TARGET, 1), "damaged record")
+    assert advice.identity() is None
+
+
+@pytest.mark.parametrize("place", ["record", "planned"])
+def test_an_older_code_generators_schedule_serves_until_it_is_measured_again(db, place):
+    kernel = product()
+    write(db, kernel, **{place: marked(kernel, 71)}, setting=dataclasses.replace(HERE, codegen=HERE.codegen - 1))
+    old = pick(db, kernel)
+    assert (old.status, old.schedule.grain, old.reason.endswith(STALE)) == ("tuned", 71, True)
+    write(db, kernel, record=marked(kernel, 72))
+    assert (pick(db, kernel).schedule.grain, STALE in pick(db, kernel).reason) == (72, False)
+
+
+def unrolled(kernel):
+    """A point of the kernel's space that is not the default, and that the estimate thinks about as good."""
+    space = Space(kernel, TARGET, 1)
+    start = default_point(space)
+    return space.schedule(start | {"unroll0": 2 if start["unroll0"] != 2 else 3})
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "status"),
+    [
+        (32, {}, "borrowed"),
+        (96, {}, "default"),
+        (32, {"relative": 0.98}, "default"),
+        (32, {"verdict": "unconfirmed"}, "default"),
+        (32, {"setting": dataclasses.replace(HERE, target="other")}, "default"),
+    ],
+)
+def test_only_a_near_size_with_a_confirmed_gain_lends_its_schedule(db, rows, options, status):
+    write(db, product(rows), record=unrolled(product(rows)).to_json(), **options)
+    found = pick(db, product())
+    assert found.status == status
+    assert (found.schedule != default_schedule(product(), TARGET, 1)) == (status == "borrowed")
+
+
+def test_a_schedule_that_the_estimate_condemns_is_not_borrowed(db):
+    good = unrolled(product(32))
+    scalar = dataclasses.replace(good.stages[0], tile=tuple((axis, 1) for axis, _ in good.stages[0].tile))
+    scalar = dataclasses.replace(scalar, vector="", width=1)
+    write(db, product(32), record=dataclasses.replace(good, stages=(scalar,)).to_json(), relative=0.9)
+    assert pick(db, product()).status == "default"
+
+
+def test_the_search_inherits_the_nearest_winners_first(db):
+    elsewhere = dataclasses.replace(HERE, target="other")
+    for rows, setting, relative in [(512, HERE, 0.5), (24, elsewhere, 0.5), (32, HERE, 0.5), (25, HERE, 1.0)]:
+        write(db, product(rows), record=marked(product(rows), rows), setting=setting, relative=relative)
+    with open_log(db) as log:
+        [task] = recalled_tasks(log, [product()], TARGET, 1)
+    assert [schedule.grain for schedule in task.inherited] == [32, 24, 512]
+
+
+def test_the_advice_keeps_its_identity_until_the_log_changes(db):
+    def advice():
+        return advisor(MODEL, db=db, target=TARGET, threads=1)({})
+
+    write(db, product(), record=marked(product(), 71))
+    first = advice()
+    first.picker([product()])
+    before = first.identity()
+    assert before == advice().identity() is not None
+    write(db, product(), record=marked(product(), 72))
+    assert first.identity() is None
+    assert advice().identity() not in (before, None)
 
 
 def test_a_symbolic_kernel_takes_the_record_nearest_to_its_hints(db):
@@ -142,4 +215,4 @@ def test_compiling_from_a_log_imports_nothing_of_the_search(db, tmp_path):
         "print(sorted({'alembic', 'optuna', 'sqlalchemy', 'xgboost'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "net.onnx", db], capture_output=True, text=True)
-    assert done.stdout.strip() == "['sqlalchemy']", done.stderr
+    assert done.stdout.strip() == "[]", done.stderr

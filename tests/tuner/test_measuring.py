@@ -1,16 +1,26 @@
+import dataclasses
 import itertools
 import random
+from contextlib import closing
 
 import numpy as np
 import pytest
 from onnx_models import fixed, floats, integers, node_model
 from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
 
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.ir.dim import Symbol
+from tilewright.compiler.ir.program import Loop
 from tilewright.compiler.runtime.kernel import CompiledKernel
 from tilewright.compiler.runtime.memory import address_of
+from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.tuner import operands
+from tilewright.tuner.contention import Usage, Watch
 from tilewright.tuner.kernel_bench import ColdWeights, KernelBench
-from tilewright.tuner.race import race, ratio
+from tilewright.tuner.local_meter import LocalMeter
+from tilewright.tuner.meter import Order
+from tilewright.tuner.model_bench import weights_between_uses
+from tilewright.tuner.race import interval, race, ratio
 from tilewright.tuner.task import Task
 from tilewright.tuner.worker import WorkerError
 
@@ -51,6 +61,43 @@ def test_luck_in_the_heats_wins_nothing():
     lucky = itertools.chain([0.1] * 7, itertools.repeat(1.0))
     result = race(lambda: next(lucky), lambda: 1.0, lambda: 1.0, round_seconds=1)
     assert (result.won, set(result.challenger)) == (False, {1.0})
+
+
+@pytest.mark.parametrize("rounds", [6, 20, 101])
+def test_the_interval_holds_the_true_ratio_under_skewed_noise(rounds):
+    samples = np.random.default_rng(0).lognormal(0, 0.1, (400, 2, rounds))
+    bounds = [interval(0.8 * ours, theirs) for ours, theirs in samples]
+    assert 0.93 <= np.mean([low <= 0.8 <= high for low, high in bounds]) <= 0.99
+
+
+def test_only_a_machine_that_keeps_taking_the_core_is_busy():
+    alarms = []
+    watch = Watch(lambda: alarms.append(True))
+    for usage in [Usage(0.01, 0), *[Usage(0.01, 0.0098)] * 200]:
+        watch.add(usage)
+    assert not watch.busy
+    for _ in range(200):
+        watch.add(Usage(0.01, 0.005))
+    assert (watch.busy, alarms) == (True, [True])
+
+
+def test_a_batch_keeps_its_order_and_times_equal_code_once():
+    kernel = kernels_of(two_products(), feeds_of(24))[0]
+    default = Task(kernel, TARGET, 1).default.schedule
+    other = dataclasses.replace(default, stages=(dataclasses.replace(default.stages[0], unroll=3),))
+    twin = dataclasses.replace(other, stages=(dataclasses.replace(other.stages[0], depth=48),))  # All of the axis.
+    broken = dataclasses.replace(default, stages=())
+    with closing(LocalMeter(KernelBench, TARGET, 1, workers=2)) as meter:
+        outcomes = meter.measure(Order(kernel, default, default, (default, broken, other, twin), 1, 0), 600)
+        assert [type(outcome).__name__ for outcome in outcomes] == ["Result", "Failure", "Result", "Duplicate"]
+        assert not list(meter.measure(Order(kernel, default, default, (default,), 1, 0), 0))
+
+
+def test_a_kernel_in_a_loop_meets_only_the_loops_weights():
+    [sample] = CompiledModel(load(two_products()), target=TARGET, threads=1, lazy=True).sketch(feeds_of(24))
+    outside, inside = sorted(sample.region.program.launches, key=lambda launch: -launch.kernel.flops)
+    found = weights_between_uses([outside, Loop(Symbol("step", 0, 0), 9, None, (inside,))])
+    assert found == {outside.kernel.key: 4 * (48 * 64 + 24 * 40), inside.kernel.key: 4 * 24 * 40}
 
 
 def bench_for(kernel, weight_bytes=0):

@@ -1,16 +1,28 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models import assert_same, fixed, floats, node_model, parse, reference
-from tuning_rigs import TARGET, EveryChallengerWins, Hazards, Stopwatch, WinnersLoseInPlace, feeds_of, two_products
+from tuning_rigs import (
+    TARGET,
+    EveryChallengerWins,
+    FirstChallengerWins,
+    Hazards,
+    Stopwatch,
+    WinnersLoseInPlace,
+    WrongAlgorithms,
+    feeds_of,
+    two_products,
+)
 
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.db.log import open_log
-from tilewright.tuner import job, trials
+from tilewright.tuner import job, local_meter, trials, workload
 from tilewright.tuner.events import PhaseStarted, TrialFinished
 from tilewright.tuner.lookup import advisor
 from tilewright.tuner.report import Interrupted
@@ -24,19 +36,21 @@ def db(tmp_path):
 @pytest.fixture(autouse=True)
 def haste(monkeypatch):
     """A busy machine must not pass for a hang, and a long budget need not buy long contests."""
-    monkeypatch.setattr(trials, "HANG_SECONDS", 600)
-    monkeypatch.setattr(job, "LONGEST_CONTEST_SECONDS", 0.05)
+    monkeypatch.setattr(local_meter, "HANG_SECONDS", 600)
+    monkeypatch.setattr(workload, "MOST_CONTEST_SHARE", 1e-4)
+    monkeypatch.setattr(job, "MOST_WORKERS", 1)
 
 
 @pytest.fixture
 def rigged(monkeypatch):
     monkeypatch.setattr(job, "KernelBench", EveryChallengerWins)
     monkeypatch.setattr(job, "ModelBench", Stopwatch)
+    monkeypatch.setattr(trials, "BATCH", 2)
 
 
 def tune(db, model=None, **options):
     """The count of trials ends these jobs, long before the budget."""
-    options = {"budget": 600, "trials": 6, "shapes": {"x": (24, 48)}, "threads": 1} | options
+    options = {"budget": 600, "trials": 6, "shapes": {"x": (24, 48)}, "threads": 1, "early_stop": False} | options
     return job.tune(model or two_products(), db=db, target=TARGET, **options)
 
 
@@ -63,12 +77,13 @@ def schedules(result):
     return {kernel.schedule for kernel in result.kernels}
 
 
-def test_a_job_logs_every_trial_and_the_next_repeats_none(db):
+def test_a_job_logs_every_trial_and_the_next_repeats_none(db, monkeypatch):
+    monkeypatch.setattr(job, "MOST_WORKERS", 2)
     events = []
     first = tune(db, trials=20, threads=2, progress=events.append)
     [result] = first.results
     assert (first.trials, first.failures, first.notes, result.confirmed) == (20, 0, (), True)
-    assert result.after <= result.before
+    assert (result.after <= result.before, first.stopped) == (True, "trials")
     assert [e.phase for e in events if isinstance(e, PhaseStarted)] == ["profiling", "searching", "confirming"]
     assert [e.number for e in events if isinstance(e, TrialFinished)] == list(range(1, 21))
     assert {str(pick.schedule) for pick in picks(compiled_from(db, threads=2), 24)} == schedules(result)
@@ -80,14 +95,13 @@ def test_a_job_logs_every_trial_and_the_next_repeats_none(db):
 
 
 def test_schedules_tuned_at_one_size_serve_with_and_without_shapes(db, rigged):
-    [result] = tune(db).results
-    assert result.speedup == pytest.approx(2)
+    [result] = tune(db, trials=8).results
+    assert result.verdict == "2.00x faster (95% interval 2.000x to 2.000x)"
     assert {kernel.outcome for kernel in result.kernels} == {"tuned"}
     free = compiled_from(db)
     for found in (picks(compiled_from(db, shapes={"x": (24, 48)}), 24), picks(free, 31), picks(free, 24)):
         assert {(str(pick.schedule), pick.status) for pick in found} == {(text, "tuned") for text in schedules(result)}
-    with open_log(db) as log:
-        assert [best.verdict for best in log.best()] == ["confirmed"] * 2
+    assert query(db, "SELECT verdict FROM records") == [("confirmed",)] * 2
 
 
 def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
@@ -103,16 +117,27 @@ def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
 def test_winners_that_lose_in_the_model_are_not_used(db, rigged, monkeypatch):
     monkeypatch.setattr(job, "ModelBench", WinnersLoseInPlace)
     [result] = tune(db).results
-    assert (result.speedup, {kernel.outcome for kernel in result.kernels}) == (1, {"no gain in the model"})
+    assert (result.verdict, {kernel.outcome for kernel in result.kernels}) == ("no gain", {"no gain in the model"})
     untuned = CompiledModel(load(two_products()), target=TARGET, threads=1, shapes={"x": (24, 48)})
     tuned = compiled_from(db, shapes={"x": (24, 48)})
     assert [pick.schedule for pick in picks(tuned, 24)] == [pick.schedule for pick in picks(untuned, 24)]
     assert query(db, "SELECT DISTINCT verdict FROM records") == [("rejected",)]
 
 
-def test_the_faster_algorithm_is_planned(db, rigged):
+def convolution():
     graph = "net (float[1, 32, 12, 12] x) => (float[1, 32, 12, 12] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
-    model, feeds = parse(graph, w=floats(32, 32, 3, 3) / 16), {"x": floats(1, 32, 12, 12)}
+    return parse(graph, w=floats(32, 32, 3, 3) / 16), {"x": floats(1, 32, 12, 12)}
+
+
+def test_an_algorithm_that_changes_the_outputs_is_never_planned(db, rigged, monkeypatch):
+    monkeypatch.setattr(job, "ModelBench", WrongAlgorithms)
+    report = tune(db, convolution()[0], shapes={}, trials=0)
+    assert (report.results[0].choices, report.results[0].confirmed) == ({}, True)
+    assert "outputs change" in report.notes[0]
+
+
+def test_the_faster_algorithm_is_planned(db, rigged):
+    model, feeds = convolution()
     [result] = tune(db, model, shapes={}, trials=1).results
     compiled = compiled_from(db, model)
     [(site, offer)] = compiled.variants[0].offered.items()
@@ -122,18 +147,21 @@ def test_the_faster_algorithm_is_planned(db, rigged):
     assert_same(list(compiled.run(feeds).values()), reference(model, feeds), atol=1e-3)
 
 
-def test_the_job_outlasts_candidates_that_crash_hang_or_raise(db, monkeypatch, tmp_path):
+def test_the_job_outlasts_candidates_that_crash_hang_raise_or_exhaust_memory(db, monkeypatch, tmp_path):
     monkeypatch.setenv("HAZARDS", str(tmp_path / "count"))
     monkeypatch.setattr(job, "KernelBench", Hazards)
 
     def lose_patience(event):
-        monkeypatch.setattr(trials, "HANG_SECONDS", 1 if getattr(event, "status", "") == "crashed" else 600)
+        if isinstance(event, TrialFinished):
+            monkeypatch.setattr(local_meter, "HANG_LAUNCHES", 0)
+            monkeypatch.setattr(local_meter, "HANG_SECONDS", 1 if event.status == "crashed" else 600)
 
     model, _ = node_model("MatMul", floats(24, 48), fixed(floats(48, 64)))
-    report = tune(db, model, shapes={}, trials=5, progress=lose_patience)
-    assert (report.trials, report.failures, report.results[0].confirmed) == (5, 3, True)
+    report = tune(db, model, shapes={}, trials=7, progress=lose_patience)
+    assert (report.trials, report.failures, report.results[0].confirmed) == (7, 5, True)
     failures = query(db, "SELECT status, seconds FROM trials WHERE status != 'ok' ORDER BY id")
-    assert failures == [("crashed", None), ("timeout", None), ("error", None)]
+    assert failures == [(status, None) for status in ("crashed", "timeout", "error", "memory", "memory")]
+    assert query(db, "SELECT DISTINCT status FROM records JOIN trials ON trials.id = trial_id") == [("ok",)]
 
 
 def test_ctrl_c_keeps_every_trial_and_the_next_job_starts_from_the_best(db, rigged):
@@ -149,6 +177,35 @@ def test_ctrl_c_keeps_every_trial_and_the_next_job_starts_from_the_best(db, rigg
     [result] = tune(db, trials=0).results
     assert (schedules(result), result.confirmed) == (schedules(partial), True)
     assert result.speedup > 1
+
+
+KILLED = """
+import os, sys, tilewright
+def die(event):
+    if getattr(event, "number", 0) == 3:
+        os.kill(os.getpid(), 9)
+tilewright.tune(sys.argv[1], db=sys.argv[2], budget=600, shapes={"x": (24, 48)}, threads=1, progress=die)
+"""
+
+
+def test_after_a_kill_the_next_job_repeats_no_trial(db, tmp_path):
+    onnx.save(two_products(), tmp_path / "net.onnx")
+    (tmp_path / "unguarded.py").write_text(KILLED)
+    assert subprocess.run([sys.executable, tmp_path / "unguarded.py", tmp_path / "net.onnx", db]).returncode == -9
+    assert tune(db, trials=3).results[0].confirmed
+    assert query(db, "SELECT count(*), count(DISTINCT kernel_id || schedule) FROM trials") == [(6, 6)]
+
+
+def test_a_settled_kernel_is_confirmed_in_another_model_and_tried_again_only_by_force(db, rigged, monkeypatch):
+    monkeypatch.setattr(job, "KernelBench", FirstChallengerWins)
+    once = parse("net (float[24, 24] x) => (float[24, 40] y) { y = MatMul(x, u) }", u=floats(24, 40))
+    graph = "net (float[24, 24] x, float[24, 24] z) => (float[24, 40] y, float[24, 40] w)"
+    twice = parse(graph + "{ y = MatMul(x, u)  w = MatMul(z, v) }", u=floats(24, 40), v=floats(24, 40) / 2)
+    first, second = (tune(db, model, shapes={}, trials=None, early_stop=True) for model in (once, twice))
+    assert (first.stopped, first.trials > 2, "stopped early" in first.ending) == ("settled", True, True)
+    assert (second.stopped, second.trials, second.results[0].is_gain) == ("settled", 0, True)
+    assert schedules(second.results[0]) == schedules(first.results[0])
+    assert tune(db, twice, shapes={}, trials=2, early_stop=True, force=True).trials == 2
 
 
 def test_a_budget_that_is_spent_ends_the_job_with_a_note(db):

@@ -1,6 +1,5 @@
 """Models to tune, and real benches whose stopwatches are rigged, so that no test depends on this machine's speed."""
 
-import dataclasses
 import os
 import signal
 import time
@@ -12,6 +11,7 @@ from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.executable import distinct_kernels
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.tuner.kernel_bench import KernelBench
+from tilewright.tuner.lineup import Timing
 from tilewright.tuner.model_bench import ModelBench
 from tilewright.tuner.race import Result
 
@@ -34,14 +34,32 @@ def kernels_of(model, feeds, static=True):
     return [kernel for sample in compiled.sketch(feeds) for kernel in distinct_kernels(sample.region.program)]
 
 
-class EveryChallengerWins(KernelBench):
+class NoDuplicates(KernelBench):
+    """Which schedules give the same code depends on the CPU."""
+
+    def compile(self, kernel, schedule):
+        return super().compile(kernel, schedule) + str(schedule and schedule.to_json())
+
+
+class EveryChallengerWins(NoDuplicates):
     def time(self, schedule):
         result = super().time(schedule)
         return Result((0.5,), (0.6,), (1.0,), won=True) if result.incumbent else result
 
 
-class Hazards(KernelBench):
-    """A job's second to fourth trials crash, hang and raise. A file counts them, since the process does not last."""
+class FirstChallengerWins(NoDuplicates):
+    has_won = False
+
+    def time(self, schedule):
+        result = super().time(schedule)
+        if not result.incumbent:
+            return result
+        won, self.has_won = not self.has_won, True
+        return Result((0.5,), (1.0,), (1.0,), won=True) if won else Result((0.7,), (0.5,), (), won=False)
+
+
+class Hazards(NoDuplicates):
+    """A job's trials 2 to 6 meet one fault each. A file counts them, since the process does not last."""
 
     def time(self, schedule):
         with open(os.environ["HAZARDS"], "a") as counter:
@@ -53,6 +71,10 @@ class Hazards(KernelBench):
             time.sleep(600)
         if number == 3:
             raise AssertionError("a fault in lowering")
+        if number == 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if number == 5:
+            bytearray(1 << 60)
         return super().time(schedule)
 
 
@@ -68,13 +90,17 @@ class Stopwatch(ModelBench):
 
     def _rigged(self, lineup, timing):
         factor, rounds = self.switched ** len(lineup.choices), len(timing.runs)
-        times = {key: 1e-3 * (self.tuned if key in dict(lineup.schedules) else 1) for key in timing.kernels}
-        return dataclasses.replace(
-            timing,
-            runs=(factor * sum(times.values()) / len(times),) * rounds,
-            kernels={key: (seconds,) * rounds for key, seconds in times.items()},
-            sites=dict.fromkeys(timing.sites, (factor,) * rounds),
-        )
+        laps = [factor * (self.tuned if call.kernel in dict(lineup.schedules) else 1) for call in timing.calls]
+        laps = [1e-3 * lap / len(laps) for lap in laps]
+        return Timing((sum(laps),) * rounds, timing.calls, tuple((lap,) * rounds for lap in laps))
+
+
+class WrongAlgorithms(Stopwatch):
+    def build(self, lineup):
+        build = super().build(lineup)
+        for code, _ in self._compiled[lineup].parts if lineup.choices else ():
+            code.run = lambda *arguments, run=code.run: [output * 0 for output in run(*arguments)]
+        return build
 
 
 class WinnersLoseInPlace(Stopwatch):
