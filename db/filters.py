@@ -90,9 +90,9 @@ class Filter:
     def _kernels(self, connection: Connection) -> Conditions:
         found = [] if self.shape is None else _having_words(self.shape)
         if self.kind is not None:
-            found.append(self.kind.lower() == KIND)
+            found.append(KIND.in_([self.kind.lower()]))
         if self.kernel is not None:
-            found.append(kernels.c.key.in_(kernels_named(connection, self.kernel)))
+            found += _naming_kernels(connection, self.kernel)
         return found
 
 
@@ -123,16 +123,25 @@ def model_ids(connection: Connection, text: str) -> list[int]:
 
 
 def kernels_named(connection: Connection, text: str) -> dict[str, str]:
-    """Descriptions by key: of the kernel whose digest starts so, else of those described so, else with these words."""
+    """Descriptions by key."""
+    return _descriptions(connection, _naming_kernels(connection, text))
+
+
+def _naming_kernels(connection: Connection, text: str) -> Conditions:
+    """The kernel whose digest starts so, else those described so, else those with these words."""
     digest = [kernels.c.key.startswith(text.lower(), autoescape=True), literal(len(text) >= SHORTEST_DIGEST)]
     for conditions in (digest, [kernels.c.description == text], _having_words(text)):
-        query = select(kernels.c.key, kernels.c.description).where(*conditions).order_by(kernels.c.key)
-        found = {row.key: row.description for row in connection.execute(query)}
+        found = _descriptions(connection, conditions)
         if conditions is digest and len(found) > 1:
             raise ambiguous_kernel(text, found)
         if found:
-            return found
+            return conditions
     raise LogError(f"the log holds no kernel {text!r}", "a digest or a description from `tilewright db best`")
+
+
+def _descriptions(connection: Connection, conditions: Conditions) -> dict[str, str]:
+    query = select(kernels.c.key, kernels.c.description).where(*conditions).order_by(kernels.c.key)
+    return {row.key: row.description for row in connection.execute(query)}
 
 
 def targets_named(text: str, column: ColumnElement[Any]) -> Select[Any]:
@@ -153,8 +162,8 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join([*names[:_MOST_LISTED], *["..."] * (len(names) > _MOST_LISTED)])
 
 
-def _kernels_of(model_ids: Sequence[int]) -> Select[Any]:
-    return select(model_kernels.c.kernel_id).where(model_kernels.c.model_id.in_(model_ids)).correlate(None)
+def _kernels_of(ids: Sequence[int]) -> Select[Any]:
+    return select(model_kernels.c.kernel_id).where(model_kernels.c.model_id.in_(ids)).correlate(None)
 
 
 def _having_words(text: str) -> Conditions:

@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, TypeVar, get_args
+from typing import TypeVar, get_args
 
-from sqlalchemy import ColumnElement, Connection, Double, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Double, func, select
 
 from tilewright.db import schema, views
 from tilewright.db.answers import (
@@ -44,7 +44,8 @@ def best(connection: Connection, where: Filter, limit: int | None = None) -> Ite
 def trials(connection: Connection, where: Filter, limit: int | None = None) -> Iterator[TimedTrial]:
     """Newest first."""
     table = schema.trials
-    kernel_id = table.c.kernel_id if where.kernel else _unindexed(table.c.kernel_id)
+    just_one = where.kernel is not None and len(kernels_named(connection, where.kernel)) == 1
+    kernel_id = table.c.kernel_id if just_one else _unindexed(table.c.kernel_id)
     query = views.TRIALS.where(
         *where.on_kernels(connection, kernel_id),
         *where.on_setting(table),
@@ -123,7 +124,8 @@ def plans(connection: Connection, where: Filter, limit: int | None = None) -> It
     parts = parts.order_by(schema.plan_kernels.c.after_seconds.desc(), schema.kernels.c.key)
     for plan in list(_typed(connection, query.order_by(*newest_first).limit(limit), dict)):
         times = tuple(_typed(connection, parts.where(schema.plan_kernels.c.plan_id == plan["id"]), KernelTime))
-        yield TimedPlan(**plan | {"shapes": _show_shapes(plan["shapes"]), "kernels": times})
+        plan["shapes"] = _show_shapes(plan["shapes"])
+        yield TimedPlan(**plan, kernels=times)
 
 
 def show(connection: Connection, kernel: str, where: Filter, limit: int | None = None) -> KernelDetails:
@@ -146,7 +148,7 @@ def show(connection: Connection, kernel: str, where: Filter, limit: int | None =
     )
 
 
-def _best(connection: Connection, where: Filter) -> Select[Any]:
+def _best(connection: Connection, where: Filter) -> views.Query:
     setting = schema.targets.c.key, schema.records.c.threads, schema.records.c.codegen.desc()
     query = views.BEST.where(*_on_records(connection, where))
     return query.order_by(*setting, schema.trials.c.seconds.desc(), schema.kernels.c.key)
@@ -174,7 +176,7 @@ def _on_jobs(connection: Connection, where: Filter) -> Conditions:
     ]
 
 
-def _trial_counts(connection: Connection, where: Filter) -> Select[Any]:
+def _trial_counts(connection: Connection, where: Filter) -> views.Query:
     """Grouped in the order of an index, which needs no sort."""
     table = schema.trials
     conditions = [
@@ -194,7 +196,7 @@ def _unindexed(column: ColumnElement[T]) -> ColumnElement[T]:
     return func.coalesce(column, None)
 
 
-def _typed(connection: Connection, query: Select[Any], kind: type[T]) -> Iterator[T]:
+def _typed(connection: Connection, query: views.Query, kind: type[T]) -> Iterator[T]:
     with connection.execute(query, execution_options={"yield_per": _BATCH}) as result:
         names, types = tuple(result.keys()), [column.type for column in query.selected_columns]
         try:

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Double, Select, Table, Text, func, literal, select
 from sqlalchemy.ext.compiler import compiles
@@ -13,6 +13,8 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
+
+Query: TypeAlias = "Select[*tuple[Any, ...]]"
 
 
 class _FirstWord(FunctionElement[str]):
@@ -104,7 +106,7 @@ PLAN_KERNELS = select(
     plan_kernels.c.schedule,
 ).select_from(plan_kernels.join(kernels))
 
-VIEWS: dict[str, Select[Any]] = {
+VIEWS: dict[str, Query] = {
     "v_best": BEST,
     "v_trials": TRIALS,
     "v_jobs": JOBS,

@@ -137,11 +137,11 @@ class TuningLog:
 
         return prune(self.location, before=before, dry_run=dry_run)
 
-    def check(self, *, thorough: bool = False) -> list[str]:
-        """What is damaged among the records and plans, or with `thorough` anywhere."""
+    def check(self) -> list[str]:
+        """Read the whole log, and list what is damaged."""
         from tilewright.db.check import check
 
-        return check(self.location, thorough=thorough, is_schedule=lambda text: readable_schedule(text) is not None)
+        return check(self.location, is_schedule=lambda text: readable_schedule(text) is not None)
 
     def upgrade(self) -> Upgrade:
         """Bring the log to this release's format. A SQLite file is backed up first."""

@@ -16,10 +16,9 @@ from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.loops import Buffer
 from tilewright.compiler.ir.ops import ELEMENTARY, LANE_PRODUCTS, PRODUCTS
 from tilewright.compiler.ir.term import walk
-from tilewright.compiler.ir.windows import Window, transform_of, window_of
+from tilewright.compiler.ir.windows import WINOGRAD_PATCHES, Window, transform_of, window_of
 
 _REDUCTIONS = {"add": "sum", "mul": "product", "larger": "max", "smaller": "min", "and": "all", "or": "any"}
-_WINOGRAD_PATCHES = {(patch + 2) ** 2: patch for patch in (2, 4)}  # By the number of products that one takes.
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,8 @@ class _Product:
         if window is not None:
             channels = f"{window.depth * self.per_lane}->{_count(self.columns)}"
             return _words("conv", self.precision, _geometry(window), f"g{groups}" * (groups > 1), channels, rows)
-        if groups in _WINOGRAD_PATCHES and _is_weight(self.weight) and self.stage.axes[0] in self.rows:
-            return _winograd(self.precision, self.channels, f"{_count(self.rows)} patches", _WINOGRAD_PATCHES[groups])
+        if groups in WINOGRAD_PATCHES and _is_weight(self.weight) and self.stage.axes[0] in self.rows:
+            return _winograd(self.precision, self.channels, f"{_count(self.rows)} patches", WINOGRAD_PATCHES[groups])
         return _words("matmul", self.precision, f"{groups}*" * (groups > 1) + rows, self.channels)
 
 

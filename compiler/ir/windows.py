@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Axis
+from tilewright.compiler.ir.dim import Axis, Quotient
 from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.kernel import Stage
 from tilewright.compiler.ir.term import walk
+
+WINOGRAD_PATCHES = {(patch + 2) ** 2: patch for patch in (2, 4)}  # By the number of products that one takes.
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,11 @@ def window_of(data: Load, rows: Sequence[Axis], reduced: Sequence[Axis], *, has_
         if sliding := [tap for tap in rest if 0 < steps[row] <= spans[tap] and steps[tap] < spans[row]]:
             pairs.insert(0, (row, sliding[-1]))
             rest.remove(sliding[-1])
-    if not pairs or (has_channels and len(pairs) == 1 and steps[pairs[0][0]] == spans[pairs[0][1]]):
+    abutting = [steps[row] == spans[tap] for row, tap in pairs]
+    if not pairs or (has_channels and abutting == [True]):
         return None
+    if has_channels and not rest and abutting[0] and (len(pairs) > 2 or not abutting[-1]):
+        rest.append(pairs.pop(0)[1])  # A step along the batch passes all channels, as if they were a window.
     pitches = [math.gcd(steps[row], steps[tap]) for row, tap in pairs]
     taps = [_extent(tap) for _, tap in pairs]
     strides = [steps[row] // pitch for (row, _), pitch in zip(pairs, pitches, strict=True)]
@@ -59,22 +64,21 @@ def window_of(data: Load, rows: Sequence[Axis], reduced: Sequence[Axis], *, has_
 
 
 def transform_of(stage: Stage) -> Transform | None:
-    """Two axes of one extent each choose among combinations of a square of elements."""
+    """Two axes, each a position within a patch or else within the image, choose among sums over a square of loads."""
     calls = walk(stage.value, Call)
     tests = [call.operands[0] for call in calls if call.op == "select" and not walk(call.operands[0], Load)]
     choosing = [axis for axis in stage.axes if any(axis in test.variables for test in tests)]
-    if stage.reduce is not None or len(choosing) != 2 or choosing[0].extent != choosing[1].extent:
+    square = max(Counter(load.source for load in walk(stage.value, Load)).values(), default=0)
+    patch = WINOGRAD_PATCHES.get(square)
+    if stage.reduce is not None or patch is None or len(choosing) != 2 or all(call.op != "fma" for call in calls):
         return None
-    side, square = (
-        _extent(choosing[0]),
-        max(Counter(load.source for load in walk(stage.value, Load)).values(), default=0),
-    )
-    *patches, channels = [_extent(axis) for axis in stage.axes if axis not in choosing] or [1]
-    if square not in (side**2, (side + 2) ** 2) or not any(call.op == "fma" for call in calls):
-        return None
-    patch = math.isqrt(square) - 2
-    *batch, height, width = [1] * (2 - len(patches)) + patches
-    return Transform(square == side**2, patch, (*batch, height * patch, width * patch), channels)
+    divided = {axis for quotient in walk(tuple(tests), Quotient) for axis in quotient.variables}
+    within = [axis for axis in choosing if axis not in divided]
+    *others, channels = [axis for axis in stage.axes if axis not in choosing] or [Axis("channel", 1)]
+    patches = others[-len(within) :] if within else []
+    sizes = [_extent(a) * (patch if a in patches else 1) for a in stage.axes if a in others or a in divided]
+    image = (*sizes, *[patch] * (len(within) - len(patches)))
+    return Transform(any(_extent(axis) > patch for axis in within), patch, image, _extent(channels))
 
 
 def _extent(axis: Axis) -> int:
