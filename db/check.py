@@ -18,31 +18,31 @@ from tilewright.db.selections import entries_of
 
 MOST_PROBLEMS = 100
 
-_HOLDS_A_RECORD = trials.c.id.in_(select(records.c.trial_id))
+_RECORDS = records.join(kernels).join(trials, trials.c.id == records.c.trial_id)
 
 
-def check(db: Where | Location, *, thorough: bool = False, is_schedule: Callable[[str], bool] = bool) -> list[str]:
-    """The first problems in all that `compile` uses. A `thorough` check also reads every trial and every page.
+def check(db: Where | Location, *, is_schedule: Callable[[str], bool] = bool) -> list[str]:
+    """The first problems in any row, or in any page of a file.
 
     Only the compiler knows what a schedule is, so the caller tells.
     """
     problems: list[str] = []
     with open_database(db) as database:
         try:
-            with database.transaction() as connection, closing(_problems(connection, thorough, is_schedule)) as found:
+            with database.transaction() as connection, closing(_problems(connection, is_schedule)) as found:
                 problems.extend(itertools.islice(found, MOST_PROBLEMS))
         except LogError as error:
             problems.append(error.message)
     return problems
 
 
-def _problems(connection: Connection, thorough: bool, is_schedule: Callable[[str], bool]) -> Generator[str, None, None]:
-    if thorough and connection.dialect.name == "sqlite":
+def _problems(connection: Connection, is_schedule: Callable[[str], bool]) -> Generator[str, None, None]:
+    if connection.dialect.name == "sqlite":
         findings = connection.exec_driver_sql("PRAGMA integrity_check").scalars().all()
         yield from (f"the file is damaged: {finding}" for finding in findings if finding != "ok")
-    yield from _malformed_rows(connection, thorough)
+    yield from _malformed_rows(connection)
     yield from _misplaced_records(connection)
-    recorded = select(kernels.c.key, trials.c.schedule).join(trials).where(_HOLDS_A_RECORD)
+    recorded = select(kernels.c.key, trials.c.schedule).select_from(_RECORDS)
     planned = select(kernels.c.key, plan_kernels.c.schedule).join(plan_kernels).where(plan_kernels.c.schedule != null())
     for holder, query in (("its record", recorded), ("a plan", planned)):
         for key, schedule in connection.execute(query.distinct()).all():
@@ -50,9 +50,8 @@ def _problems(connection: Connection, thorough: bool, is_schedule: Callable[[str
                 yield f"kernel {key}: {holder} has a schedule that cannot be read"
 
 
-def _malformed_rows(connection: Connection, thorough: bool) -> Iterator[str]:
-    wanted = {} if thorough else {"trial": _HOLDS_A_RECORD}
-    with closing(entries_of(connection, wanted)) as entries:
+def _malformed_rows(connection: Connection) -> Iterator[str]:
+    with closing(entries_of(connection, {})) as entries:
         for entry in entries:
             kind = KINDS[entry["type"]]
             for name in kind.references:
@@ -66,7 +65,6 @@ def _malformed_rows(connection: Connection, thorough: bool) -> Iterator[str]:
 
 def _misplaced_records(connection: Connection) -> Iterator[str]:
     differs = [records.c[name] != trials.c[name] for name in ("kernel_id", "target_id", "threads", "codegen")]
-    rows = records.join(kernels).join(trials, trials.c.id == records.c.trial_id)
-    query = select(kernels.c.key).select_from(rows).where(or_(trials.c.status != "ok", *differs))
+    query = select(kernels.c.key).select_from(_RECORDS).where(or_(trials.c.status != "ok", *differs))
     for key in connection.scalars(query).all():
         yield f"kernel {key}: its record's trial failed, or is of another kernel or setting"

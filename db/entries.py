@@ -40,6 +40,10 @@ def _is_number(value: Any) -> bool:
     return 0 <= value < math.inf if type(value) is float else _is_size(value)
 
 
+def _is_count(value: Any) -> bool:
+    return _is_number(value) and value == int(value) < 2**31  # pandas writes 2 as 2.0.
+
+
 def _list_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: type(value) is list and all(map(fits, value))
 
@@ -53,12 +57,6 @@ def _parsed(text: Any) -> Any:
     with suppress(ValueError, TypeError, RecursionError):
         return json.loads(text)
     return text
-
-
-def _schedule(text: Any) -> Any:
-    """Schedules are compared as text, so one that would not be written back the same stays text."""
-    parsed = _parsed(text)
-    return parsed if type(parsed) is dict and compact(parsed) == text else text
 
 
 def _stored_moment(text: str) -> str:
@@ -91,7 +89,7 @@ def _or_null(form: Form) -> Form:
 
 TEXT = Form("a string", _is_text, storable)
 NAME = Form("a string", _is_text, storable_name)
-COUNT = Form("a whole number from 0 to 2147483647", lambda value: _is_size(value) and value < 2**31)
+COUNT = Form("a whole number from 0 to 2147483647", _is_count, int)
 NUMBER = Form("a number that is not negative", _is_number, float)
 TIME = Form("a number above 0", lambda value: _is_number(value) and value > 0, float)
 FLAG = Form("true or false", lambda value: type(value) is bool, show=bool)
@@ -101,12 +99,6 @@ SAMPLES = _json("a list of numbers", _list_of(_is_number))
 WORDS = _json("an object of strings", _object_of(_is_text))
 SHAPES = _json("an object of shapes", _object_of(_list_of(_is_size)))
 OPTIONS = _json("an object", lambda value: type(value) is dict)
-SCHEDULE = Form(
-    "an object or a string",
-    lambda value: type(value) in (dict, str),
-    lambda value: storable(value) if _is_text(value) else compact(value),
-    _schedule,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,13 +146,13 @@ _KERNEL = {"key": NAME, "description": TEXT, "family": NAME, "hints": SIZES, "ou
 _KERNEL |= {"free": SIZES, "flops": NUMBER, "bytes": NUMBER, "text": TEXT}
 _JOB = _EVENT | {"budget": NUMBER, "options": OPTIONS, "status": NAME, "finished_at": _or_null(MOMENT)}
 _TRIAL = _EVENT | {"status": _one_of(*get_args(Status)), "seconds": _or_null(TIME), "relative": _or_null(TIME)}
-_TRIAL |= {"predicted": _or_null(NUMBER), "schedule": SCHEDULE, "point": WORDS, "message": TEXT}
+_TRIAL |= {"predicted": _or_null(NUMBER), "schedule": TEXT, "point": WORDS, "message": TEXT}
 _TRIAL |= {"samples": SAMPLES, "rival_samples": SAMPLES, "features": TEXT}
 _RECORD = {"threads": COUNT, "codegen": COUNT, "verdict": _one_of(*get_args(Verdict)), "loops": TEXT}
 _PLAN = _EVENT | {"shapes": SHAPES, "symbolic": FLAG, "choices": WORDS, "before_samples": SAMPLES}
 _PLAN |= {"after_samples": SAMPLES, "before_seconds": _or_null(NUMBER), "after_seconds": _or_null(NUMBER)}
 _PLANNED = {"launches": COUNT, "before_seconds": _or_null(NUMBER), "after_seconds": NUMBER}
-_PLANNED |= {"schedule": _or_null(SCHEDULE)}
+_PLANNED |= {"schedule": _or_null(TEXT)}
 _BLANK_SAMPLES: dict[str, object] = {"samples": [], "rival_samples": [], "features": ""}
 _SETTING = ("kernel_id", "target_id", "threads", "codegen")
 

@@ -40,8 +40,9 @@ _PLANS = f"""SELECT * FROM plans WHERE id IN (SELECT id FROM (
 _PLANNED_SETTINGS = f"SELECT DISTINCT c.key AS target, x.threads, x.codegen FROM {_MODELS_PLANS}"
 _PLANNED_KERNELS = f"""SELECT {_OUTLINE}, x.* FROM plan_kernels x JOIN kernels k ON k.id = x.kernel_id
     WHERE x.plan_id = :plan ORDER BY k.key"""
-_STAMP = """SELECT (SELECT count(*) FROM plans) AS plans, (SELECT max(id) FROM plans) AS newest,
-    (SELECT count(*) FROM plan_kernels) AS planned, verdict, count(*) AS records, sum(trial_id) AS holders
+_STAMP = """SELECT verdict, count(*) AS records, sum(trial_id) AS holders,
+    (SELECT uid FROM trials WHERE id = (SELECT max(trial_id) FROM records)) AS last_holder,
+    (SELECT uid FROM plans ORDER BY id DESC LIMIT 1) AS last_plan, (SELECT count(*) FROM plan_kernels) AS planned
     FROM (SELECT verdict, trial_id FROM records UNION ALL SELECT '', 0) AS held GROUP BY verdict ORDER BY verdict"""
 
 
@@ -107,7 +108,7 @@ class Log:
         return self._read(_setting, _PLANNED_SETTINGS, structure=structure)
 
     def stamp(self) -> str:
-        """Changes whenever tuning or an import changes a plan, a record or a verdict."""
+        """Differs from log to log, and changes whenever tuning or an import changes a plan, a record or a verdict."""
         return repr(self._read(lambda row: tuple(map(str, row.values())), _STAMP))
 
     def _read(self, decode: Callable[[Row], T], query: str, **values: object) -> list[T]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -110,7 +109,7 @@ def back_up(path: Path, revision: str) -> Path:
     partial = Path(f"{backup}.partial")
     try:
         partial.write_bytes(b"")
-        shutil.copymode(path, partial)
+        partial.chmod(path.stat().st_mode)
         with closing(connect_to_read(path)) as log, closing(sqlite3.connect(partial)) as copy:
             log.backup(copy)
         return partial.rename(backup)

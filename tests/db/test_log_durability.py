@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+from onnx_models import floats, parse
 from sample_log import FAST, HERE, KERNEL, contents, fill, job
 
+import tilewright
 from tilewright.db.check import check
 from tilewright.db.log import open_log
 
@@ -24,7 +27,7 @@ def play(*arguments):
 
 
 def stored(db):
-    assert check(db, thorough=True) == []
+    assert check(db) == []
     with open_log(db) as log:
         return [trial.schedule for trial in log.trials("k", HERE)]
 
@@ -94,3 +97,19 @@ def test_a_log_in_a_read_only_folder_is_read(tmp_path, side_files):
     if not side_files:
         shutil.copy(db, folder)
     assert run_without_writing(folder, READER, folder / db.name) == f"{FAST.schedule} False\n"
+
+
+COMPILER = """
+import tilewright
+for db in sys.argv[2:]:
+    print(tilewright.compile(sys.argv[1], db=db, threads=1, records="require").explain())
+"""
+
+
+def test_a_log_and_an_export_in_a_read_only_folder_serve_compile(tmp_path):
+    proto = parse("net (float[8, 48] x) => (float[8, 64] y) { y = MatMul(x, w) }", w=floats(48, 64))
+    onnx.save(proto, model := tmp_path / "net.onnx")
+    tilewright.tune(model, db=(db := tmp_path / "log.db"), budget="5m", trials=1, threads=1)
+    tilewright.TuningLog(db).export(best := tmp_path / "best.jsonl", best=True, model=model)
+    explained = run_without_writing(tmp_path, COMPILER, model, db, best)
+    assert explained.count("confirmed in the model") == 2, explained

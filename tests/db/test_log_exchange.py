@@ -168,8 +168,9 @@ def test_a_failed_import_leaves_no_log_that_would_pass_for_a_tuned_one(any_log, 
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace('"threads":2', '"threads":2.0').encode(),
         lambda text: ("\n" + text.replace("\n", " \n\n") + text.strip()).encode(),
-        lambda text: "\n".join(json.dumps(json.loads(line), indent=None) for line in text.splitlines()).encode(),
+        lambda text: "\n".join(json.dumps(json.loads(line), sort_keys=True) for line in text.splitlines()).encode(),
     ],
 )
 def test_an_export_is_read_however_it_was_saved(file, save):
@@ -225,7 +226,7 @@ def test_pruning_keeps_all_that_compile_reads(any_log, source):
     assert exported(any_log) == whole
     assert prune(any_log) == expected
     assert (exported(any_log, best=True), lookups(any_log)) == (best, lookups(source))
-    assert check(any_log, thorough=True) == []
+    assert check(any_log) == []
     with open_log(any_log) as log:
         assert CRASH not in log.trials("k", HERE)
 
@@ -256,4 +257,4 @@ def test_check_finds_a_damaged_file(tmp_path):
     with open(db, "r+b") as torn:
         torn.seek((page - 1) * 4096)
         torn.write(bytes(4096))
-    assert check(db, thorough=True)
+    assert check(db)

@@ -56,7 +56,7 @@ def test_the_migrations_give_the_schema(any_log):
 def test_a_real_log_of_each_format_is_upgraded_and_written(revision, tmp_path):
     db = shutil.copy(KEPT / f"log-{revision}.db", tmp_path)
     assert upgrade(db).before == revision
-    assert (differences_from_the_schema(db), check(db, thorough=True)) == ([], [])
+    assert (differences_from_the_schema(db), check(db)) == ([], [])
     [(speedups,)] = sql(db, "SELECT count(speedup) FROM v_best")
     fill(db)
     assert sql(db, "SELECT count(speedup) FROM v_best") == [(speedups + 1,)] != [(1,)]
@@ -66,7 +66,7 @@ def test_a_real_log_of_each_format_is_upgraded_and_written(revision, tmp_path):
 def test_a_real_export_of_each_format_is_imported(any_log, number):
     file = KEPT / f"export-{number}.jsonl"
     assert import_log(any_log, file)["trials"] == file.read_text().count('"type":"trial"') > 0
-    assert check(any_log, thorough=True) == []
+    assert check(any_log) == []
     if number == export_file.VERSION:
         assert exported(any_log) == file.read_text()
 

@@ -57,16 +57,11 @@ def prune(
     _report(counts, json, f"{'Would remove' if dry_run else 'Removed'} {_summary(counts)}.")
 
 
-def check(
-    db: Db = None,
-    thorough: Annotated[bool, Option("--thorough", help="Also read every trial, and every page of a file.")] = False,
-    json: Json = False,
-) -> None:
-    """Look for damage in all that `compile` uses. The exit status is 1 if there is any."""
+def check(db: Db = None, json: Json = False) -> None:
+    """Read the whole log, and list what is damaged. The exit status is 1 if there is any."""
     log = TuningLog(db)
-    problems = log.check(thorough=thorough)
-    scope = "" if thorough else " in its records and plans (--thorough reads the rest)"
-    verdict = show_count(len(problems), "problem") if problems else f"no problem{scope}"
+    problems = log.check()
+    verdict = show_count(len(problems), "problem") if problems else "sound"
     _report({"sound": not problems, "problems": problems}, json, "\n".join([*problems, f"{log.location}: {verdict}."]))
     if problems:
         raise Exit(DAMAGED)
