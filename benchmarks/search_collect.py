@@ -5,6 +5,7 @@ of the fastest schedules so far. Run it on a quiet machine, and then run search_
 """
 
 import argparse
+import dataclasses
 import itertools
 import math
 import multiprocessing
@@ -12,15 +13,16 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from search_kernels import FAMILIES, Layer, draw
-from search_tables import FOLDER, HELD_OUT, TRAINING, Row, Table, save
+from search_tables import FOLDER, HELD_OUT, TRAINING, Row, Table, read, save
 
 from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime.code import compile_kernel
 from tilewright.compiler.runtime.kernel import CompiledKernel
@@ -31,9 +33,10 @@ from tilewright.tuner import operands
 from tilewright.tuner.kernel_bench import ColdWeights
 from tilewright.tuner.task import Point, Task
 
-TRAINING_ROWS = SCREENING_ROWS = 49
+TRAINING_ROWS = 49
+SCREENED = 3  # Kernels for each that is held out.
 UNIFORM_IN_TRAINING, UNIFORM_HELD_OUT = 0.2, 0.5
-HELD_OUT_SHARE = 0.55  # Of the time, at most.
+HELD_OUT_SHARE = 0.65  # Of the time, at most.
 BATCH, PARENTS = 16, 4
 ROUNDS, FINAL_ROUNDS = 6, 16
 FINALISTS = 0.08  # The share of a table that is timed again, so that its best is no lucky sample.
@@ -69,6 +72,8 @@ class Collector:
         for _ in range(2):  # The second time, for those that the first has moved up.
             self._time(self._fastest(math.ceil(FINALISTS * len(self._relative))), FINAL_ROUNDS)
         measured = [Row(s.to_json(), task.settings(self._points[s]), round(t, 3)) for s, t in self._relative.items()]
+        best = min(self._relative.values())
+        print(f"{task.description}, {task.target.name} x{task.threads}: best of {len(measured)} {best:.2f}", flush=True)
         return Table(self.layer, task.target.to_json(), task.threads, float(np.median(self._usual)), measured)
 
     def _fastest(self, count: int) -> list[Schedule]:
@@ -102,12 +107,12 @@ class Collector:
                 break
         self._relative |= {schedule: seconds / times[default] for schedule, seconds in times.items()}
 
-    def _runner(self, schedule: Schedule):
+    def _runner(self, schedule: Schedule) -> Callable[[], float]:
         kernel = self.task.kernel
         code = CompiledKernel(kernel, schedule, self.task.target, self.task.threads)
         packed = list(zip(code.pack(self._arrays), kernel.buffers, strict=True))
 
-        def arrays():
+        def arrays() -> list[Array]:
             return [self._cold.like(array) if buffer.role == "constant" else array for array, buffer in packed]
 
         def sample() -> float:
@@ -122,16 +127,17 @@ def _compile(kernel: Kernel, schedule: Schedule, target: Target) -> None:
     compile_kernel(kernel, schedule, target)
 
 
-def collectors(seed: str, targets: Sequence[Target], taken: list[Layer], pool: Executor) -> Iterator[Collector]:
-    """The families in turn, without end, and never a layer of `taken`, which grows."""
-    dice, cold = random.Random(seed), ColdWeights(MODEL_WEIGHT_BYTES)
+def collectors(taken: list[Layer], pool: Executor) -> Iterator[Collector]:
+    """Families and settings in turn, without end, and never the sizes of a layer in `taken`, which grows."""
+    dice, cold, (native, *others) = random.Random(len(taken)), ColdWeights(MODEL_WEIGHT_BYTES), runnable_targets()
+    targets = [native, *others[:1], native, *others[1:], dataclasses.replace(native, precision="bf16")]
     settings = itertools.cycle(itertools.product(targets, range(1, min(default_threads(), 2) + 1)))
     for family, (target, threads) in zip(itertools.cycle(FAMILIES), settings):
         while True:
             layer = draw(family, dice)
             if any(layer.inputs == other.inputs and layer.weights == other.weights for other in taken):
                 continue
-            kernel = layer.kernel(target, threads)
+            kernel = layer.kernel(target)
             is_worth_tuning = kernel.flops >= FEWEST_FLOPS or kernel.bytes >= FEWEST_BYTES
             if is_worth_tuning and kernel.flops <= MOST_FLOPS_PER_VECTOR_BYTE * target.vector_bytes:
                 break
@@ -139,53 +145,55 @@ def collectors(seed: str, targets: Sequence[Target], taken: list[Layer], pool: E
         yield Collector(layer, Task(kernel, target, threads), pool, cold)
 
 
-def hold_out(screened: Iterator[Collector], kept: int, rows: int, deadline: float) -> Iterator[Table]:
-    """Screen twice as many kernels as are kept. Keep every third that was drawn, and then those that gained most.
+def hold_out(screened: dict[Collector, Table], count: int, rows: int) -> list[Collector]:
+    """A third are the first that were drawn. The rest are those that gained most, at most two of a family.
 
-    A kernel with fewer schedules than a table has rows does not count.
+    A kernel does not count if a table would hold most of its space.
     """
-    roomy = (each for each in screened if math.prod(each.task.sizes) >= 2 * rows)
-    gains = {
-        each: each.grow(SCREENING_ROWS, UNIFORM_IN_TRAINING, deadline).best.relative
-        for each in itertools.islice(roomy, 2 * kept)
-    }
-    chosen = list(dict.fromkeys([*list(gains)[:kept:3], *sorted(gains, key=gains.__getitem__)]))[:kept]
+    roomy = [each for each in screened if math.prod(each.task.sizes) >= 4 * rows]
+    chosen = roomy[: count // 3]
+    for each in sorted(roomy[count // 3 :], key=lambda each: screened[each].best.relative):
+        if len(chosen) < count and sum(other.layer.family == each.layer.family for other in chosen) < 2:
+            chosen.append(each)
+    return chosen
+
+
+def collect(drawn: Iterator[Collector], options: argparse.Namespace, training: list[Table]) -> None:
+    """Adds to `training`, which the screened kernels that are not held out join too."""
+    start = time.monotonic()
+    end, halfway = start + options.seconds, start + HELD_OUT_SHARE * options.seconds
+    first = itertools.islice(drawn, SCREENED * options.held_out)
+    screened = {each: each.grow(TRAINING_ROWS, UNIFORM_IN_TRAINING, halfway) for each in first}
+    chosen, held_out = hold_out(screened, options.held_out, options.rows), []
+    training += [table for each, table in screened.items() if each not in chosen]
     for number, collector in enumerate(chosen):
         # What one kernel takes beyond its share, those that compile faster give back.
-        share = min(1.6 / (kept - number), 1) * (deadline - time.monotonic())
-        yield collector.grow(rows, UNIFORM_HELD_OUT, time.monotonic() + share)
-
-
-def keep(path: Path, tables: Iterator[Table]) -> None:
-    done: list[Table] = []
-    try:
-        for table in tables:
-            done.append(table)
-            name = f"{table.layer.family}, {Target.from_json(table.target).name}, {table.threads} threads"
-            print(f"{name}: {table.seconds * 1e6:.0f} us, best of {len(table.rows)} {table.best.relative}", flush=True)
-    finally:
-        if done:
-            save(path, done)
+        share = min(2 / (len(chosen) - number), 1) * (halfway - time.monotonic())
+        held_out.append(collector.grow(options.rows, UNIFORM_HELD_OUT, time.monotonic() + share))
+        save(options.folder / HELD_OUT, held_out)
+    while time.monotonic() < end:
+        training.append(next(drawn).grow(TRAINING_ROWS, UNIFORM_IN_TRAINING, end))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=700)
-    parser.add_argument("--held-out", type=int, default=9, help="the number of tables to replay")
+    parser.add_argument("--held-out", type=int, default=9, help="the number of tables to replay; 0 keeps the old")
     parser.add_argument("--rows", type=int, default=500, help="in each of them")
+    parser.add_argument("--add", action="store_true", help="keep the training tables that exist, and add to them")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     options = parser.parse_args()
-    start, targets, taken = time.monotonic(), runnable_targets(), []
-    end = start + options.seconds
+    training = read(options.folder / TRAINING) if options.add else []
+    old_held_out = read(options.folder / HELD_OUT) if not options.held_out else []
+    taken = [table.layer for table in (*training, *old_held_out)]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILEWRIGHT_CACHE"] = cache
         with ProcessPoolExecutor(default_threads(), multiprocessing.get_context("spawn")) as pool:
-            screened = collectors("held out", targets[:1], taken, pool)
-            deadline = start + HELD_OUT_SHARE * options.seconds
-            keep(options.folder / HELD_OUT, hold_out(screened, options.held_out, options.rows, deadline))
-            drawn = collectors("training", [*targets, targets[0]], taken, pool)
-            in_time = itertools.takewhile(lambda _: time.monotonic() < end, drawn)
-            keep(options.folder / TRAINING, (each.grow(TRAINING_ROWS, UNIFORM_IN_TRAINING, end) for each in in_time))
+            try:
+                collect(collectors(taken, pool), options, training)
+            finally:
+                if training:
+                    save(options.folder / TRAINING, training)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ import onnx
 from onnx import numpy_helper
 
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.frontend.trace import TensorType, trace
+from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.runtime.executable import distinct_kernels
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.target import Target
 
 ROWS = (8, 16, 24, 32, 50, 64, 77, 100, 128, 197, 256, 384, 512, 1024, 1500)
@@ -35,17 +37,22 @@ class Layer:
     def bytes(self) -> int:
         return 4 * sum(int(np.prod(shape)) for shape in (self.inputs | self.weights).values())
 
-    def kernel(self, target: Target, threads: int) -> Kernel:
-        """The one with the most arithmetic."""
+    def model(self) -> onnx.ModelProto:
         ports = ", ".join(f"float{shape} {name}" for name, shape in self.inputs.items())
         graph = f'<ir_version: 10, opset_import: ["" : 21]> layer ({ports}) => (y) {{ {self.nodes} }}'
         model, values = onnx.parser.parse_model(graph), np.random.default_rng(0).uniform(-60, 60, 1009)
         for name, shape in self.weights.items():
             block = values.astype(np.int8 if name.startswith("q") else np.float32)
             model.graph.initializer.append(numpy_helper.from_array(np.resize(block, shape), name))
-        feeds = {name: np.zeros(shape, np.float32) for name, shape in self.inputs.items()}
-        [sample] = CompiledModel(load(model), target=target, threads=threads, inputs=feeds, lazy=True).sketch(feeds)
-        return max(distinct_kernels(sample.region.program), key=lambda kernel: (kernel.flops, kernel.bytes))
+        return model
+
+    def kernel(self, target: Target) -> Kernel:
+        """The one with the most arithmetic. This CPU need not be able to run it."""
+        types = {name: TensorType(DType.F32, tuple(shape)) for name, shape in self.inputs.items()}
+        with guards.recording():
+            [region] = trace(load(self.model()), types, observe=lambda _: ()).regions
+            program = partition(region.graph, target)
+        return max((launch.kernel for launch in program.launches), key=lambda kernel: (kernel.flops, kernel.bytes))
 
 
 def draw(family: str, dice: random.Random) -> Layer:
@@ -77,7 +84,7 @@ def _int8_product(dice: random.Random) -> Parts:
     return nodes, {"x": [m, k]}, {"q": [k, n], "b": [n]}
 
 
-def _on_image(nodes: str, side: int, channels: int, weights: dict[str, list[int]]) -> Parts:
+def on_image(nodes: str, side: int, channels: int, weights: dict[str, list[int]]) -> Parts:
     """From `i` to `o`, with channels last in memory, as in the middle of a model."""
     nodes = f"i = Transpose<perm=[0, 3, 1, 2]>(x) {nodes} y = Transpose<perm=[0, 2, 3, 1]>(o)"
     return nodes, {"x": [1, side, side, channels]}, weights
@@ -92,7 +99,7 @@ def _convolution(dice: random.Random, windows: tuple[tuple[int, int], ...]) -> P
     if size == 7:
         channels, filters = 3, min(filters, 64)
     nodes = f"c = Conv<{_window(size, stride)}>(i, w, b) o = Relu(c)"
-    return _on_image(nodes, dice.choice(SIDES), channels, {"w": [filters, channels, size, size], "b": [filters]})
+    return on_image(nodes, dice.choice(SIDES), channels, {"w": [filters, channels, size, size], "b": [filters]})
 
 
 def _convolution_1d(dice: random.Random) -> Parts:
@@ -105,12 +112,12 @@ def _depthwise(dice: random.Random, then: str = "o = Identity(r)") -> Parts:
     size, channels, filters = dice.choice((3, 3, 5)), 2 * dice.choice(CHANNELS), dice.choice(CHANNELS[:8])
     nodes = f"c = Conv<group={channels}, {_window(size, dice.choice((1, 1, 2)))}>(i, w, b) r = Relu(c) {then}"
     weights = {"w": [channels, 1, size, size], "b": [channels], "v": [filters, channels, 1, 1]}
-    return _on_image(nodes, dice.choice(SIDES), channels, weights)
+    return on_image(nodes, dice.choice(SIDES), channels, weights)
 
 
 def _pooling(dice: random.Random) -> Parts:
     node = dice.choice((f"MaxPool<{_window(3, 2)}>", f"AveragePool<{_window(3, 1)}>", "GlobalAveragePool"))
-    return _on_image(f"o = {node}(i)", dice.choice(SIDES[2:]), dice.choice(CHANNELS), {})
+    return on_image(f"o = {node}(i)", dice.choice(SIDES[2:]), dice.choice(CHANNELS), {})
 
 
 def _attention(dice: random.Random) -> Parts:

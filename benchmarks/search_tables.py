@@ -42,13 +42,14 @@ class Table:
     def restore(self) -> tuple[Task, list[Candidate]] | None:
         """The kernel with that default, and a candidate for each row. None if the layer compiles differently now."""
         target = Target.from_json(self.target)
-        task = Task(self.layer.kernel(target, self.threads), target, self.threads)
+        task = Task(self.layer.kernel(target), target, self.threads)
         try:
             schedules = [Schedule.from_json(row.schedule) for row in self.rows]
-            validate(task.kernel, schedules[0], target)
+            for schedule in (schedules[0], schedules[-1]):
+                validate(task.kernel, schedule, target)
         except ScheduleError:
             return None
-        points = [task.moved((0,) * len(task.space.knobs), row.settings) for row in self.rows]
+        points = [task.moved((0,) * len(task.sizes), row.settings) for row in self.rows]
         task.default = task.as_default(points[0], schedules[0])
         task.seconds, task.share = self.seconds, 1.0
         return task, list(map(task.candidate, points, schedules))

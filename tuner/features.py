@@ -52,8 +52,8 @@ class Features:
         """
         whole = estimate(self._kernel, schedule, self._target, self._threads)
         own = _logarithms(*self._physical(whole), *self._outer(schedule), *self._inner(schedule))
-        changes = own - (own if default is None else default[OWN_FEATURES : 2 * OWN_FEATURES])
-        return np.concatenate([changes, own, self._of_kernel, np.abs(changes).sum(keepdims=True)])
+        changes = own - (own if default is None else default[OWN_FEATURES : 2 * OWN_FEATURES].astype(own.dtype))
+        return np.concatenate([changes, own, self._of_kernel, np.abs(changes).sum(keepdims=True)], dtype=np.float32)
 
     def _physical(self, whole: Estimate) -> tuple[float, ...]:
         compute = max(whole.compute, 1)
@@ -123,4 +123,5 @@ def peak_flops_per_cycle(target: Target) -> float:
 
 
 def _logarithms(*values: float) -> Array:
-    return np.log(np.clip(np.array(values, np.float64), 0, 1e30) + 1e-3).astype(np.float32)
+    """Rounded as the log keeps them. Trees split at the very values that they have seen, so all must round alike."""
+    return np.log(np.clip(np.array(values, np.float64), 0, 1e30) + 1e-3).astype(np.float16)

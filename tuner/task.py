@@ -161,10 +161,6 @@ class Task:
         if trial.status != "ok" and candidate.schedule == self.default.schedule:
             self.closed = True  # No candidate's output could be checked.
 
-    def skip(self, candidate: Candidate) -> None:
-        """It gets no trial. The log does not hear of that, so it does not count towards settling either."""
-        self.tried.add(candidate.schedule.to_json())
-
     def resume(self, trials: Sequence[Trial], record: str | None) -> None:
         """Take up the log's trials, oldest first, and the schedule of its record."""
         self._resumed, self.spent, self.fruitless = trials, len(trials), len(trials)
