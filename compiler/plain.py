@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 from enum import Enum
 from typing import Any
 
@@ -30,7 +31,7 @@ class Codec:
                 return {kind.__name__: [plain(getattr(value, name)) for name in names]}
             return value
 
-        text = json.dumps(plain(value), separators=(",", ":"))
+        text = json.dumps(plain(value), separators=(",", ":"), default=operator.index)  # NumPy's integers.
         return text.encode() + b"\n" + attached
 
     def decode(self, content: bytes) -> Any:

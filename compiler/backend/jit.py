@@ -52,7 +52,7 @@ class Library:
         exported = list(names)
         for name in exported:
             builder.export_symbol(name)
-        _initialize()
+        _initialize(native=True)
         # An engine of its own, since one that is shared keeps a record of every library that it ever held.
         engine = llvm.create_lljit_compiler(use_jit_link=True)
         tracker = builder.link(engine, "library")
@@ -81,8 +81,8 @@ def _parsed(ir: str, target: Target) -> Iterator[tuple[Any, Any]]:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    _initialize()
     native = target.architecture == host.architecture()
+    _initialize(native=native)
     triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     features = ",".join(f"+{feature}" for feature in sorted(target.features))
     return llvm.Target.from_triple(triple).create_target_machine(
@@ -91,6 +91,11 @@ def _machine(target: Target) -> Any:
 
 
 @functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _initialize(native: bool) -> None:
+    """All targets take 10 MB more than this CPU's alone."""
+    if native:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()

@@ -198,7 +198,8 @@ class CompiledModel:
                     return stored
         variant = self._as_tuned(form, sizes, advice) or specializer.specialize(data, done)
         _ = variant.legs[-1].linked
-        self._store.keep(variant)
+        with suppress(RecursionError):  # Its sizes nest too deeply to be written down.
+            self._store.keep(variant)
         return variant
 
     def _as_tuned(self, form: Form, sizes: Sizes, advice: Advice) -> Variant | None:

@@ -85,11 +85,12 @@ class _Crew:
     def share(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         results: dict[int, T] = {}
         try:
-            with suppress(OSError, RecursionError):  # The disk is full, or a kernel is too deep to be sent.
-                self._post(jobs)
-                while (ticket := _take(self._tickets)) is not None:
-                    results[ticket[0]] = jobs[ticket[0]]()
-                self._await(len(jobs) - len(results))
+            self._post(jobs)
+            while (ticket := _take(self._tickets)) is not None:
+                results[ticket[0]] = jobs[ticket[0]]()
+            self._await(len(jobs) - len(results))
+        except (OSError, RecursionError):  # The disk is full, or a kernel is too deep to be sent.
+            self.dismiss()
         except BaseException:
             self.dismiss()
             raise
