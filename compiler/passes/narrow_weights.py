@@ -13,12 +13,12 @@ from tilewright.compiler.ir.graph import Assemble, Piece, Tensor
 from tilewright.compiler.ir.term import replaced, substitute, transform, variables, walk
 from tilewright.compiler.passes.lanes import lane_axis, lane_products
 from tilewright.compiler.passes.patterns import Contraction, is_constant, is_view, over, points, real_axes
-from tilewright.compiler.passes.quantized import Quantized, opened
+from tilewright.compiler.passes.quantized import Quantized, spelled_out
 from tilewright.compiler.passes.rewriting import Context, loaded, with_body
 
 NIBBLE_BITS = 4
 NIBBLES = 8  # In a lane.
-MOST_PACKED_ROWS = 16  # With more rows, arithmetic is the limit and not memory, and expanding adds to the arithmetic.
+MOST_PACKED_ROWS = 8  # With more rows, arithmetic is the limit and not memory, and expanding adds to the arithmetic.
 FEWEST_ROUNDED_STEPS = 32  # Shorter sums have so few weights that rounding them saves nothing.
 FEWEST_DOT_ROWS, FEWEST_DOT_COLUMNS = 4, 16  # With fewer, rounding the data costs more than the dot product saves.
 
@@ -59,7 +59,7 @@ def keep_weights_packed(tensor: Tensor, context: Context) -> Tensor | None:
 
 def _block_length(weight: Quantized, axis: Axis) -> int:
     """How many steps along the axis share their scale and zero point."""
-    shared = transform((weight.zero, weight.scale), lambda term: opened(term) if isinstance(term, Expr) else None)
+    shared = spelled_out(weight.zero), spelled_out(weight.scale)
     blocks = {q: q.divisor for q in walk(shared, Quotient) if q.dividend is axis and isinstance(q.divisor, int)}
     without = transform(shared, lambda term: Axis("block", axis.extent) if term in blocks else None)
     return 1 if axis in variables(without) else math.gcd(points([axis]), *blocks.values())
@@ -78,7 +78,7 @@ def _expanding_sum(
     def stored(element: Expr) -> Expr:
         return element if isinstance(element, Const) else over([*axes, *reduced], element)
 
-    zero, scale = substitute((weight.zero.cast(DType.F32), weight.scale), {axis: block * length})
+    zero, scale = substitute((spelled_out(weight.zero).cast(DType.F32), weight.scale), {axis: block * length})
     if count == 1:
         level = stored(substitute(weight.levels, {axis: first}).cast(DType.I8 if weight.low < 0 else DType.U8))
     else:
@@ -89,9 +89,8 @@ def _expanding_sum(
     x, level = substitute(product.data, {axis: first + field}), level.cast(DType.F32)
     if scale.variables.isdisjoint(reduced):
         return Reduce(DType.F32, "add", reduced, x * (level - stored(zero))) * stored(scale)
-    if isinstance(zero, Const):
-        return Reduce(DType.F32, "add", reduced, x * ((level - zero) * stored(scale)))
-    return Reduce(DType.F32, "add", reduced, x * level.fma(stored(scale), stored(-zero * scale)))
+    offset = stored(scale) * -zero if isinstance(zero, Const) else stored(-zero * scale)
+    return Reduce(DType.F32, "add", reduced, x * level.fma(stored(scale), offset))
 
 
 def round_to_bfloat16(tensor: Tensor, context: Context) -> Tensor | None:

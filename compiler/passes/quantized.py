@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Const, Expr, Load, const
+from tilewright.compiler.ir.term import Term, transform
 from tilewright.compiler.passes.patterns import reduce_in
 from tilewright.compiler.passes.rewriting import inlined, loaded
 
@@ -26,7 +27,7 @@ class Quantized:
     def of(element: Expr, depth: int = 8) -> Quantized | None:
         if element.dtype not in (DType.I32, DType.F32) or not depth:
             return None
-        match opened(element):
+        match _opened(element):
             case Call(op="cast", operands=(levels,)) if levels.dtype.is_integer and levels.dtype.size == 1:
                 return Quantized(levels, int(levels.dtype.lowest), int(levels.dtype.highest))
             case Call(op="cast", operands=(whole,)) if whole.dtype is DType.I32:
@@ -44,7 +45,7 @@ class Quantized:
 
     def spans(self, number: Expr) -> bool:
         """Whether an integer surely lies within the range of the levels."""
-        match opened(number):
+        match _opened(number):
             case Const(value=value):
                 return self.low <= value <= self.high
             case Call(op="cast", operands=(narrow,)):
@@ -52,8 +53,17 @@ class Quantized:
         return False
 
 
-def opened(element: Expr) -> Expr:
+def _opened(element: Expr) -> Expr:
     """What a load gives, through any tensors that only rearrange it."""
     while isinstance(element, Load) and (body := loaded(element).body) is not None and reduce_in(body) is None:
         element = inlined(element, body)
     return element
+
+
+def spelled_out(element: Expr, depth: int = 6) -> Expr:
+    """With the expressions of the tensors that it loads from in place of the loads, so many tensors deep."""
+
+    def expand(load: Term) -> Expr | None:
+        return spelled_out(_opened(load), depth - 1) if isinstance(load, Load) and _opened(load) is not load else None
+
+    return transform(element, expand) if depth else element

@@ -52,15 +52,15 @@ def bare_program(lowered, sizes, arrays, output):
     return emit(lowered.program, "kernel") + "\n".join(lines)
 
 
-def launch_emulated(kernel, sizes, arrays):
-    lowered, packed = lower(kernel, default_schedule(kernel, NEON, 1), NEON), list(arrays)
+def launch_emulated(kernel, sizes, arrays, target=NEON):
+    lowered, packed = lower(kernel, default_schedule(kernel, target, 1), target), list(arrays)
     for position, packing in lowered.packings.items():
         packed[position] = np.empty(packing.size, arrays[position].dtype)
         packing.pack(arrays[position], packed[position])
     (output,) = (n for n, buffer in enumerate(kernel.buffers) if buffer.role == "output")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "kernel.o").write_bytes(compile_object(bare_program(lowered, sizes, packed, output), NEON))
+        (folder / "kernel.o").write_bytes(compile_object(bare_program(lowered, sizes, packed, output), target))
         subprocess.run(["ld.lld", "-static", "kernel.o", "-o", "kernel"], cwd=folder, check=True)
         with (folder / "result").open("wb") as result:
             subprocess.run(["qemu-aarch64", "kernel"], cwd=folder, check=True, stdout=result, timeout=60)

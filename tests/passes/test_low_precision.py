@@ -7,8 +7,9 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx_models import assert_same, fixed, floats, integers, node_model, onnx_runtime, parse, reference
+from onnx_models import assert_same, check_node, fixed, floats, integers, node_model, onnx_runtime, parse, reference
 
+import tilewright
 from tilewright.compiler.backend.emit import emit
 from tilewright.compiler.backend.host import any_target, runnable_targets
 from tilewright.compiler.backend.jit import assembly
@@ -170,7 +171,16 @@ def test_dequantized_weights_of_any_granularity(dtype, depth, each, attributes):
     }}"""
     model = parse(graph, levels=levels(dtype, depth, 19), scale=floats(*each) / 64, zero=levels(dtype, *each, seed=1))
     feeds = {"x": floats(1, depth)}
-    assert_same(outputs(model, TARGETS[0], feeds), reference(model, feeds))
+    compiled = tilewright.compile(model)
+    assert_same(list(compiled.run(feeds).values()), reference(model, feeds))
+    is_blocked = each != (depth,)  # A scale for each step is cheaper folded into the weights.
+    assert (f"constant f32[{depth * 19}]" not in compiled.explain("kernels")) == is_blocked
+
+
+@pytest.mark.parametrize("shape", [(), (300,), (3, 2, 260), (2, 3, 17, 19)])
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_dynamic_quantization_finds_the_extremes_of_all_rows(shape, symbolic):
+    check_node("DynamicQuantizeLinear", floats(*shape), outputs=3, symbolic=symbolic)
 
 
 def rounded(array):

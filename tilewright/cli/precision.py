@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from tilewright.api import Model
 from tilewright.cli.output import tell
-from tilewright.precision import precision_error
 from tilewright.text import printable
 
 
@@ -15,7 +15,8 @@ def tell_precision_error(model: Model, inputs: Mapping[str, Any]) -> dict[str, o
     """Measure it and say it, unless the model is in float32. Returns the fields that it adds to a result in JSON."""
     if model.target.precision == "f32":
         return {}
-    errors = precision_error(model, inputs)
+    errors = model.precision_error(inputs)
     for name, error in errors.items():
-        tell(printable(f"{model.target.precision} changes {name} by up to {error:.1e} of its largest magnitude in f32"))
+        change = f"by up to {error:.1e} of its largest magnitude" if error < math.inf else "in shape, or without bound"
+        tell(printable(f"Beside f32, {model.target.precision} changes {name} {change}."))
     return {"precision_error": errors}
