@@ -16,7 +16,7 @@ from tables import print_table
 
 import tilewright
 from tilewright import archives
-from tilewright.bench.agreement import Criterion, usual_tolerance
+from tilewright.agreement import Criterion, usual_tolerance
 from tilewright.cli.output import tell
 
 Arrays = Mapping[str, np.ndarray]

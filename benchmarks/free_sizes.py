@@ -11,7 +11,7 @@ from tables import print_machine, print_table
 
 import tilewright
 from tilewright import archives
-from tilewright.bench.agreement import Criterion
+from tilewright.agreement import Criterion
 from tilewright.bench.probe import median_seconds
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread
 from tilewright.compiler.ir.dtype import Array

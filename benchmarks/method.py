@@ -12,7 +12,7 @@ from typing import Any
 from tables import show_machine
 
 from tilewright import TilewrightError
-from tilewright.bench.agreement import WINOGRAD_TOLERANCE, Criterion, usual_tolerance
+from tilewright.agreement import WINOGRAD_TOLERANCE, Criterion, usual_tolerance
 from tilewright.bench.engines import Engine, OnnxRuntime, Tilewright, Values, Workload
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread
 from tilewright.cli.output import tell

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tilewright.bench.agreement import Criterion
+from tilewright.agreement import Criterion
 from tilewright.compiler.runtime.model import CompiledModel
 
 

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -8,8 +10,8 @@ import numpy as np
 import pytest
 
 from tilewright import TilewrightError
+from tilewright.agreement import Criterion
 from tilewright.bench import rounds
-from tilewright.bench.agreement import Criterion
 from tilewright.bench.engines import Engine, OnnxRuntime, Workload
 from tilewright.bench.probe import probe
 from tilewright.bench.process import Process
@@ -71,7 +73,7 @@ class Idle(Engine):
     name = "idle"
 
     def interpreter(self):
-        return super().interpreter()[0], {"PYTHONPATH": str(Path(__file__).parent)}
+        return sys.executable, {"PYTHONPATH": str(Path(__file__).parent)}
 
     def import_libraries(self):
         print("noise")
@@ -93,6 +95,12 @@ def test_a_process_is_stopped_between_questions_and_gone_afterwards():
                 time.sleep(0.01)
     with pytest.raises(ProcessLookupError):
         os.kill(child, 0)
+
+
+def test_a_process_starts_without_the_libraries_whose_cost_it_reports():
+    code = "import sys, tilewright.bench.probe; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"numpy", "tilewright.compiler"} & set(modules.split())
 
 
 def test_a_crash_is_reported_with_its_last_words():

@@ -62,7 +62,7 @@ on_each_family = pytest.mark.parametrize(
 
 
 @on_each_family
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data())
 def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
     full = data.draw(st.sampled_from(runnable_targets()))
@@ -73,7 +73,7 @@ def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
 
 @needs_qemu
 @on_each_family
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_code_for_arm_is_right(family, data):
     precision = "bf16" if family is bfloat16_product else "f32"

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option
 
+from tilewright.agreement import Agreement, Criterion, usual_tolerance
 from tilewright.arguments import thread_count
-from tilewright.bench.agreement import Agreement, Criterion, usual_tolerance
 from tilewright.bench.engines import Engine, OnnxRuntime, Tilewright, Workload
 from tilewright.bench.probe import probe
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread, Timing, alternate
