@@ -100,7 +100,7 @@ def test_a_curve_weighs_each_kernels_best_trial_by_its_time(default_log):
 
 def test_the_page_is_bounded(default_log, monkeypatch):
     monkeypatch.setattr(page, "MOST_PLANS", 2)
-    monkeypatch.setattr(page, "MOST_TRIALS", 5)
+    monkeypatch.setattr(page, "MOST_TRIALS", 10)
     for number in range(3):
         times = {f"kernel {number}.{each}": (2e-3, 1e-3) for each in range(30)}
         record(default_log, f"model{number}", times, [(key, 0.9, 0.8) for key in list(times)[:8]], str(number) * 32)

@@ -27,7 +27,7 @@ COLOURS = 6
 
 _STRAYS = 0.035  # At each end, the share of values that may not stretch an axis.
 _TIMES = "\N{MULTIPLICATION SIGN}"
-_ROW_WIDTH, _ROW_HEIGHT, _LABEL_WIDTH, _BAR_WIDTH, _LABEL_LENGTH = 1000, 26, 410, 380, 60
+_ROW_WIDTH, _ROW_HEIGHT, _LABEL_WIDTH, _BAR_WIDTH, _LABEL_LENGTH = 1000, 26, 450, 340, 60
 
 
 @dataclass(frozen=True)

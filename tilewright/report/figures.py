@@ -28,7 +28,7 @@ def _figure(value: object) -> float | None:
 def kernel_changes(plan: TimedPlan) -> list[Change]:
     """The slowest kernels, and then all others as one."""
     changes = [
-        Change(k.description + (f" ({k.launches} calls)" if k.launches != 1 else ""), _figure(k.before_seconds), after)
+        Change((f"{k.launches} calls of " if k.launches != 1 else "") + k.description, _figure(k.before_seconds), after)
         for k in plan.kernels
         if (after := _figure(k.after_seconds))
     ]

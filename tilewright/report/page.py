@@ -20,7 +20,8 @@ from tilewright.tuning_log import TuningLog
 MOST_PLANS = 40
 MOST_OPEN = 3
 MOST_ROOFLINES = 4
-MOST_TRIALS = 2000  # For each curve.
+MOST_TRIALS = 7200  # For all curves together.
+MOST_JOBS, MOST_JOBS_WITH_TRIALS = 30, 4  # For each curve.
 
 _LONGEST_NAME = 120
 _HEAD = """<!doctype html>
@@ -91,7 +92,7 @@ def render(log: TuningLog, **filters: Any) -> str:
 def _sections(log: TuningLog, plans: Sequence[TimedPlan]) -> list[Markup]:
     labels = _labels(plans)
     followed = list(zip(labels, plans, strict=True))[: charts.COLOURS]
-    histories = [_history(log, plan) for _, plan in followed]
+    histories = [_history(log, plan, MOST_TRIALS // len(followed)) for _, plan in followed]
     curves = [figures.curve(*each, trials) for each, trials in zip(followed, histories, strict=True)]
     settings = list(dict.fromkeys(map(_setting, plans)))
     small = [_convergence(curves), _predictions([trial for trials in histories for trial in trials])]
@@ -99,10 +100,14 @@ def _sections(log: TuningLog, plans: Sequence[TimedPlan]) -> list[Markup]:
     return [_speedups(labels, plans, settings), _kernels(labels, plans), tag("div", *small, class_="columns")]
 
 
-def _history(log: TuningLog, plan: TimedPlan) -> list[TimedTrial]:
-    """Oldest first."""
-    trials = log.trials(model=plan.structure, target=plan.target, threads=plan.threads, limit=MOST_TRIALS)
-    return [trial for trial in trials if trial.codegen == plan.codegen][::-1]
+def _history(log: TuningLog, plan: TimedPlan, most: int) -> list[TimedTrial]:
+    """The trials of the model's latest jobs, oldest first. Asking by job spares a scan of the whole log."""
+    jobs = log.jobs(model=plan.structure, target=plan.target, threads=plan.threads, limit=MOST_JOBS)
+    trials: list[TimedTrial] = []
+    for job in [job for job in jobs if job.trials and job.codegen == plan.codegen][:MOST_JOBS_WITH_TRIALS]:
+        if len(trials) < most:
+            trials += log.trials(job=job.id, limit=most - len(trials))
+    return trials[::-1]
 
 
 def _setting(plan: TimedPlan) -> str:
@@ -158,8 +163,8 @@ def _kernels(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
 
 def _convergence(curves: Sequence[charts.Curve]) -> Markup:
     note = (
-        f"Each kernel's best trial so far, weighted by its share of the model, over the last {MOST_TRIALS} trials at "
-        "most. Trials time a kernel alone, so a curve may end apart from the model's measured speed-up."
+        "Each kernel's best trial so far, weighted by its share of the model, over the model's latest jobs. "
+        "Trials time a kernel alone, so a curve may end apart from the model's measured speed-up."
     )
     keys = _keys({f"c{position}": curve.label for position, curve in enumerate(curves)})
     return _section("Convergence", note, charts.convergence(curves), keys)
