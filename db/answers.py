@@ -138,7 +138,9 @@ class TimedPlan:
 
 @dataclass(frozen=True)
 class BestWithLoops(Best):
-    loops: str | None
+    """A record that came from a brief export has no `loops`."""
+
+    loops: str
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,10 @@ def schedule(relative):
     return Schedule((("i0", round(100 * relative)),), 0, 1, ()).to_json()
 
 
+def loops(relative):
+    return "\n".join([f"for i0 in tiles of {relative}:", *(f"  acc{n} = x[i0 + {n}]" for n in range(12))])
+
+
 def write_sample(db):
     bests = {}
     for model, target, threads, work in _JOBS:
@@ -76,7 +80,7 @@ def _search(log, work, best):
                 continue
             won = outcome < best.get(key, 2)
             trial = Trial(schedule(outcome), "ok", default * outcome / 1e3, outcome, predicted=0.9)
-            log.add_trial(key, trial, is_record=won, loops=f"for i0 in tiles of {outcome}")
+            log.add_trial(key, trial, is_record=won, loops=loops(outcome))
             best[key] = outcome if won else best[key]
 
 

@@ -6,7 +6,20 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
-from queried_log import ARM, AWKWARD, CONV, DESCRIPTIONS, MATMUL, TRIALS, VISION, WIDE, X86, schedule, write_sample
+from queried_log import (
+    ARM,
+    AWKWARD,
+    CONV,
+    DESCRIPTIONS,
+    MATMUL,
+    TRIALS,
+    VISION,
+    WIDE,
+    X86,
+    loops,
+    schedule,
+    write_sample,
+)
 from real_logs import PASSWORD
 
 from tilewright import TilewrightError, TuningLog
@@ -122,9 +135,7 @@ def test_plans_are_the_newest_of_each_setting(log):
 def test_show_finds_a_kernel_by_digest_or_description(log, name):
     details = log.show(name, target="sse")
     assert (details.kernel, details.computation, details.models) == (CONV, "kernel(abcd01)", ("vision",))
-    assert [(record.schedule, record.loops) for record in details.records] == [
-        (schedule(0.25), "for i0 in tiles of 0.25")
-    ]
+    assert [(record.schedule, record.loops) for record in details.records] == [(schedule(0.25), loops(0.25))]
     assert [trial.relative for trial in details.history] == [1, None, 0.5, 0.75, 0.25]
 
 

@@ -10,6 +10,7 @@ from contextlib import closing
 import onnx
 import pytest
 from command_line import command, dense
+from onnx_models import parse
 from queried_log import AWKWARD, CONV, DESCRIPTIONS, TRIALS, write_sample
 from real_logs import PASSWORD
 
@@ -54,8 +55,9 @@ def test_tables_are_for_people(db):
     assert words in " ".join(ask(db, "best vision --kind conv").out.split())
     assert "sse (Acme, L1 1 KiB, L2 4 KiB)" in ask(db, "targets").out
     shown = ask(db, "show abcd01").out
-    for part in ("kernel(abcd01)", "8.00 ms -> 2.00 ms, 4.00x", "for i0 in tiles of 0.25", "crashed", "tiles(i0=75)"):
+    for part in ("kernel(abcd01)", "8.00 ms -> 2.00 ms, 4.00x", "crashed", "tiles(i0=75)"):
         assert part in shown
+    assert "  for i0 in tiles of 0.25:\n    acc0 = x[i0 + 0]\n    ... and 11 more\n" in shown
     assert ask(db, "show abcd01 --json").json["history"][0]["created_at"] == "2025-03-01T12:00:00+00:00"
 
 
@@ -126,16 +128,18 @@ def test_a_closed_pipe_ends_an_endless_query_quietly_and_the_compiler_is_never_l
     assert not imported & {"numpy", "onnx", "llvmlite", "alembic"}
 
 
-def test_coverage_of_a_tuned_model_and_why_it_is_missing_elsewhere(any_log, tmp_path):
-    tuned, other = str(tmp_path / "dense.onnx"), str(tmp_path / "other.onnx")
-    onnx.save(dense(), tuned)
-    onnx.save(
-        onnx.parser.parse_model(
-            '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) {y = Exp(x)}'
-        ),
-        other,
-    )
-    tilewright.tune(tuned, db=any_log, threads=1, trials=2, budget="10m", strategy="random")
+@pytest.fixture(scope="session")
+def tuned_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    onnx.save(dense(), folder / "dense.onnx")
+    onnx.save(parse("g (float[n] x) => (float[n] y) { y = Exp(x) }"), folder / "other.onnx")
+    tilewright.tune(folder / "dense.onnx", db=folder / "log.db", threads=1, trials=2, budget="1m", strategy="random")
+    return folder
+
+
+def test_coverage_of_a_tuned_model_and_why_it_is_missing_elsewhere(any_log, tuned_folder, tmp_path):
+    tuned, other = str(tuned_folder / "dense.onnx"), str(tuned_folder / "other.onnx")
+    tilewright.TuningLog(any_log).import_(tuned_folder / "log.db")
 
     covered = ask(any_log, "coverage --threads 1 --json", tuned).json
     assert (covered["tuned"], covered["missing"]) == (1, {})

@@ -17,6 +17,7 @@ from tilewright.cli import db_layouts as layouts
 from tilewright.cli.listing import DEFAULT_LIMIT, Layout, Listing
 from tilewright.cli.options import Db, Json
 from tilewright.cli.output import print_json, tell
+from tilewright.db.views import VIEWS
 from tilewright.errors import TilewrightError
 from tilewright.tuning_log import Filters, TuningLog
 
@@ -150,7 +151,7 @@ def diff(
     listing.print(layouts.differences(*(f"job {s}" if s.isdecimal() else s for s in (left, right))), rows)
 
 
-@app.command(no_args_is_help=True)
+@app.command(no_args_is_help=True, epilog=f"The views: {', '.join(VIEWS)}.")
 def sql(
     query: Annotated[str, Argument(metavar="QUERY", help="One SELECT.", show_default=False)],
     db: Db = None,
@@ -159,8 +160,7 @@ def sql(
     json: Json = False,
     csv: Csv = False,
 ) -> None:
-    """Run a read-only query over the views v_best, v_trials, v_jobs, v_plans, v_plan_kernels, v_kernels,
-    v_model_kernels and v_targets."""
+    """Run a read-only query over the log's views."""
     listing = Listing.of(json=json, csv=csv, limit=limit, everything=everything)
     result = TuningLog(db).sql(query)
     listing.print_values(result.columns, result, "rows")

@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
@@ -21,6 +23,8 @@ from tilewright.tuning_log import readable_schedule
 
 if TYPE_CHECKING:
     from tilewright.coverage import Coverage
+
+_STATEMENTS_SHOWN = 4  # Of each straight run in a loop nest.
 
 
 def _factor(value: float | None) -> str:
@@ -166,7 +170,7 @@ def differences(left: str, right: str) -> Layout[Difference]:
             "what": lambda row: row.description if row.kernel else f"model {row.description}",
             ">threads": lambda row: row.threads or "",
             f">{left}": lambda row: show_seconds(row.left_seconds),
-            f">{right}": lambda row: show_seconds(row.right_seconds),
+            f">vs {right}": lambda row: show_seconds(row.right_seconds),
             ">gain": lambda row: _factor(row.speedup),
             "schedule": _same_schedule,
         },
@@ -187,9 +191,28 @@ def print_kernel(details: KernelDetails) -> None:
     for record in details.records:
         gain = f"{show_seconds(record.default_seconds)} -> {show_seconds(record.seconds)}, {_factor(record.speedup)}"
         print_text(f"\nBest on {_setting(record)}: {gain}, {record.verdict}\n\n  {_schedule(record.schedule)}\n")
-        print_text(indent(record.loops or "(The log holds no loop nest for this record.)", "  "))
+        print_text(indent(_folded(record.loops) or "(The log holds no loop nest for this record.)", "  "))
     print_text("" if details.history else "\nNo trials found.")
     print_tables(_HISTORY, sorted(details.history, key=_setting))
+
+
+def _folded(loops: str) -> str:
+    """A register tile repeats each statement dozens of times, with other numbers. The first stands for all."""
+    lines = []
+    for (margin, opens), group in itertools.groupby(loops.splitlines(), _place_in_nest):
+        run = list(group)
+        forms: dict[str, str] = {}
+        for line in run:
+            forms.setdefault(re.sub(r"( [+-] )?\d+", "", line), line)
+        shown = run if opens else list(forms.values())[:_STATEMENTS_SHOWN]
+        lines += shown
+        if len(run) > len(shown):
+            lines.append(f"{' ' * margin}... and {len(run) - len(shown)} more")
+    return "\n".join(lines)
+
+
+def _place_in_nest(line: str) -> tuple[int, bool]:
+    return len(line) - len(line.lstrip()), line.endswith(":")
 
 
 def print_coverage(coverage: Coverage) -> None:
