@@ -1,6 +1,7 @@
 """Models of one product or convolution with constant weights, and an engine that is told how to compile them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +33,11 @@ class Case:
     attributes: Mapping[str, object] = field(default_factory=dict)
     large: bool = False
     repeats: int = 1  # Of the node, each reading the last.
+
+    @property
+    def label(self) -> str:
+        """For the names of files."""
+        return re.sub(r"\W+", "-", self.name)
 
     @property
     def flops(self) -> int:

@@ -15,8 +15,8 @@ from peers import NumPy
 from tables import print_table, verdict
 
 import tilewright
+from tilewright.agreement import TOLERANCE, WINOGRAD_TOLERANCE, Criterion
 from tilewright.arguments import budget_seconds
-from tilewright.bench.agreement import TOLERANCE, WINOGRAD_TOLERANCE, Criterion
 from tilewright.bench.engines import Tilewright, Workload
 from tilewright.bench.probe import run_seconds, start
 from tilewright.bench.process import Process, processes_of
@@ -33,7 +33,7 @@ PEAK_SHARE, CALL_SECONDS, BARRIER_SECONDS = 0.8, 20e-6, 1e-6  # The targets.
 
 def race(case: Case, processes: Sequence[Process], threads: int, given: Namespace, scratch: Path) -> Result:
     """The first process is the one to agree with."""
-    path = scratch / "case.onnx"
+    path = scratch / f"{case.label}.onnx"
     workload = Workload(str(path), write([case], path), threads)
     expected, errors = start(processes[0], workload).outputs, {}
     for process in processes[1:]:
@@ -41,9 +41,7 @@ def race(case: Case, processes: Sequence[Process], threads: int, given: Namespac
         is_loose = case.may_use_winograd and name in ("untuned", "tuned")
         criterion = Criterion(WINOGRAD_TOLERANCE if is_loose else TOLERANCE)
         errors[name] = require_agreement(name, criterion, start(process, workload).outputs, expected)["error"]
-    seconds = take_turns(processes, run_seconds, given.rounds, given.seconds)
-    path.unlink()  # An engine may still map it, so the next case must not write over it.
-    return {"seconds": seconds, "errors": errors}
+    return {"seconds": take_turns(processes, run_seconds, given.rounds, given.seconds), "errors": errors}
 
 
 class Table:
@@ -57,7 +55,10 @@ class Table:
     def processes(self) -> list[Process]:
         whole, log = self.scratch / "kernels.onnx", self.scratch / "kernels.db"
         write(self.cases, whole)
-        tilewright.tune(whole, db=log, budget=self.given.budget, threads=self.threads)
+        try:
+            tilewright.tune(whole, db=log, budget=self.given.budget, threads=self.threads)
+        except tilewright.TilewrightError as error:  # Every case needs it, and would try it again.
+            raise SystemExit(f"Tuning failed: {error}") from None
         engines = [ORT, NumPy(self.threads), UNTUNED, TunedWithin(str(whole), str(log)), Direct()]
         return self.stack.enter_context(processes_of(engines))
 
@@ -131,7 +132,7 @@ def fixed_cost_rows(result: Mapping[str, Result]) -> list[list[str]]:
         ["One `run` of a one-node model", *(show_median(call[name]) for name in names), target],
         [f"{CHAIN.name}, {result['fitting']['threads']} threads", *(show_median(fitting[name]) for name in names), ""],
         [
-            f"The same, {result['crowded']['threads']} threads on as many cores as before",
+            f"The same on {result['crowded']['threads']} threads, more than the cores",
             *(f"{show_median(crowded[name])} ({ratio:.2f}x)" for name, ratio in zip(names, slowdowns, strict=True)),
             "",
         ],
@@ -151,8 +152,7 @@ def main() -> None:
         with ExitStack() as stack:
             table, rows = Table(cases, threads, given, stack), []
             for case in cases:
-                name = "-".join(["kernel", *case.name.replace("->", "to").split(), str(threads)])
-                if result := results.obtain(name, partial(table.measure, case)):
+                if result := results.obtain(f"kernel-{case.label}-{threads}", partial(table.measure, case)):
                     rows.append((case, result))
         if limits := results.obtain(f"limits-{threads}", partial(measure_limits, threads)):
             tables.append((threads, limits, rows))

@@ -1,7 +1,6 @@
 """Compile time and memory against the size of the graph, each in a fresh process with an empty code cache."""
 
 import argparse
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -49,10 +48,10 @@ def chain(block: Block, count: int) -> onnx.ModelProto:
 
 def measure(block: Block, count: int) -> list[object]:
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
-        os.environ["TILEWRIGHT_CACHE"] = folder
         path = Path(folder, "chain.onnx")
         onnx.save(chain(block, count), path)
-        found = probe(Tilewright(records="ignore"), Workload(str(path), {"x0": np.ones((WIDTH, WIDTH), np.float32)}, 1))
+        workload = Workload(str(path), {"x0": np.ones((WIDTH, WIDTH), np.float32)}, 1)
+        found = probe(Tilewright(records="ignore", cache=folder), workload)
     each = show_seconds(found.startup_seconds / count), f"{found.peak_bytes / count / 1024:.1f} KiB"
     return [block.__name__, f"{count:,}", show_seconds(found.startup_seconds), show_bytes(found.peak_bytes), *each]
 

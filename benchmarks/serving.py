@@ -98,9 +98,8 @@ def language_model(threads: int, given: Namespace) -> list[Result]:
         theirs, ours = (process.ask(loads.generate, workload.inputs, loads.GENERATED_TOKENS) for process in pair)
         if ours != theirs:
             raise TilewrightError(f"it generates the tokens {ours}, and ONNX Runtime {theirs}")
-        prompt, token = (
-            take_turns(pair, turn, given.rounds, given.seconds) for turn in (run_seconds, loads.token_seconds)
-        )
+        prompt = take_turns(pair, run_seconds, given.rounds, given.seconds)
+        token = take_turns(pair, loads.token_seconds, given.rounds, given.seconds)
     return [
         line(f"SmolLM2-135M, prompt of {PROMPT_TOKENS}", "tokens", prompt, PROMPT_TOKENS),
         line(f"SmolLM2-135M, generating the same {loads.GENERATED_TOKENS}", "tokens", token),

@@ -1,1 +1,1 @@
-"""Speed and agreement beside another engine, by the method that docs/usage.md describes."""
+"""Speed and agreement beside another engine, by the method that docs/benchmarks.md describes."""

@@ -9,10 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import tilewright
-from tilewright.choices import Precision
+
+if TYPE_CHECKING:
+    from tilewright.choices import Precision, Records
 
 Values = Mapping[str, Any]
 Run = Callable[[Values], Values]
@@ -49,7 +51,7 @@ class Tilewright(Engine):
     name: str = "tilewright"
     db: str | None = None
     target: str | None = None
-    records: Literal["prefer", "require", "ignore"] = "prefer"
+    records: Records = "prefer"
     precision: Precision = "f32"
     free: bool = False  # Compile without shapes, not for those of the workload's inputs.
     cache: str | None = None  # A code cache in place of the user's.

@@ -44,9 +44,7 @@ def _start(session: Session, workload: Workload) -> tuple[float, int, Values]:
     session.workload, session.run = workload, session.engine.open(workload)
     session.run(workload.inputs)
     seconds = time.perf_counter() - begun
-    outputs = session.run(
-        workload.inputs
-    )  # An engine may plan its memory in the first run, and allocate in the second.
+    outputs = session.run(workload.inputs)  # An engine may plan memory in its first run, and allocate in the second.
     return seconds, peak_memory(), dict(outputs)
 
 
