@@ -35,8 +35,8 @@ def _fingerprint(*patterns: str) -> str:
 
 
 # Of everything between a kernel and its object code, and of everything between a model and its variants.
-FINGERPRINT = _fingerprint("*.py", "ir/*.py", "schedule/*.py", "lower/*.py", "backend/**/*.py", "runtime/code.py")
-WHOLE_FINGERPRINT = _fingerprint("**/*.py", "../tuner/*.py", "../db/*.py")
+FINGERPRINT = _fingerprint("*.py", "ir/*.py", "schedule/**/*.py", "lower/**/*.py", "backend/**/*.py", "runtime/code.py")
+WHOLE_FINGERPRINT = _fingerprint("**/*.py", "../tuner/**/*.py", "../db/*.py")
 
 
 def digest(*parts: str) -> str:

@@ -26,6 +26,10 @@ def test_keys_differ_with_their_parts_and_with_the_compiler(monkeypatch):
     assert len(keys | {cache.digest("ab")}) == 4
 
 
+def test_the_sources_beside_the_compiler_are_found():
+    assert len({cache._fingerprint(pattern) for pattern in ("none", "../tuner/**/*.py", "../db/*.py")}) == 3
+
+
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b"?" + b[1:], lambda b: b"?" + b])
 def test_a_damaged_entry_is_built_again(damage):
     key = cache.digest("a")
