@@ -46,7 +46,7 @@ def job(monkeypatch):
             return report(results, int(searched), "budget" if needs[path.name] else "settled")
 
         monkeypatch.setattr(api, "tune", tune)
-        items = tuple(Item(Path(name), {}, None, 1, None, "f32", weight) for name, (weight, _) in models.items())
+        items = tuple(Item(name, Path(name), {}, None, 1, None, "f32", weight) for name, (weight, _) in models.items())
         outcome = run.run_job(Job(items, seconds, None, Search(None, 0, "model", True)), lambda _: None)
         assert outcome.elapsed <= seconds
         return turns, [each.status for each in outcome.outcomes], outcome

@@ -75,6 +75,14 @@ def test_the_plan_and_the_result_as_tables(tmp_path):
     assert_same(tilewright.compile(tmp_path / "free.onnx", threads=1, records="require").run({"x": X})["y"], EXPECTED)
 
 
+def test_a_models_remedy_is_in_the_job_files_words(tmp_path):
+    save(tmp_path, {"one/model.onnx": dense("rows")})
+    (tmp_path / "job.toml").write_text("budget = 60\n[[models]]\npath = 'one/model.onnx'")
+    printed = command(f"tune --config {tmp_path}/job.toml").out
+    assert "one/model.onnx failed" in printed
+    assert 'try: shapes = { "x" = "1x48" }' in printed
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

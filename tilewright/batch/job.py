@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ class Loaded:
 class Item:
     """One model at one thread count. A model's weight is split evenly among its thread counts."""
 
+    name: str  # The path as the job file has it.
     path: Path
     shapes: Mapping[str, list[Shape]]
     inputs: Path | None
@@ -53,7 +55,7 @@ class Item:
         return {"path": str(self.path), "threads": self.threads, "precision": self.precision, "weight": self.weight}
 
     def __str__(self) -> str:
-        return f"{self.path.name}, {show_count(self.threads, 'thread')}"
+        return f"{self.name}, {show_count(self.threads, 'thread')}"
 
 
 @dataclass(frozen=True)
@@ -78,17 +80,22 @@ def read_job(path: Path, **flags: Any) -> Job:
     items = []
     for entry in file.models:
         inherited = {key: value for key, value in common.items() if key not in entry.model_fields_set}
-        items += _items(entry.model_copy(update=inherited | forced))
+        items += _items(entry.model_copy(update=inherited | forced), path.absolute().parent)
     options = {field.name: flags[field.name] for field in dataclasses.fields(Search) if field.name in flags}
     search = Search(**file.search.model_dump() | options)
     return Job(tuple(items), budget_seconds(budget), flags.get("db", file.db), search)
 
 
-def _items(entry: ModelEntry) -> list[Item]:
+def _items(entry: ModelEntry, folder: Path) -> list[Item]:
     counts = entry.threads or (thread_count(None),)
     rest = entry.target, entry.precision or "f32", entry.weight / len(counts)
-    return [Item(entry.path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
+    name = entry.path.relative_to(folder) if entry.path.is_relative_to(folder) else entry.path
+    return [Item(str(name), entry.path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
 
 
 def explain_failure(error: Exception) -> str:
-    return str(error) if isinstance(error, TilewrightError) else f"a fault in Tilewright: {error!r}"
+    """Where a remedy names a flag for one model, a job file needs a key."""
+    if not isinstance(error, TilewrightError):
+        return f"a fault in Tilewright: {error!r}"
+    remedy = re.sub(r"--shape (.+)=(\w+)", r'shapes = { "\1" = "\2" }', error.remedy)
+    return str(TilewrightError(error.message, remedy.replace("--inputs FILE.npz", 'inputs = "FILE.npz"')))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.batch.job import Item, Job, Loaded, explain_failure
+from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.runtime.picks import Advice, default_advisor
@@ -89,7 +90,10 @@ def _survey(job: Job, item: Item, log: Log | None) -> _Survey:
         kernels: dict[str, Kernel] = {}
         for shapes in loaded.sizes:
             choices = next((plan.choices for plan in plans if plan.shapes == shapes), {})
-            kernels |= _kernels(loaded, item.threads, shapes, choices)
+            try:
+                kernels |= _kernels(loaded, item.threads, shapes, choices, integer=1)
+            except InputError:  # As in tuning, made-up integers are 0 where the model refuses 1.
+                kernels |= _kernels(loaded, item.threads, shapes, choices, integer=0)
         tasks = recalled_tasks(log, kernels.values(), loaded.target, item.threads) if log else []
         settled = _count_settled(tasks, plans) if job.search.early_stop and not job.search.force else 0
     except LogError:
@@ -122,9 +126,9 @@ def _is_used_up(task: Task) -> bool:
     return task.closed or (task.is_started and not any(task.untried(task.anywhere(dice)) for _ in range(_DRAWS)))
 
 
-def _kernels(loaded: Loaded, threads: int, shapes: Shapes, choices: dict[str, str]) -> dict[str, Kernel]:
+def _kernels(loaded: Loaded, threads: int, shapes: Shapes, choices: dict[str, str], integer: int) -> dict[str, Kernel]:
     """As tuning meets them: static at one size, and symbolic at several."""
-    inputs = sample_inputs(loaded.model, shapes, loaded.inputs, integer=1)
+    inputs = sample_inputs(loaded.model, shapes, loaded.inputs, integer)
     pinned = inputs if len(loaded.sizes) == 1 else None
     model = CompiledModel(loaded.model, target=loaded.target, threads=threads, inputs=pinned, lazy=True)
     samples = model.sketch(inputs, Advice(default_advisor(loaded.target, threads)({}).picker, choices))

@@ -39,7 +39,7 @@ def _print_preview(plan: Preview) -> None:
     print_table(["model", ">threads", "sizes", ">budget", ">kernels", ">shared", ">tuned", ">settled"], rows)
     kernels = show_count(plan.kernels, "distinct kernel")
     print_text(f"\nThe job would tune {kernels} for up to {show_duration(plan.budget)}, into {printable(plan.log)}.")
-    _print_errors({each.item.path: each.error for each in plan.items if each.error})
+    _print_errors({each.item.name: each.error for each in plan.items if each.error})
 
 
 def _print_report(report: JobReport) -> None:
@@ -61,15 +61,15 @@ def _print_report(report: JobReport) -> None:
             print_text(printable(f"{outcome.item}: {note}"))
     if any(turn.busy for outcome in report.outcomes for turn in outcome.turns):
         print_text(BUSY)
-    _print_errors({each.item.path: each.error for each in report.outcomes if each.error})
+    _print_errors({each.item.name: each.error for each in report.outcomes if each.error})
     if not report.interrupted and any(each.status in ("out of time", "not started") for each in report.outcomes):
         print_text("The budget was too short for some models. Raise it, or run the job again to go on.")
 
 
 def _named(item: Item) -> tuple[str, int]:
-    return item.path.name + ("" if item.precision == "f32" else f" ({item.precision})"), item.threads
+    return item.name + ("" if item.precision == "f32" else f" ({item.precision})"), item.threads
 
 
-def _print_errors(errors: dict[Path, str]) -> None:
-    for path, error in errors.items():
-        print_text(f"{printable(str(path))} failed: {error}")
+def _print_errors(errors: dict[str, str]) -> None:
+    for name, error in errors.items():
+        print_text(f"{printable(name)} failed: {error}")

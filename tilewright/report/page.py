@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +19,7 @@ from tilewright.tuning_log import TuningLog
 MOST_PLANS = 40
 MOST_OPEN = 3
 MOST_ROOFLINES = 4
-MOST_TRIALS = 7200  # For all curves together.
+MOST_TRIALS = 4800  # For all curves together.
 MOST_JOBS, MOST_JOBS_WITH_TRIALS = 30, 4  # For each curve.
 
 _LONGEST_NAME = 120
@@ -116,16 +115,15 @@ def _setting(plan: TimedPlan) -> str:
 
 def _labels(plans: Sequence[TimedPlan]) -> list[str]:
     """A model's name, and whatever sets it apart from the other results."""
-    names = Counter((plan.model, plan.shapes) for plan in plans)
-    sizes = Counter(model for model, _ in names)
     labels = []
     for plan in plans:
         parts = [
             plan.model,
+            plan.structure[:8] if any(o.model == plan.model and o.structure != plan.structure for o in plans) else "",
             show_count(plan.threads, "thread") if len({other.threads for other in plans}) > 1 else "",
             plan.target if len({other.target for other in plans}) > 1 else "",
             f"code generator {plan.codegen}" if plan.codegen != max(other.codegen for other in plans) else "",
-            plan.shapes if sizes[plan.model] > 1 else "",
+            plan.shapes if any(o.structure == plan.structure and o.shapes != plan.shapes for o in plans) else "",
         ]
         labels.append(", ".join(shortened(part, _LONGEST_NAME) for part in parts if part))
     return labels
