@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -46,13 +46,9 @@ class Build:
 
     kernels: dict[str, Kernel]
     defaults: dict[str, Schedule]
-    calls: tuple[Call, ...]
+    launches: dict[str, int]
     offers: dict[str, Offer]
     weight_bytes: dict[str, int]
-
-    @functools.cached_property
-    def launches(self) -> dict[str, int]:
-        return Counter(call.kernel for call in self.calls)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -146,10 +147,22 @@ class ModelBench:
         defaults = {key: cached_default_schedule(kernel, *where) for key, kernel in kernels.items()}
         picks = {key: Pick(schedule, "tuned", "") for key, schedule in (defaults | dict(lineup.schedules)).items()}
         executables = [Executable(program, picks, *where, self._weights, self._arenas) for program in programs]
-        compiled = self._compiled[lineup] = _Compiled(samples, executables)
+        self._compiled[lineup] = _Compiled(samples, executables)
         offers = {site: offer for sample in samples for site, offer in sample.region.offered.items()}
         steps = [step for program in programs for step in program.steps]
-        return Build(kernels, defaults, compiled.calls, offers, weights_between_uses(steps))
+        counts = sum((launch_counts(sample.region.program.steps, sample.sizes) for sample in samples), Counter[str]())
+        return Build(kernels, defaults, counts, offers, weights_between_uses(steps))
+
+
+def launch_counts(steps: Sequence[Step], sizes: Mapping[str, int]) -> Counter[str]:
+    """By kernel, in one run. A loop that its data may end early counts as one step."""
+    counts = Counter(step.kernel.key for step in steps if isinstance(step, Launch))
+    for step in steps:
+        if isinstance(step, Loop):
+            trips = max(dim.value_of(step.trips, sizes), 1) if step.proceed is None else 1
+            inner = launch_counts(step.body, {**sizes, step.step.name: 0})
+            counts.update({key: trips * count for key, count in inner.items()})
+    return counts
 
 
 def weights_between_uses(steps: Sequence[Step]) -> dict[str, int]:

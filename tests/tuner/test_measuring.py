@@ -19,7 +19,7 @@ from tilewright.tuner.contention import Usage, Watch
 from tilewright.tuner.kernel_bench import ColdWeights, KernelBench
 from tilewright.tuner.local_meter import LocalMeter
 from tilewright.tuner.meter import Order
-from tilewright.tuner.model_bench import weights_between_uses
+from tilewright.tuner.model_bench import launch_counts, weights_between_uses
 from tilewright.tuner.race import interval, race, ratio
 from tilewright.tuner.task import Task
 from tilewright.tuner.worker import WorkerError
@@ -93,11 +93,12 @@ def test_a_batch_keeps_its_order_and_times_equal_code_once():
         assert not list(meter.measure(Order(kernel, default, default, (default,), 1, 0), 0))
 
 
-def test_a_kernel_in_a_loop_meets_only_the_loops_weights():
+def test_a_kernel_in_a_loop_runs_once_per_step_and_meets_only_the_loops_weights():
     [sample] = CompiledModel(load(two_products()), target=TARGET, threads=1, lazy=True).sketch(feeds_of(24))
     outside, inside = sorted(sample.region.program.launches, key=lambda launch: -launch.kernel.flops)
-    found = weights_between_uses([outside, Loop(Symbol("step", 0, 0), 9, None, (inside,))])
-    assert found == {outside.kernel.key: 4 * (48 * 64 + 24 * 40), inside.kernel.key: 4 * 24 * 40}
+    steps = [outside, Loop(Symbol("step", 0, 0), 9, None, (inside,))]
+    assert launch_counts(steps, {}) == {outside.kernel.key: 1, inside.kernel.key: 9}
+    assert weights_between_uses(steps) == {outside.kernel.key: 4 * (48 * 64 + 24 * 40), inside.kernel.key: 4 * 24 * 40}
 
 
 def bench_for(kernel, weight_bytes=0):
