@@ -94,10 +94,16 @@ class Kernel:
     def flops(self) -> int:
         return sum(stage.flops for stage in self.stages)
 
-    @property
+    @cached
     def bytes(self) -> int:
-        """The size of all arguments, at the hinted sizes."""
-        return sum(dim.value_of(buffer.size) * buffer.dtype.size for buffer in self.buffers)
+        """What it touches of its arguments, at the hinted sizes. Of a table that it gathers from, that is a part."""
+
+        def elements(buffer: Buffer) -> int:
+            loads = [load for load in walk(self.stages, Load) if load.source is buffer]
+            touched = sum(dim.value_of(dim.product(axis.extent for axis in walk(load, Axis))) for load in loads)
+            return min(touched or dim.value_of(buffer.size), dim.value_of(buffer.size))
+
+        return sum(elements(buffer) * buffer.dtype.size for buffer in self.buffers)
 
     def __str__(self) -> str:
         return self.text

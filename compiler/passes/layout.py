@@ -32,8 +32,10 @@ def choose_layout(tensor: Tensor, context: Context) -> Tensor | None:
     axes = real_axes(tensor.axes)
     if Contraction.within(tensor.body) is not None:
         return _product(tensor, tensor.body)
-    leader = _leader(tensor.body, axes)
-    return None if is_pinned or leader is None else _stored_as(tensor, axes, _following(leader, axes), tensor.body)
+    axes, body = split_axes(axes, tensor.body)
+    leader = _leader(body, axes)
+    order = axes if is_pinned or leader is None else _following(leader, axes)
+    return None if order == axes else _stored_as(tensor, axes, order, body)
 
 
 def _leader(body: Expr, axes: Sequence[Axis]) -> Load | None:

@@ -109,3 +109,10 @@ def test_max_roi_pool():
 def test_misfits_are_refused(op, operands, attributes, complaint):
     with pytest.raises(tilewright.TilewrightError, match=complaint):
         run_node(op, *operands, **attributes)
+
+
+@pytest.mark.parametrize(("op", "pool"), [("AveragePool", np.mean), ("MaxPool", np.max)])
+def test_a_window_far_larger_than_the_image_costs_no_padding_of_its_size(op, pool):
+    x = floats(2, 5, 3, 3)
+    (y,) = run_node(op, x, kernel_shape=[10**5] * 2, strides=[10**5] * 2, ceil_mode=1)
+    np.testing.assert_allclose(y, pool(x, (2, 3), keepdims=True), rtol=1e-5, atol=1e-6)

@@ -114,6 +114,9 @@ def sliding(
         count = (before + size + after + overhang - span) // stride + 1
         if count < 0:
             raise OperandError(f"a window of {span} cells does not fit into {before + size + after}")
+        if overhang and isinstance(size, int):  # Taps beyond the declared padding never count, however many there are.
+            taps = dim.least(taps, dim.ceil_div(before + size + after, dilation))
+            span = (taps - 1) * dilation + 1
         needed = (count - 1) * stride + span - before - size
         borders = before, max(needed, 0) if isinstance(needed, int) else after + overhang
         return Slide(size, taps, stride, dilation, count, before, after, borders)
