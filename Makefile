@@ -10,11 +10,12 @@ export ORT_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: help setup demo test lint types imports pytest conformance fuzz install-check lock tree
-.PHONY: models zoo bench bench-quick bench-sizes bench-scaling bench-memory
+.PHONY: models zoo prior bench bench-quick bench-report bench-kernels bench-serving bench-carry-over bench-bf16
+.PHONY: bench-search bench-jobs bench-log bench-sizes bench-scaling bench-memory
 .NOTPARALLEL:  # Timings need the machine to themselves.
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-14s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-17s %s\n", $$1, $$2 }'
 
 setup: $(READY) ## Install Tilewright and the development tools in .venv
 
@@ -74,10 +75,12 @@ lock: ## Move requirements.lock to the newest versions
 
 MODELS ?= minilm minilm_int8 resnet50 mobilenet_v2 vit_base distilgpt2 whisper_tiny_encoder lstm dcgan piper
 THREADS ?= 1 2
-BUDGET ?= 2m
+BUDGET ?= 3m
 FOLDER ?= .build/models
 RESULTS ?= .build/results/$(shell git describe --always --dirty 2>/dev/null)
-EXPORTER := .build/exporter
+ZOO_FOLDER ?= .build/zoo
+EXPORTER ?= .build/exporter
+PLACES = --folder $(FOLDER) --zoo $(ZOO_FOLDER) --results $(RESULTS)
 
 models: $(MODELS:%=$(FOLDER)/%.npz) ## Download and export the reference models (1 GB)
 
@@ -86,21 +89,45 @@ $(FOLDER)/%.npz:
 	@$(MAKE) --no-print-directory $(EXPORTER)/.ready
 	$(EXPORTER)/bin/python benchmarks/make_models.py $(FOLDER) $*
 
+$(ZOO_FOLDER)/%.0.npz:
+	@$(MAKE) --no-print-directory $(EXPORTER)/.ready
+	$(EXPORTER)/bin/python benchmarks/zoo.py $(ZOO_FOLDER) $*
+
 $(EXPORTER)/.ready: benchmarks/requirements.txt
 	$(PYTHON) -m venv $(EXPORTER)
 	$(EXPORTER)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 zoo: $(READY) $(EXPORTER)/.ready ## Export models of more families (3 GB), and compare them with ONNX Runtime (ZOO=names)
-	$(EXPORTER)/bin/python benchmarks/zoo.py .build/zoo $(ZOO)
-	$(BIN)/python benchmarks/check_zoo.py .build/zoo $(ZOO)
+	$(EXPORTER)/bin/python benchmarks/zoo.py $(ZOO_FOLDER) $(ZOO)
+	$(BIN)/python benchmarks/check_zoo.py $(ZOO_FOLDER) $(ZOO)
 
-bench: $(READY) models ## Measure the reference models beside ONNX Runtime (MODELS=, THREADS=, BUDGET=, FOLDER=)
+bench: $(READY) models $(if $(PYTORCH),$(EXPORTER)/.ready) ## Measure the reference models beside ONNX Runtime (MODELS=, THREADS=, BUDGET=, PYTORCH=1)
 	$(BIN)/python benchmarks/reference.py --models $(MODELS) --threads $(THREADS) --budget $(BUDGET) \
-		--folder $(FOLDER) --results $(RESULTS) $(ARGS)
+		--folder $(FOLDER) --results $(RESULTS) --keep-logs $(if $(PYTORCH),--pytorch $(EXPORTER)/bin/python) $(ARGS)
 
 bench-quick: ## The same for three models, in five minutes
 	@$(MAKE) --no-print-directory bench MODELS='minilm resnet50 mobilenet_v2' THREADS=1 BUDGET=30s RESULTS=$(RESULTS)-quick
+
+bench-report: $(READY) ## Print the saved results of `make bench`, and draw docs/performance.svg
+	$(BIN)/python benchmarks/reference.py --report --results $(RESULTS) --chart docs/performance.svg
+
+bench-kernels: $(READY) ## Measure the machine's limits, and single products and convolutions beside BLAS and ONNX Runtime
+	$(BIN)/python benchmarks/kernels.py --results $(RESULTS) $(ARGS)
+
+bench-serving: $(READY) $(FOLDER)/minilm.npz $(FOLDER)/mobilenet_v2.npz $(ZOO_FOLDER)/smollm2.0.npz ## Measure tail latency, concurrent callers, mixed lengths and token generation
+	$(BIN)/python benchmarks/serving.py $(PLACES) $(ARGS)
+
+UNPROFILED := distilbert convnext_seeded efficientnet_seeded segformer_seeded swin_seeded
+bench-carry-over: $(READY) $(FOLDER)/minilm.npz $(UNPROFILED:%=$(ZOO_FOLDER)/%.0.npz) ## Measure other models, at batch sizes 1 and 8
+	$(BIN)/python benchmarks/carry_over.py $(PLACES) $(ARGS)
+
+ROUNDED := minilm resnet50 vit_base distilgpt2
+bench-bf16: $(READY) $(ROUNDED:%=$(FOLDER)/%.npz) ## Measure the speed and the error of precision="bf16"
+	$(BIN)/python benchmarks/carry_over.py --bf16 --cases $(ROUNDED) $(PLACES) $(ARGS)
+
+bench-log: $(READY) ## Measure lookups, queries, export and import on a log of 1,000,000 trials (3 GB of disk)
+	$(BIN)/python benchmarks/log_scale.py $(ARGS)
 
 bench-sizes: $(READY) $(FOLDER)/minilm.npz ## Measure minilm compiled without shapes beside static compiles
 	$(BIN)/python benchmarks/free_sizes.py $(FOLDER)/minilm.onnx $(ARGS)

@@ -17,6 +17,7 @@ settings.load_profile("repeatable")
 
 def pytest_configure(config):
     if hasattr(config, "workerinput"):
+        os.environ["TILEWRIGHT_COMPILE_WORKERS"] = "0"  # The cores are taken.
         return  # Parallel workers inherit the environment, and so share one code cache.
     home = tempfile.TemporaryDirectory(prefix="tilewright-tests-")
     config.add_cleanup(home.cleanup)
