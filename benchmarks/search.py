@@ -98,7 +98,7 @@ def judge(table: Table, seeds: int) -> Outcome | None:
     curves["rows"] = np.array([_padded(np.minimum.accumulate(row.clip(max=1)), TRIALS["random"]) for row in shuffled])
     by_prior, by_estimate = CostModel(0).predict(candidates), [candidate.prior for candidate in candidates]
     top_fives = (times.min() / times[np.argsort(scores, kind="stable")[:5]].min() for scores in (by_prior, by_estimate))
-    name = f"{task.description}, {task.threads} thread{'s' * (task.threads > 1)}"
+    name = f"{task.description}, {task.target.name} {task.target.precision} x{task.threads}"
     return Outcome(name, len(times), times.min(), *top_fives, curves, [stop for _, stop in runs["model"]])
 
 
@@ -171,7 +171,7 @@ def plot(wide: list[Outcome], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=FOLDER)
-    parser.add_argument("--seeds", type=int, default=24)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--plot", type=Path, default=Path(__file__).parent.parent / "docs" / "search.svg")
     options = parser.parse_args()
     print_machine("optuna")

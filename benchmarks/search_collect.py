@@ -183,6 +183,8 @@ def main() -> None:
     parser.add_argument("--add", action="store_true", help="keep the training tables that exist, and add to them")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     options = parser.parse_args()
+    if os.getloadavg()[0] > default_threads():
+        print("warning: the machine is busy, and other work makes these measurements worthless.")
     training = read(options.folder / TRAINING) if options.add else []
     old_held_out = read(options.folder / HELD_OUT) if not options.held_out else []
     taken = [table.layer for table in (*training, *old_held_out)]

@@ -1,4 +1,4 @@
-"""MetaSchedule's side of search_tvm.py, in TVM's own environment. It prints a line for each trial, until it is killed."""
+"""MetaSchedule's side of search_tvm.py, run in TVM's environment. It prints a line for each trial until killed."""
 
 import json
 import statistics
@@ -7,6 +7,7 @@ import time
 
 import tvm
 from tvm import te
+from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 
@@ -46,7 +47,7 @@ def main(kind, sizes, cores, folder):
     operands = {"product": product, "convolution": convolution, "depthwise": depthwise}[kind](*sizes)
     target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), "num-cores": 1})
 
-    @ms.utils.derived_object
+    @derived_object
     class Tell(ms.measure_callback.PyMeasureCallback):
         def apply(self, scheduler, task, candidates, built, results):
             for result in results:

@@ -33,7 +33,7 @@ def nearest_point(space: Space, start: tuple[int, ...], wanted: Schedule) -> tup
 
 
 def _form(schedule: Schedule) -> list[set[str]]:
-    return [{axis for axis, _ in part.tile} for part in (schedule, *schedule.stages)]
+    return [set(dict(tile)) for tile in (schedule.tile, *(stage.tile for stage in schedule.stages))]
 
 
 def _outer_distance(own: Schedule, wanted: Schedule, extents: dict[str, int]) -> float:

@@ -127,7 +127,9 @@ class ByModel:
 
     def _scored(self, candidates: Sequence[Candidate], correction: Correction) -> list[tuple[float, Candidate]]:
         """Best first."""
-        scores = self._model.predict(candidates) + correction.of(candidates) if candidates else []
+        if not candidates:
+            return []
+        scores = self._model.predict(candidates) + correction.of(candidates)
         return sorted(zip(scores, candidates, strict=True), key=itemgetter(0))
 
     def _child(self, parents: Sequence[Candidate]) -> Point:

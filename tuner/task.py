@@ -83,8 +83,8 @@ class Task:
     @cached_property
     def timed(self) -> list[tuple[Candidate, float]]:
         """Each with its time over the default's, which is infinite for a failure."""
-        fastest = sorted(self._resumed, key=lambda trial: trial.relative or math.inf)[:MOST_RECALLED]
-        recalled = ((self._recall(trial), trial.relative or math.inf) for trial in fastest)
+        fastest = sorted(self._resumed, key=_time)[:MOST_RECALLED]
+        recalled = ((self._recall(trial), _time(trial)) for trial in fastest)
         return [(candidate, relative) for candidate, relative in recalled if candidate]
 
     @property
@@ -151,7 +151,7 @@ class Task:
 
     def note(self, candidate: Candidate, trial: Trial, *, is_best: bool) -> None:
         self.tried.add(trial.schedule)
-        self.timed.append((candidate, trial.relative or math.inf))
+        self.timed.append((candidate, _time(trial)))
         self.spent, self.fruitless = self.spent + 1, self.fruitless + 1
         if trial.relative is not None:
             self.lessons.append((encode(candidate.features), trial.relative))
@@ -165,18 +165,16 @@ class Task:
         """Take up the log's trials, oldest first, and the schedule of its record."""
         self._resumed, self.spent, self.fruitless = trials, len(trials), len(trials)
         self.tried.update(trial.schedule for trial in trials)
-        for number, trial in enumerate(trials):
-            if trial.schedule == record and trial.relative and (winner := self._recall(trial)):
-                self._winner, self.relative, self.fruitless = winner, trial.relative, len(trials)
-                near = (1 + LEAST_PROGRESS) * trial.relative
-                first = next(n for n, t in enumerate(trials[: number + 1]) if (t.relative or math.inf) <= near)
-                self.fruitless -= first
-            elif trial.status != "ok" and trial.schedule == self.default.schedule.to_json():
-                self.closed = True
+        self.closed = any(t.status != "ok" and t.schedule == self.default.schedule.to_json() for t in trials)
+        won = next((trial for trial in reversed(trials) if trial.schedule == record and _time(trial) < math.inf), None)
+        if won and (winner := self._recall(won)):
+            self._winner, self.relative = winner, _time(won)
+            as_good = (1 + LEAST_PROGRESS) * self.relative
+            self.fruitless -= next(number for number, trial in enumerate(trials) if _time(trial) <= as_good)
 
     def reopen(self) -> None:
         """Give it as much patience as a new kernel gets. Its trials are still not repeated."""
-        self.spent = self.fruitless = 0
+        self.spent, self.fruitless, self.closed = 0, 0, False
 
     def _recall(self, trial: Trial) -> Candidate | None:
         try:
@@ -193,6 +191,11 @@ class Task:
     @cached_property
     def _spelled(self) -> dict[str, list[str]]:
         return {knob: [repr(option) for option in options] for knob, options in self.space.knobs.items()}
+
+
+def _time(trial: Trial) -> float:
+    """Over the default's. Infinite for a failure, and for a number that is damaged."""
+    return trial.relative if trial.relative is not None and trial.relative > 0 else math.inf
 
 
 def encode(features: Array) -> str:

@@ -164,9 +164,10 @@ def test_the_search_stops_early_and_the_log_alone_keeps_it_stopped():
 def test_a_job_that_was_cut_short_goes_on():
     task = product()
     done = explore(Search([task]), quirky, 4)
+    done.append((task, dataclasses.replace(task.trial(task.untried((0,) * len(task.sizes))), relative=-1.0)))  # Damage.
     again = resumed(task, done)
     more = explore(Search([again]), quirky, 8)
-    assert again.relative <= task.relative
+    assert 0 < again.relative <= task.relative
     assert len(more) == 8 and not set(schedules(more)) & set(schedules(done))
 
 
