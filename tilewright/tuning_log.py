@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, TypedDict, TypeVar, Unpack
 
-from sqlalchemy import Connection
-
 from tilewright.choices import Precision
 from tilewright.db import comparison, queries, user_sql
 from tilewright.db.answers import Best, Cpu, Difference, Job, KernelDetails, KindStats, SqlResult, TimedPlan, TimedTrial
@@ -24,6 +22,8 @@ from tilewright.db.filters import Filter, UnknownModelError, check_count, check_
 from tilewright.db.location import Location, Where
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
     from tilewright.compiler.frontend.load import ModelSource
     from tilewright.coverage import Coverage
     from tilewright.db.merge import Counts

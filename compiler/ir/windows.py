@@ -38,7 +38,7 @@ class Transform:
 
 def window_of(data: Load, rows: Sequence[Axis], reduced: Sequence[Axis], *, has_channels: bool) -> Window | None:
     """`x[14592*i + 256*j + 7296*r + s]`, with r < 3 and s < 384, is a 3x3 window of stride 2 over 128 channels."""
-    steps = {axis: abs(dim.value_of(dim.coefficient(data.offset, axis) or 0)) for axis in (*rows, *reduced)}
+    steps = {axis: _step(data, axis) for axis in (*rows, *reduced)}
     spans = {axis: step * _extent(axis) for axis, step in steps.items()}
     pairs: list[tuple[Axis, Axis]] = []
     rest = sorted(reduced, key=steps.__getitem__, reverse=True)
@@ -79,6 +79,12 @@ def transform_of(stage: Stage) -> Transform | None:
     sizes = [_extent(a) * (patch if a in patches else 1) for a in stage.axes if a in others or a in divided]
     image = (*sizes, *[patch] * (len(within) - len(patches)))
     return Transform(any(_extent(axis) > patch for axis in within), patch, image, _extent(channels))
+
+
+def _step(load: Load, axis: Axis) -> int:
+    """In elements, at the hinted sizes. 0 where the steps differ."""
+    step = dim.coefficient(load.offset, axis)
+    return abs(dim.value_of(step)) if step is not None and dim.is_size(step) else 0
 
 
 def _extent(axis: Axis) -> int:

@@ -34,6 +34,13 @@ def test_every_step_of_winograd_is_a_convolution():
     assert any("64->64" in words for words in arithmetic)
 
 
+def test_free_sizes_are_described_at_their_hints():
+    model, feeds = node_model("Conv", floats(2, 33, 9), fixed(floats(7, 33, 5)), pads=[2, 2], symbolic=True)
+    compiled = tilewright.compile(model, records="ignore")
+    compiled.run(feeds)
+    assert "conv 5 s1 33->7" in compiled.explain()
+
+
 def test_other_kinds():
     assert "matmul 5 24->16" in descriptions("MatMul", floats(5, 24), fixed(floats(24, 16)))
     assert descriptions("Softmax", floats(8, 50)) == ["softmax 8x50"]
