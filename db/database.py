@@ -39,6 +39,8 @@ class ConnectionStatements:
         return cast("Sequence[Row]", self.connection.execute(text(query), values).mappings().all())
 
     def change(self, statement: str, rows: Sequence[Row]) -> int:
+        if self.connection.dialect.name == "sqlite":  # Its driver takes the rows as they are, which is much faster.
+            return sqlite_file.FileStatements(_driver(self.connection)).change(statement, rows)
         return self.connection.execute(text(statement), rows).rowcount
 
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any, get_args
 
 from tilewright.db.rows import Status, Verdict
-from tilewright.db.statements import compact, storable, storable_name
+from tilewright.db.statements import json_text, storable, storable_name
 
 
 class EntryError(ValueError):
@@ -71,7 +71,7 @@ def _shown_moment(value: datetime | str) -> str:
 
 
 def _json(meaning: str, fits: Callable[[Any], bool]) -> Form:
-    return Form(meaning, fits, lambda value: compact(value, sort_keys=True), _parsed)
+    return Form(meaning, fits, json_text, _parsed)
 
 
 def _one_of(*words: str) -> Form:

@@ -31,14 +31,15 @@ def server_engine(location: Location) -> Engine:
         raise LogError(message, "pip install 'tilewright[postgres]'") from None
     defaults = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_WAIT_SECONDS)}
     try:
-        settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(str(location.address))
+        settings: dict[str, Any] = defaults | psycopg.conninfo.conninfo_to_dict(str(location.address))
     except (psycopg.Error, UnicodeError):  # Their messages quote the URL.
         raise malformed_url() from None
+    settings["client_encoding"] = "utf8"
 
     def connect() -> psycopg.Connection[Any]:
         try:
             # Without prepared statements, a connection pooler may stand before the server.
-            return psycopg.connect(**defaults | settings | {"client_encoding": "utf8"}, prepare_threshold=None)
+            return psycopg.connect(**settings, prepare_threshold=None)
         except (psycopg.Error, UnicodeError) as error:
             raise LogError(
                 f"cannot connect to the tuning log {location}: {first_line(error)}",

@@ -160,8 +160,8 @@ plans = Table(
     _required("choices", Text),
     _required("before_samples", Text),
     _required("after_samples", Text),
-    Column("before_seconds", Double),  # The medians of the samples
-    Column("after_seconds", Double),
+    Column("before_seconds", Double),  # The median of the samples
+    Column("after_seconds", Double),  # That, times the median ratio within a round
     Index(None, "job_id"),
     Index(None, "model_id", "target_id", "threads", "codegen"),
 )

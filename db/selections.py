@@ -40,7 +40,7 @@ def selection(*, best: bool, model_ids: Sequence[int] | None) -> Selection:
     kernel_ids = _all(model_kernels.c.kernel_id, of_models)
     is_record = records.c.kernel_id.in_(kernel_ids)
     is_trial = trials.c.id.in_(_all(records.c.trial_id, is_record)) if best else trials.c.kernel_id.in_(kernel_ids)
-    is_plan = plans.c.model_id.in_(chosen.correlate(None))
+    is_plan: ColumnElement[bool] = plans.c.model_id.in_(chosen.correlate(None))
     if best:
         is_plan &= plans.c.id.in_(current_plans())
     is_job = jobs.c.id.in_(union(_all(trials.c.job_id, is_trial), _all(plans.c.job_id, is_plan)))
@@ -78,7 +78,7 @@ def entries_of(
 
 def _query(
     kind: Kind, fields: Sequence[str], ordered: bool, dialect: str
-) -> tuple[Select[Any], dict[str, tuple[int, int]]]:
+) -> tuple[Select[*tuple[Any, ...]], dict[str, tuple[int, int]]]:
     """It selects the fields, and then for each reference so many columns from such a place."""
     table = metadata.tables[kind.table]
     source: FromClause = table

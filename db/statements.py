@@ -9,6 +9,7 @@ from typing import Any, Protocol
 Row = Mapping[str, Any]
 
 _LONGEST_NAME = 500  # In characters. PostgreSQL indexes no value over 2,704 bytes.
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 
 class Statements(Protocol):
@@ -29,5 +30,6 @@ def storable_name(name: str) -> str:
     return storable(name)[:_LONGEST_NAME]
 
 
-def compact(value: object, *, sort_keys: bool = False) -> str:
-    return json.dumps(value, sort_keys=sort_keys, separators=(",", ":"))
+def json_text(value: object) -> str:
+    """Equal values give equal text, so that SQL can compare them."""
+    return _ENCODER.encode(value)

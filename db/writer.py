@@ -19,7 +19,7 @@ from tilewright.db.location import Location
 from tilewright.db.log import Log
 from tilewright.db.rows import KernelRow, ModelRow, Plan, TargetRow, Trial, Verdict
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
-from tilewright.db.statements import compact, storable, storable_name
+from tilewright.db.statements import json_text, storable, storable_name
 from tilewright.db.upgrade import make_current, open_to_write
 
 
@@ -44,7 +44,7 @@ def open_job(
                 connection, targets, {"key": target.key}, name=target.name, description=target.description
             )
             setting = {"target_id": target_id, "threads": threads, "codegen": codegen}
-            asked = {"budget": min(budget, sys.float_info.max), "options": _json(options)}
+            asked = {"budget": min(budget, sys.float_info.max), "options": json_text(options)}
             job_id = _add(connection, jobs, **setting, **asked, model_id=model_id, status="running")
         job = JobLog(database, job_id, model_id, setting)
         try:
@@ -95,13 +95,13 @@ class JobLog(Log):
                 job_id=self._job_id,
                 model_id=self._model_id,
                 **self._setting,
-                shapes=_json(plan.shapes),
+                shapes=json_text(plan.shapes),
                 symbolic=plan.symbolic,
-                choices=_json(plan.choices),
-                before_samples=_json(plan.before),
-                after_samples=_json(plan.after),
+                choices=json_text(plan.choices),
+                before_samples=json_text(plan.before),
+                after_samples=json_text(plan.after),
                 before_seconds=statistics.median(plan.before) if plan.before else None,
-                after_seconds=statistics.median(plan.after) if plan.after else None,
+                after_seconds=_seconds_after(plan),
             )
             for entry in plan.kernels:
                 place = {"plan_id": plan_id, "kernel_id": self._kernel_ids[entry.key], "launches": entry.launches}
@@ -125,13 +125,21 @@ class JobLog(Log):
         return {"kernel_id": self._kernel_ids[kernel], **self._setting}
 
 
+def _seconds_after(plan: Plan) -> float | None:
+    """Samples of one round pair up, and their ratio is free of the machine's drift."""
+    if len(plan.after) == len(plan.before) and min(plan.before, default=0) > 0:
+        ratios = (after / before for after, before in zip(plan.after, plan.before, strict=True))
+        return statistics.median(plan.before) * statistics.median(ratios)
+    return statistics.median(plan.after) if plan.after else None
+
+
 def _columns(kernel: KernelRow) -> dict[str, object]:
     return {
         "family": kernel.family,
-        "hints": _json(kernel.hints),
+        "hints": json_text(kernel.hints),
         "outline": kernel.outline.digest,
-        "extents": _json(kernel.outline.extents),
-        "free": _json(kernel.outline.free),
+        "extents": json_text(kernel.outline.extents),
+        "free": json_text(kernel.outline.free),
         "description": storable(kernel.description),
         "text": storable(kernel.text),
         "flops": float(kernel.flops),
@@ -162,16 +170,12 @@ def _equal(table: Table, values: Mapping[str, object]) -> list[ColumnElement[boo
 def _stored(value: object) -> object:
     match value:
         case dict() | tuple():
-            return _json(value)
+            return json_text(value)
         case str():
             return storable(value)
         case float() if not math.isfinite(value):
             return None
     return value
-
-
-def _json(value: object) -> str:
-    return compact(value, sort_keys=True)
 
 
 def _now() -> datetime:

@@ -12,6 +12,7 @@ import time
 import traceback
 from dataclasses import replace
 
+import sqlalchemy.dialects.sqlite
 from sample_log import FAST, HERE, KERNEL, PLAN, job
 
 import tilewright.db.migrations  # noqa: F401 - loaded once, and not by each writer
