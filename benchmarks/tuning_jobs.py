@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("--budgets", nargs="+", default=["5s", "20s"], help="for overrun")
     parser.add_argument("--small-models", nargs="+", type=Path, default=SMALL_MODELS, help="for slowdowns")
     parser.add_argument("--jobs", type=int, default=20, help="for slowdowns")
-    parser.add_argument("--brief", default="9s", help="each job's budget, for throughput and slowdowns")
+    parser.add_argument("--brief", default="8s", help="each job's budget, for throughput and slowdowns")
     parser.set_defaults(results=Path(".build/results/tuning"))
     given = parser.parse_args()
     results = Results(given)

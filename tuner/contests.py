@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -30,6 +31,7 @@ class Contests:
         self._bench, self._precompile, self._budget, self._watch = bench, precompile, budget, watch
         self._builds: dict[Lineup, Build] = {}
         self._compiled: set[str] = set()
+        self.patience = math.inf  # A call that takes longer has hung.
         self.build_seconds = 0.0  # The longest that linking a lineup and packing its weights has taken.
 
     def run(self, lineups: Sequence[Lineup], seconds: float) -> list[Entrant]:
@@ -64,7 +66,7 @@ class Contests:
 
     def _call(self, method: Callable[Concatenate[ModelBench, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return self._bench.call(self._budget.left_at_most, method, *args, **kwargs)
+            return self._bench.call(min(self._budget.left_at_most, self.patience), method, *args, **kwargs)
         except WorkerError:
             self._bench.close()
             self._builds.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -22,6 +23,9 @@ from tilewright.tuner.worker import WorkerError
 LEAST_MODEL_GAIN = 0.005
 MOST_ALGORITHM_BUILDS = 8
 PROFILE_SECONDS = 0.1
+# A step has hung if it takes this long, plus this many times as long as the untuned model's compile and profile.
+HANG_SECONDS = 60.0
+HANG_PROFILES = 20
 # A contest ends when its result is precise. On a noisy machine it ends after this long, or this share of the budget.
 ALGORITHM_SECONDS = 0.3
 CONFIRMING_SECONDS = 1.5
@@ -157,12 +161,15 @@ class Workload:
     @contextmanager
     def _surviving(self, what: str) -> Iterator[None]:
         """The untuned model runs, so a fault in here belongs to what is being tried. Only the end of time passes."""
+        self._contests.patience = HANG_SECONDS + HANG_PROFILES * self._profiling_seconds
         try:
             yield
         except (WorkerError, TilewrightError) as error:
-            if isinstance(error, WorkerError) and error.status == "timeout":
+            if isinstance(error, WorkerError) and error.status == "timeout" and self._budget.left_at_most <= 0:
                 raise
             self.notes.append(f"{what} failed and is not used: {error.message.splitlines()[-1]}")
+        finally:
+            self._contests.patience = math.inf
 
 
 def _standing(rival: Entrant, untuned: Entrant) -> float:

@@ -1,6 +1,7 @@
 import dataclasses
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -15,6 +16,7 @@ from tilewright.db.location import Location
 from tilewright.db.log import open_log
 from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
+from tilewright.tuner import borrowing
 from tilewright.tuner.lookup import STALE, DamagedRecordWarning, NotTunedError, advisor, setting_of
 from tilewright.tuner.outline import outline_of
 from tilewright.tuner.results import kernel_row
@@ -138,18 +140,18 @@ def unrolled(kernel):
     ],
 )
 def test_only_a_near_size_with_a_confirmed_gain_lends_its_schedule(db, rows, options, status):
-    write(db, product(rows), record=unrolled(product(rows)).to_json(), **options)
+    write(db, product(rows), record=unrolled(product()).to_json(), **options)
     found = pick(db, product())
     assert found.status == status
     assert (found.schedule != default_schedule(product(), TARGET, 1)) == (status == "borrowed")
 
 
-def test_a_schedule_that_the_estimate_condemns_is_not_borrowed(db):
-    good = unrolled(product(32))
-    scalar = dataclasses.replace(good.stages[0], tile=tuple((axis, 1) for axis, _ in good.stages[0].tile))
-    scalar = dataclasses.replace(scalar, vector="", width=1)
-    write(db, product(32), record=dataclasses.replace(good, stages=(scalar,)).to_json(), relative=0.9)
-    assert pick(db, product()).status == "default"
+@pytest.mark.parametrize(("loss", "status"), [(1.1, "borrowed"), (1.2, "default")])
+def test_a_gain_must_outweigh_the_loss_that_the_estimate_expects(db, monkeypatch, loss, status):
+    default = default_schedule(product(), TARGET, 1)
+    monkeypatch.setattr(borrowing, "estimate", lambda _, own, *__: SimpleNamespace(cycles=loss ** (own != default)))
+    write(db, product(32), record=unrolled(product()).to_json(), relative=0.8)
+    assert pick(db, product()).status == status
 
 
 def test_the_search_inherits_the_nearest_winners_first(db):

@@ -13,6 +13,7 @@ from tuning_rigs import (
     FirstChallengerWins,
     Hazards,
     Stopwatch,
+    WinnersCrashInPlace,
     WinnersLoseInPlace,
     WrongAlgorithms,
     feeds_of,
@@ -114,8 +115,9 @@ def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
     assert {str(pick.schedule) for pick in picks(compiled_from(db, shapes={"x": (100, 48)}), 100)} == schedules(large)
 
 
-def test_winners_that_lose_in_the_model_are_not_used(db, rigged, monkeypatch):
-    monkeypatch.setattr(job, "ModelBench", WinnersLoseInPlace)
+@pytest.mark.parametrize("bench", [WinnersLoseInPlace, WinnersCrashInPlace])
+def test_winners_that_lose_in_the_model_are_not_used(db, rigged, monkeypatch, bench):
+    monkeypatch.setattr(job, "ModelBench", bench)
     [result] = tune(db).results
     assert (result.verdict, {kernel.outcome for kernel in result.kernels}) == ("no gain", {"no gain in the model"})
     untuned = CompiledModel(load(two_products()), target=TARGET, threads=1, shapes={"x": (24, 48)})

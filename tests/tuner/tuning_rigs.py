@@ -103,5 +103,12 @@ class WrongAlgorithms(Stopwatch):
         return build
 
 
+class WinnersCrashInPlace(Stopwatch):
+    def contest(self, lineups, seconds):
+        if any(lineup.schedules for lineup in lineups):
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return super().contest(lineups, seconds)
+
+
 class WinnersLoseInPlace(Stopwatch):
     tuned = 1.1
