@@ -18,7 +18,7 @@ LANES = TARGET.vector_bytes // 4
 
 SPARE_REGISTERS = 4
 PEAK_STEPS = 2**18  # About a millisecond, so that some run is undisturbed.
-STREAMS, STREAMED_BYTES = 8, 2**30  # Several streams keep more misses in flight. The size is far beyond any cache.
+STREAMS, STREAMED_BYTES = 4, 2**30  # Several streams keep more misses in flight. The size is far beyond any cache.
 BARRIER_STEPS, BARRIERS = 2000, 200  # A task takes some microseconds, so that the caller cannot do the others' too.
 
 
