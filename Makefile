@@ -113,7 +113,7 @@ bench-report: $(READY) ## Print the saved results of `make bench`, and draw docs
 	$(BIN)/python benchmarks/reference.py --report --results $(RESULTS) --chart docs/performance.svg
 
 bench-kernels: $(READY) ## Measure the machine's limits, and single products and convolutions beside BLAS and ONNX Runtime
-	$(BIN)/python benchmarks/kernels.py --results $(RESULTS) $(ARGS)
+	$(BIN)/python benchmarks/kernel_table.py --results $(RESULTS) $(ARGS)
 
 bench-serving: $(READY) $(FOLDER)/minilm.npz $(FOLDER)/mobilenet_v2.npz $(ZOO_FOLDER)/smollm2.0.npz ## Measure tail latency, concurrent callers, mixed lengths and token generation
 	$(BIN)/python benchmarks/serving.py $(PLACES) $(ARGS)

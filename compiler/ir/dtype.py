@@ -6,7 +6,6 @@ from enum import Enum
 from functools import cache, cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -32,13 +31,19 @@ class DType(Enum):
     F32 = "float32"
     F64 = "float64"
 
+    __hash__ = object.__hash__  # Enum's own runs in Python, and every term hashes its type.
+
     @staticmethod
     def of(dtype: DTypeLike) -> DType:
         return _from_numpy(np.dtype(dtype))
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.value, self.value))
+        if self not in (DType.I4, DType.U4, DType.BF16):
+            return np.dtype(self.value)
+        import ml_dtypes  # noqa: PLC0415 - it takes half a second, in every worker, and few models have these types
+
+        return np.dtype(getattr(ml_dtypes, self.value))
 
     @cached_property
     def size(self) -> int:
