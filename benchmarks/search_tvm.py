@@ -1,7 +1,9 @@
 """Tune three kernels for one thread with Tilewright and with TVM's MetaSchedule, for the same wall time each.
 
-TVM needs an environment of its own: pip install apache-tvm xgboost psutil cloudpickle tornado. Both sides compile on
-all cores, may pack weights ahead of time, and report their own timings. TVM's clock starts after its imports.
+Both sides compile on all cores, may pack weights ahead of time, and report their own timings. TVM's clock starts after
+its imports. It needs an environment of its own, where a newer apache-tvm-ffi than this one crashes:
+
+    pip install apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post0 xgboost psutil cloudpickle tornado
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """MetaSchedule's side of search_tvm.py, run in TVM's environment. It prints a line for each trial until killed."""
 
+import importlib
 import json
 import statistics
 import sys
@@ -9,6 +10,7 @@ import tvm
 from tvm import te
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
+from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 
 
 def product(rows, depth, columns):
@@ -43,6 +45,11 @@ def computed(shape, element, weights):
     return te.compute(shape, element, name="y", attrs={"layout_free_placeholders": [weights]})
 
 
+def build(module, target, _parameters):
+    """As the default, less its import of tensor intrinsics: that takes many seconds each round, and floats use none."""
+    return tvm.driver.build(RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module), target=target)
+
+
 def main(kind, sizes, cores, folder):
     operands = {"product": product, "convolution": convolution, "depthwise": depthwise}[kind](*sizes)
     target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), "num-cores": 1})
@@ -54,6 +61,7 @@ def main(kind, sizes, cores, folder):
                 seconds = None if result.error_msg else statistics.mean(map(float, result.run_secs))
                 print("trial", json.dumps([time.monotonic() - start, seconds]), flush=True)
 
+    importlib.import_module("tvm.s_tir.tensor_intrin")  # Slow, so before the clock starts.
     print("start", tvm.__version__, flush=True)
     start = time.monotonic()
     ms.tune_tir(
@@ -64,6 +72,7 @@ def main(kind, sizes, cores, folder):
         # The defaults suit hours of tuning. With them, one round would not end within half a minute.
         num_trials_per_iter=8,
         strategy=ms.search_strategy.EvolutionarySearch(population_size=64, init_min_unmeasured=16, genetic_num_iters=2),
+        builder=ms.builder.LocalBuilder(max_workers=cores, f_build=build),
         runner=ms.runner.LocalRunner(evaluator_config=ms.runner.EvaluatorConfig(min_repeat_ms=20)),
         measure_callbacks=[Tell(), *ms.measure_callback.MeasureCallback.create("default")],
         num_tuning_cores=cores,
