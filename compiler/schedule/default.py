@@ -36,9 +36,10 @@ def default_point(space: Space) -> Point:
     def cost(schedule: Schedule) -> float:
         return math.prod(sorted(estimate(kernel, schedule, space.target, space.threads).cycles for kernel in kernels))
 
-    point = _start(space)
+    point = _within_cache(space, _start(space))
     cycles = math.inf if space.kernel.sizes else cost(space.schedule(point))
     knobs = [knob for knob in space.knobs if cycles > TINY_CYCLES or knob.startswith("registers")]
+    knobs.sort(key=lambda knob: knob.startswith("depth"))  # Outer tiles first: they need no partial results.
     for knob in knobs * (2 if cycles > LARGE_CYCLES else 1):
         point = _best_along(knob, point, len(space.knobs[knob]), lambda each: cost(space.schedule(each)))
     return point
@@ -56,6 +57,19 @@ def _best_along(knob: str, point: Point, count: int, cost: Callable[[Point], flo
     return best
 
 
+def _within_cache(space: Space, point: Point) -> Point:
+    """Split the outer axes until several stages' tile fits. Far beyond the cache, the estimate shows no way down."""
+    for knob in (f"split_{axis.name}" for axis in space.kernel.shared if len(space.kernel.stages) > 1):
+        last = len(space.knobs[knob]) - 1
+        while estimate(space.roomy, space.schedule(point), space.target, 1).task_bytes > space.target.l2_bytes:
+            if point[knob] == last:
+                break
+            point = {**point, knob: min(point[knob] + 2, last)}
+        else:
+            break
+    return point
+
+
 def _start(space: Space) -> Point:
     """Settings that the estimate values only together with others: threads need tiles, streaming needs its order."""
     point = dict.fromkeys(space.knobs, 0)
@@ -64,6 +78,8 @@ def _start(space: Space) -> Point:
             point[knob] = len(options) - 1
         elif knob.startswith("split") and len(space.kernel.stages) > 1:
             point[knob] = min(3, len(options) - 1)
+        elif knob.startswith("fetch") and space.kernel.bytes > space.target.l2_bytes:
+            point[knob] = min(1, len(options) - 1)  # It costs next to nothing, and the estimate is blind to it.
         elif knob.startswith("unroll"):
             point[knob] = min(1, len(options) - 1)
         elif knob.startswith("order") and f"stream{knob.removeprefix('order')}" in space.knobs:

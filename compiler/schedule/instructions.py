@@ -17,7 +17,7 @@ VECTOR_PORTS = 2
 LOAD_PORTS = 2
 LOAD_DELAY = 1.15  # The ports also fill the cache, and split loads that cross a line.
 ISSUE_WIDTH = 4
-LATENCY = 4  # Of an FMA: so eight independent sums keep both ports busy.
+LATENCY = 4.8  # Of an FMA, with slack: eight independent sums keep both ports busy only if nothing ever stalls.
 LOOP_INSTRUCTIONS = 3
 CONTENTION = 0.08  # Cycles that each other instruction takes from the arithmetic, even where ports are free.
 TILE_CYCLES = 24  # Entering and leaving a register tile, with a mispredicted branch.
@@ -104,8 +104,6 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     feeding = max(LOAD_DELAY * loads / LOAD_PORTS, (operations + loads) / ISSUE_WIDTH)
     step = overlap(max(operations / VECTOR_PORTS, LATENCY / copies), feeding)
     step += CONTENTION * loads
-    is_full = live_registers(work, points, copies, target) + 2 > target.vector_registers
-    step *= 1.1 if is_full and unroll > 4 else 1  # LLVM then moves loads so far ahead that it spills.
     step *= 1 + max(0, (operations + loads) * unroll / LONG_LOOP - 1) / 20
     blocks = math.ceil(work.extents[work.reduced[0]] / plan.depth) if plan.depth else 1
     entries = blocks + (rows / 4 if rows > 1 and steps / rows > unroll else 0)

@@ -86,10 +86,10 @@ class Space:
         if not work.reduced:
             return StageSchedule(tile, registers.vector, registers.width)
         points, across = dict(registers.points), registers.vector in work.reduced
+        available = self.target.vector_registers
         unroll = min(picked[f"unroll{number}"], MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // math.prod(points.values()))
-        while (
-            across and unroll > 1 and live_registers(work, points, unroll, self.target) > self.target.vector_registers
-        ):
+        # LLVM starts the loads of an unrolled step during the one before, and spills unless a register is spare.
+        while unroll > 1 and live_registers(work, points, unroll if across else 1, self.target) >= available:
             unroll //= 2
         # Copying pays only for an operand that is read by vectors: a broadcast does not care about layout.
         pack = tuple(

@@ -11,6 +11,7 @@ from tilewright.compiler.schedule.work import CACHE_LINE, Access, Work
 
 USABLE_CACHE = 0.7  # Conflicts evict lines before a cache is full.
 STREAMING_ROWS = 60  # With this many rows for each weight, arithmetic takes well longer than fetching.
+HIDING_ROWS = 3
 SET_PERIOD = 4096  # Lines this far apart share a set of the L1 cache,
 SET_WAYS = 8  # which holds this many.
 SHORT_RUN = 256  # Bytes. The hardware prefetches runs shorter than this poorly.
@@ -97,7 +98,11 @@ class Traffic:
         return min(strides, default=0) * access.element_bytes if along and access.name not in self.plan.pack else 0
 
     def _is_fetched_ahead(self, access: Access) -> bool:
-        return self.plan.prefetch >= 16 and access.role == "constant"
+        return self.plan.prefetch >= 16 and access.role == "constant" and self._hides(access)
+
+    def _hides(self, access: Access) -> bool:
+        """Whether arithmetic can hide a prefetch. With few rows to a weight, loads are the limit, and it adds to them."""
+        return math.prod([size for axis, size in self.plan.tile if axis not in access.strides]) >= HIDING_ROWS
 
     def _crowds(self, access: Access) -> bool:
         """Whether a register tile reads more rows of one set than the set holds."""
@@ -124,7 +129,7 @@ class Traffic:
         loops = reversed(list(zip(self.loops, self.lengths, strict=True))[self.tile_level : -1])
         rows = math.prod(n for _, n in itertools.takewhile(lambda loop: loop[0][0] not in access.strides, loops))
         streamed = max(0.2, 1 - (rows - 1) / STREAMING_ROWS) if self.plan.stream else 1
-        return min(0.7 if self.plan.prefetch else 1, streamed)
+        return min(0.7 if self.plan.prefetch and self._hides(access) else 1, streamed)
 
     @property
     def first_reads(self) -> list[tuple[Access, float]]:
