@@ -11,7 +11,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 .PHONY: help setup demo test lint types imports pytest conformance fuzz install-check lock tree
 .PHONY: models zoo prior bench bench-quick bench-report bench-kernels bench-serving bench-carry-over bench-bf16
-.PHONY: bench-search bench-jobs bench-log bench-sizes bench-scaling bench-memory
+.PHONY: bench-search bench-log bench-sizes bench-scaling bench-memory
 .NOTPARALLEL:  # Timings need the machine to themselves.
 
 help:
@@ -125,6 +125,17 @@ bench-carry-over: $(READY) $(FOLDER)/minilm.npz $(UNPROFILED:%=$(ZOO_FOLDER)/%.0
 ROUNDED := minilm resnet50 vit_base distilgpt2
 bench-bf16: $(READY) $(ROUNDED:%=$(FOLDER)/%.npz) ## Measure the speed and the error of precision="bf16"
 	$(BIN)/python benchmarks/carry_over.py --bf16 --cases $(ROUNDED) $(PLACES) $(ARGS)
+
+prior: $(READY) ## Measure schedules of many kernels, and train the shipped cost model on them (12 minutes)
+	$(BIN)/python benchmarks/search_collect.py $(ARGS)
+	$(BIN)/python benchmarks/search_train.py
+
+SMALL := minilm mobilenet_v2 dcgan lstm minilm_int8
+bench-search: $(READY) $(SMALL:%=$(FOLDER)/%.npz) ## Replay the search strategies, then measure whole jobs and borrowing (35 minutes)
+	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/tuning_jobs.py --results $(RESULTS)/tuning --models $(FOLDER)/minilm.onnx $(FOLDER)/mobilenet_v2.onnx \
+		--small-models $(SMALL:%=$(FOLDER)/%.onnx) $(ARGS)
+	$(BIN)/python benchmarks/borrowing.py
 
 bench-log: $(READY) ## Measure lookups, queries, export and import on a log of 1,000,000 trials (3 GB of disk)
 	$(BIN)/python benchmarks/log_scale.py $(ARGS)

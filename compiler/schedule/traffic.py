@@ -101,7 +101,7 @@ class Traffic:
         return self.plan.prefetch >= 16 and access.role == "constant" and self._hides(access)
 
     def _hides(self, access: Access) -> bool:
-        """Whether arithmetic can hide a prefetch. With few rows to a weight, loads are the limit, and it adds to them."""
+        """Whether arithmetic can hide a prefetch. With few rows to a weight, it only adds to the loads."""
         return math.prod([size for axis, size in self.plan.tile if axis not in access.strides]) >= HIDING_ROWS
 
     def _crowds(self, access: Access) -> bool:
