@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis
+from tilewright.compiler.ir.expr import Load
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.term import walk
 from tilewright.compiler.schedule import access
@@ -38,7 +39,7 @@ class Space:
         self.kernel, self.target, self.threads = kernel, target, threads
         self.roomy = kernel = kernel.expecting(ROOMY_EXTENT)
         self._works = [work_of(stage) for stage in kernel.stages]
-        self._packable = [access.packable(kernel, stage) for stage in kernel.stages]
+        self._packable = [_worth_packing(kernel, stage) for stage in kernel.stages]
         self._own_knobs: list[list[str]] = []
         self._stages: dict[tuple[int, ...], StageSchedule] = {}
         self.knobs: dict[str, Options] = {}
@@ -113,6 +114,12 @@ class Space:
         size = math.ceil(extent / unit / splits) * unit
         # A run-time extent may be far above its hint, where a whole axis would outgrow the cache.
         return WHOLE if splits == 1 and isinstance(axis.extent, int) else size
+
+
+def _worth_packing(kernel: Kernel, stage: Stage) -> list[Load]:
+    """A task's copy pays only if several outputs read each element of it."""
+    loads = access.packable(kernel, stage)
+    return [load for load in loads if access.role(load) == "constant" or not load.variables.issuperset(stage.axes)]
 
 
 def _orders(work: Work) -> Options:

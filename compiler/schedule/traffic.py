@@ -129,7 +129,7 @@ class Traffic:
         loops = reversed(list(zip(self.loops, self.lengths, strict=True))[self.tile_level : -1])
         rows = math.prod(n for _, n in itertools.takewhile(lambda loop: loop[0][0] not in access.strides, loops))
         streamed = max(0.2, 1 - (rows - 1) / STREAMING_ROWS) if self.plan.stream else 1
-        return min(0.7 if self.plan.prefetch and self._hides(access) else 1, streamed)
+        return streamed * (0.75 if self.plan.prefetch and self._hides(access) else 1)
 
     @property
     def first_reads(self) -> list[tuple[Access, float]]:
