@@ -65,3 +65,7 @@ def read_shapes(text: str) -> list[tuple[int, ...]]:
         return [()] if text == "scalar" else []
     axes = [map(int, sizes.split(",")) for sizes in text.split("x")]
     return list(itertools.islice(itertools.product(*axes), _MOST_SHAPES))
+
+
+def show_gain(factor: float | None) -> str:
+    return "-" if factor is None else f"{factor:.2f}x"

@@ -18,17 +18,13 @@ from tilewright.cli.listing import Layout, print_tables
 from tilewright.cli.output import print_table, print_text
 from tilewright.db.answers import Best, Cpu, Difference, Job, KernelDetails, KindStats, TimedTrial
 from tilewright.db.filters import SHOWN_DIGEST
-from tilewright.text import printable, show_count, show_seconds
+from tilewright.text import printable, show_count, show_gain, show_seconds
 from tilewright.tuning_log import readable_schedule
 
 if TYPE_CHECKING:
     from tilewright.coverage import Coverage
 
 _STATEMENTS_SHOWN = 4  # Of each straight run in a loop nest.
-
-
-def _factor(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}x"
 
 
 def _moment(moment: datetime | None) -> str:
@@ -76,7 +72,7 @@ BEST = Layout(
         ">trials": lambda row: row.trials,
         ">default": lambda row: show_seconds(row.default_seconds),
         ">best": lambda row: show_seconds(row.seconds),
-        ">gain": lambda row: _factor(row.speedup),
+        ">gain": lambda row: show_gain(row.speedup),
         "in a model": lambda row: row.verdict,
         "schedule": lambda row: _schedule(row.schedule),
     },
@@ -85,8 +81,8 @@ BEST = Layout(
 
 _MEASURED: dict[str, Callable[[TimedTrial], object]] = {
     ">time": lambda row: show_seconds(row.seconds),
-    ">of default": lambda row: _factor(row.relative),
-    ">predicted": lambda row: _factor(row.predicted),
+    ">of default": lambda row: show_gain(row.relative),
+    ">predicted": lambda row: show_gain(row.predicted),
     "status": _outcome,
 }
 
@@ -130,7 +126,7 @@ JOBS = Layout(
         ">took": lambda row: _duration(row),
         ">trials": lambda row: row.trials,
         ">failed": lambda row: row.failures,
-        ">gain": lambda row: _factor(row.speedup),
+        ">gain": lambda row: show_gain(row.speedup),
     },
 )
 
@@ -155,8 +151,8 @@ STATS = Layout(
     {
         "kind": lambda row: row.kind,
         **{f">{name}": attrgetter(name) for name in _COUNTS},
-        ">mean gain": lambda row: _factor(row.speedup),
-        ">best gain": lambda row: _factor(row.best_speedup),
+        ">mean gain": lambda row: show_gain(row.speedup),
+        ">best gain": lambda row: show_gain(row.best_speedup),
     },
 )
 
@@ -171,7 +167,7 @@ def differences(left: str, right: str) -> Layout[Difference]:
             ">threads": lambda row: row.threads or "",
             f">{left}": lambda row: show_seconds(row.left_seconds),
             f">vs {right}": lambda row: show_seconds(row.right_seconds),
-            ">gain": lambda row: _factor(row.speedup),
+            ">gain": lambda row: show_gain(row.speedup),
             "schedule": _same_schedule,
         },
     )
@@ -189,7 +185,7 @@ def print_kernel(details: KernelDetails) -> None:
     print_text(f"\nComputation ({details.flops or 0:,.0f} operations on {details.bytes or 0:,.0f} bytes)\n")
     print_text(indent(details.computation or "(A brief export left it out.)", "  "))
     for record in details.records:
-        gain = f"{show_seconds(record.default_seconds)} -> {show_seconds(record.seconds)}, {_factor(record.speedup)}"
+        gain = f"{show_seconds(record.default_seconds)} -> {show_seconds(record.seconds)}, {show_gain(record.speedup)}"
         print_text(f"\nBest on {_setting(record)}: {gain}, {record.verdict}\n\n  {_schedule(record.schedule)}\n")
         print_text(indent(_folded(record.loops) or "(The log holds no loop nest for this record.)", "  "))
     print_text("" if details.history else "\nNo trials found.")

@@ -11,14 +11,12 @@ from tilewright import api
 from tilewright.arguments import budget_seconds
 from tilewright.choices import Strategy
 from tilewright.cli.options import Db, Inputs, Json, Precision, Target, Threads, parse_shapes
-from tilewright.cli.output import print_json, print_table, print_text
+from tilewright.cli.output import print_json
 from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
+from tilewright.cli.tune_result import print_report
 from tilewright.compiler.errors import InputError
-from tilewright.text import printable, show_count, show_seconds
-from tilewright.tuner.events import BUSY
-from tilewright.tuner.report import Interrupted, ModelResult, Report
-from tilewright.tuner.sizes import show_shapes
+from tilewright.tuner.report import Interrupted, Report
 
 _SHAPE_HELP = "An input's shape, for its free dimensions. For several sizes, repeat it or write NAME=1x16,64,256."
 _KEYWORDS = ("db", "budget", "threads", "target", "precision", "trials", "seed", "strategy", "early_stop", "force")
@@ -60,7 +58,7 @@ def tune(
     if json:
         print_json(report.as_dict())
     else:
-        _print_report(report)
+        print_report(report)
     if report.interrupted:
         raise Exit(INTERRUPTED)
 
@@ -76,31 +74,3 @@ def _tune_one(model: Path, keywords: dict[str, Any]) -> Report:
             return api.tune(model, progress=show, **keywords)
     except Interrupted as interrupted:
         return interrupted.report
-
-
-def _print_report(report: Report) -> None:
-    for result in report.results:
-        setting = f"{report.target}, {show_count(report.threads, 'thread')}"
-        print_text(printable(f"{report.model} at {show_shapes(result.shapes)} on {setting}") + "\n")
-        _print_result(result)
-        print_text("")
-    failures = f" ({report.failures} failed)" if report.failures else ""
-    print_text(f"{show_count(report.trials, 'trial')}{failures} in {report.elapsed:.0f} s, recorded in {report.log}")
-    for note in filter(None, (report.ending, BUSY if report.busy else "", *report.notes)):
-        print_text(note)
-
-
-def _print_result(result: ModelResult) -> None:
-    kernels = sorted(result.kernels, key=lambda kernel: -(kernel.before or kernel.after or 0))
-    rows = [(k.description, k.launches, k.trials, *_change(k.before, k.after), k.outcome) for k in kernels]
-    launches, trials = sum(kernel.launches for kernel in kernels), sum(kernel.trials for kernel in kernels)
-    how = "measured" if result.confirmed else "estimated"
-    whole = ("whole model", launches, trials, *_change(result.before, result.after), how)
-    print_table(["kernel", ">calls", ">trials", ">before", ">after", ">gain", "outcome"], rows, footer=whole)
-    for site, option in result.choices.items():
-        print_text(f"chose {option} for {site}")
-    print_text(f"whole model: {result.verdict}")
-
-
-def _change(before: float | None, after: float | None) -> tuple[str, str, str]:
-    return show_seconds(before), show_seconds(after), f"{before / after:.2f}x" if before and after else "-"

@@ -1,0 +1,63 @@
+"""What `tilewright tune` prints when it has tuned one model."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+from tilewright.cli.output import print_table, print_text
+from tilewright.text import printable, show_count, show_gain, show_seconds
+from tilewright.tuner.events import BUSY
+from tilewright.tuner.report import KernelResult, ModelResult, Report
+from tilewright.tuner.sizes import show_shapes
+
+_LEAST_SHARE = 0.01  # Of the model's time, for a kernel to have a row of its own.
+_FEWEST_ROWS, _MOST_ROWS = 8, 20
+_WIDEST_DESCRIPTION = 44
+
+
+def print_report(report: Report) -> None:
+    for result in report.results:
+        setting = f"{report.target}, {show_count(report.threads, 'thread')}"
+        print_text(printable(f"{report.model} at {show_shapes(result.shapes)} on {setting}") + "\n")
+        _print_result(result)
+        print_text("")
+    failures = f" ({report.failures} failed)" if report.failures else ""
+    print_text(f"{show_count(report.trials, 'trial')}{failures} in {report.elapsed:.0f} s, recorded in {report.log}")
+    for note in filter(None, (report.ending, BUSY if report.busy else "", *report.notes)):
+        print_text(note)
+
+
+def _print_result(result: ModelResult) -> None:
+    kernels = sorted(result.kernels, key=lambda kernel: -_seconds(kernel))
+    count = _count_listed([_seconds(kernel) for kernel in kernels])
+    rows = [(_shortened(k.description), *_figures([k], k.before, k.after), k.outcome) for k in kernels[:count]]
+    if rest := kernels[count:]:
+        before, after = sum(map(_seconds, rest)), sum(kernel.after or 0 for kernel in rest)
+        rows.append((f"{len(rest)} other kernels", *_figures(rest, before or None, after or None), ""))
+    how = "measured" if result.confirmed else "estimated"
+    whole = "whole model", *_figures(kernels, result.before, result.after), how
+    print_table(["kernel", ">calls", ">trials", ">before", ">after", ">gain", "outcome"], rows, footer=whole)
+    for site, option in result.choices.items():
+        print_text(f"chose {option} for {site}")
+    print_text(f"whole model: {result.verdict}")
+
+
+def _seconds(kernel: KernelResult) -> float:
+    return kernel.before or kernel.after or 0
+
+
+def _count_listed(seconds: Sequence[float]) -> int:
+    """Of kernels with these times, slowest first. One that is left over takes no more room than a summary of it."""
+    least = _LEAST_SHARE * sum(seconds)
+    count = min(max(sum(own >= least for own in seconds), _FEWEST_ROWS), _MOST_ROWS)
+    return count + (len(seconds) == count + 1)
+
+
+def _shortened(description: str) -> str:
+    return textwrap.shorten(description, _WIDEST_DESCRIPTION, placeholder=" ...", break_on_hyphens=False)
+
+
+def _figures(kernels: Sequence[KernelResult], before: float | None, after: float | None) -> tuple[object, ...]:
+    counts = sum(kernel.launches for kernel in kernels), sum(kernel.trials for kernel in kernels)
+    return *counts, show_seconds(before), show_seconds(after), show_gain(before / after if before and after else None)
