@@ -11,8 +11,9 @@ from tilewright import api, profiling
 from tilewright.arguments import check_by_input_name
 from tilewright.choices import Precision
 from tilewright.compiler.errors import InputError
-from tilewright.compiler.frontend.load import ModelSource, load
+from tilewright.compiler.frontend.load import load
 from tilewright.db.location import Location
+from tilewright.sources import Source, resolve
 from tilewright.tuner.lookup import STALE
 from tilewright.tuner.sizes import sample_inputs, sizes_to_tune
 
@@ -49,16 +50,17 @@ class Coverage:
 
 
 def coverage(
-    source: ModelSource,
+    given: Source,
     location: Location,
     shapes: Mapping[str, Any],
-    inputs: Mapping[str, Any],
+    inputs: Any,
     threads: int | None,
     target: str | None,
     precision: Precision,
 ) -> Coverage:
+    source, inputs = resolve(given, inputs)
     check_by_input_name(shapes=shapes, inputs=inputs)
-    loaded = load(source)
+    loaded, inputs = load(source), inputs or {}
     size, *others = sizes_to_tune(loaded, shapes, inputs, purpose="coverage")
     if others:
         raise InputError("coverage takes one shape for each input. Only tune takes several.")

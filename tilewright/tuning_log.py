@@ -14,7 +14,18 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, TypedDict, TypeVar, Un
 
 from tilewright.choices import Precision
 from tilewright.db import comparison, queries, user_sql
-from tilewright.db.answers import Best, Cpu, Difference, Job, KernelDetails, KindStats, SqlResult, TimedPlan, TimedTrial
+from tilewright.db.answers import (
+    Best,
+    Cpu,
+    Difference,
+    Job,
+    KernelDetails,
+    KindStats,
+    SqlResult,
+    TimedPlan,
+    TimedTrial,
+    TunedModel,
+)
 from tilewright.db.database import open_database
 from tilewright.db.dates import When
 from tilewright.db.errors import LogError
@@ -24,10 +35,10 @@ from tilewright.db.location import Location, Where
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from tilewright.compiler.frontend.load import ModelSource
     from tilewright.coverage import Coverage
     from tilewright.db.merge import Counts
     from tilewright.db.upgrade import Upgrade
+    from tilewright.sources import Source
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
@@ -36,7 +47,7 @@ File: TypeAlias = str | os.PathLike[str]
 class Filters(TypedDict, total=False):
     """What narrows a query. `docs/queries.md` says what each means for each kind of row."""
 
-    model: ModelSource | None
+    model: Source | None
     kernel: str | None
     kind: str | None
     shape: str | None
@@ -74,6 +85,10 @@ class TuningLog:
         """Tuning jobs, newest first."""
         return list(self._ask(queries.jobs, filters, limit))
 
+    def models(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[TunedModel]:
+        """The models that jobs have tuned, most recent first."""
+        return list(self._ask(queries.models, filters, limit))
+
     def targets(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Cpu]:
         """The CPUs that jobs have run on, most recent first."""
         return list(self._ask(queries.targets, filters, limit))
@@ -105,10 +120,10 @@ class TuningLog:
 
     def coverage(
         self,
-        model: ModelSource,
+        model: Source,
         *,
         shapes: Mapping[str, Any] | None = None,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Any = None,
         threads: int | None = None,
         target: str | None = None,
         precision: Precision = "f32",
@@ -116,9 +131,9 @@ class TuningLog:
         """Compile and profile a model, to see what share of its time is tuned. The arguments are those of `compile`."""
         from tilewright.coverage import coverage
 
-        return coverage(model, self.location, shapes or {}, inputs or {}, threads, target, precision)
+        return coverage(model, self.location, shapes or {}, inputs, threads, target, precision)
 
-    def export(self, file: File | TextIO, *, best: bool = False, model: ModelSource | None = None) -> Counts:
+    def export(self, file: File | TextIO, *, best: bool = False, model: Source | None = None) -> Counts:
         """Write JSON Lines, and count the rows by table. With `best`, only what `compile` uses, in a stable order."""
         from tilewright.db.exchange import export_log
 
@@ -184,15 +199,16 @@ def readable_schedule(text: str) -> str | None:
 
 
 @contextmanager
-def _naming(model: ModelSource | None) -> Iterator[str | None]:
+def _naming(model: Source | None) -> Iterator[str | None]:
     """A name or a digest as it is, and a model or its file as the digest of its structure."""
     if model is None or (isinstance(model, str) and not (os.path.isfile(model) or model.endswith(".onnx"))):
         yield model
         return
     from tilewright.compiler.frontend.load import load
+    from tilewright.sources import resolve
 
     try:
-        yield load(model).structure
+        yield load(resolve(model)[0]).structure
     except UnknownModelError as error:
         given = os.fspath(model) if isinstance(model, str | os.PathLike) else "the given one"
         raise UnknownModelError(f"the log holds no model with the structure of {given}", error.remedy) from None

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto
+from google.protobuf.message import DecodeError, EncodeError, Message
+from onnx import ModelProto, TensorProto
 
 from tilewright.compiler.backend import cache
 from tilewright.compiler.errors import InputError, ModelError
+from tilewright.compiler.frontend import custom, foreign
 from tilewright.compiler.frontend.convert import Context, Converter, closed, opsets_of, text
 from tilewright.compiler.frontend.model import Body, Declaration, Header, Model, Port, structure_of
 from tilewright.compiler.frontend.storage import Memory, Origin, Storage, open_storage, overwritten
 from tilewright.compiler.frontend.weights import Weights
-from tilewright.compiler.frontend.wire import parse_without_weights
+from tilewright.compiler.frontend.wire import OWN_FILE, parse_without_weights
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.plain import Codec
@@ -27,63 +28,98 @@ from tilewright.compiler.plain import Codec
 # Another version of ONNX may define functions by other bodies.
 ONNX_VERSION: str = onnx.__version__
 
-__all__ = ["Model", "ModelSource", "Port", "load"]
+__all__ = ["Model", "ModelSource", "Port", "external_files", "load", "outline"]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 
 _CODEC = Codec(Header, Port, Declaration, DType)
-_LFS_POINTER = b"version https://git-lfs"
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, as PyTorch's checkpoints are",
-    b"\x1f\x8b": "compressed with gzip",
-    b"GGUF": "a GGUF file",
-    b"\x89HDF": "an HDF5 file",
-    b"\x93NUMPY": "a NumPy array",
-    b"<": "a web page",
-}
 
 
-def load(source: ModelSource) -> Model:
-    """Large weights stay where they are, in the file or the bytes, until something needs their content."""
+def load(source: ModelSource, operators: custom.Definitions | None = None) -> Model:
+    """Large weights stay where they are, in the file or the bytes, until something needs their content.
+
+    `operators` are the users' own. Left out, they are those that this process has registered.
+    """
+    operators = custom.registered() if operators is None else operators
     if isinstance(source, ModelProto):
-        return _from_proto(source)
+        return _from_proto(source, operators)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _from_storage(Memory(bytes(source)), None)
+        return _from_storage(Memory(bytes(source)), None, operators)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(os.fsdecode(source))
+    with _reading(path):
+        return _from_storage(open_storage(path), path, operators)
+
+
+def outline(source: ModelSource) -> ModelProto:
+    """The model as ONNX has it, unchecked. Large weights may be left out, and external data need not exist."""
+    if isinstance(source, ModelProto):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return _parse(Memory(bytes(source)), None)
+    path = Path(os.fsdecode(source))
+    with _reading(path):
+        return _parse(open_storage(path), path)
+
+
+def external_files(path: Path) -> list[str]:
+    """The locations of a model's external data, as it spells them."""
+    external = (tensor for tensor in _tensors_in(outline(path)) if tensor.data_location == TensorProto.EXTERNAL)
+    entries = ({entry.key: entry.value for entry in tensor.external_data} for tensor in external)
+    return sorted({os.fsdecode(each.get("location", OWN_FILE)) for each in entries} - {OWN_FILE})
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(inner)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return _from_storage(open_storage(path), path)
+        if path.is_dir():
+            foreign.refuse_folder(path)
+        yield
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read the model '{path}': {getattr(error, 'strerror', error)}") from None
 
 
-def _from_proto(proto: ModelProto) -> Model:
+def _from_proto(proto: ModelProto, operators: custom.Definitions) -> Model:
     """Through its bytes, which the caller cannot change later. One that has none, being over 2 GB, is never cached."""
     with suppress(EncodeError, ValueError, DecodeError):
         content = Memory(proto.SerializeToString())
-        return _remembered(content, None, lambda: parse_without_weights(content.stream(), content.size))
-    header, body = _convert(proto, Weights())
+        return _remembered(content, None, operators, lambda: parse_without_weights(content.stream(), content.size))
+    header, body = _convert(proto, Weights(), operators)
     return Model("", header, Origin((), None), lambda: body)
 
 
-def _from_storage(storage: Storage, path: Path | None) -> Model:
-    return _remembered(storage, path, functools.partial(_parse, storage, f"'{path}'" if path else "the model"))
+def _from_storage(storage: Storage, path: Path | None, operators: custom.Definitions) -> Model:
+    return _remembered(storage, path, operators, functools.partial(_parse, storage, path))
 
 
-def _remembered(storage: Storage, path: Path | None, parse: Callable[[], ModelProto]) -> Model:
+def _remembered(
+    storage: Storage, path: Path | None, operators: custom.Definitions, parse: Callable[[], ModelProto]
+) -> Model:
     """A model whose very bytes were found valid before is parsed only when its nodes are needed."""
     weights, own, name = Weights(storage, path), storage.digest(), path.stem if path else ""
-    key = cache.digest(cache.WHOLE_FINGERPRINT, ONNX_VERSION, own)
+    # A changed definition makes another model, so the definitions count among its bytes.
+    defined = [Memory(custom.digest(operators).encode())] if operators else []
+    key = cache.digest(cache.WHOLE_FINGERPRINT, ONNX_VERSION, own, custom.digest(operators))
 
     def origin_now() -> Origin:
-        files = list(weights.files.values())
+        files = [*weights.files.values(), *defined]
         return Origin(files, " ".join([own, *(external.digest() for external in files[1:])]))
 
     def read_body() -> Body:
         if not origin.is_unchanged():
             raise overwritten(f"'{path}' or its external data")
-        return _convert(parse(), weights)[1]
+        return _convert(parse(), weights, operators)[1]
 
     if (stored := cache.CODE.read(key)) is not None:
         header, locations, digest = _CODEC.decode(stored)
@@ -92,13 +128,14 @@ def _remembered(storage: Storage, path: Path | None, parse: Callable[[], ModelPr
                 weights.file(location)
             if (origin := origin_now()).digest == digest:
                 return Model(name, header, origin, read_body)
-    header, body = _convert(parse(), weights)
+    header, body = _convert(parse(), weights, operators)
     if (origin := origin_now()).is_unchanged():
         cache.CODE.put(key, _CODEC.encode((header, list(weights.files), origin.digest)))
     return Model(name, header, origin, lambda: body)
 
 
-def _parse(storage: Storage, what: str) -> ModelProto:
+def _parse(storage: Storage, path: Path | None) -> ModelProto:
+    what = f"'{path}'" if path else "the model"
     if not storage.size:
         raise ModelError(f"{what} is empty", "download or export it again")
     try:
@@ -108,20 +145,17 @@ def _parse(storage: Storage, what: str) -> ModelProto:
             return proto
     except DecodeError:
         pass
-    start = storage.read(0, min(storage.size, len(_LFS_POINTER))).tobytes()
-    if start == _LFS_POINTER:
-        raise ModelError(f"{what} is not an ONNX model but a Git LFS pointer to one", "git lfs pull")
-    for magic, description in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise ModelError(f"{what} is not an ONNX model: it looks like it is {description}", "give an .onnx file")
+    foreign.refuse_by_content(storage.read(0, min(storage.size, foreign.START_BYTES)).tobytes(), what)
+    if path is not None:
+        foreign.refuse_by_name(path, what)
     raise ModelError(f"{what} is not an ONNX model, or is truncated or damaged", "download or export it again")
 
 
-def _convert(proto: ModelProto, weights: Weights) -> tuple[Header, Body]:
+def _convert(proto: ModelProto, weights: Weights, operators: custom.Definitions) -> tuple[Header, Body]:
     if not proto.graph.output:
         raise ModelError("the model has no outputs")
     opsets = opsets_of(proto.opset_import)
-    converter = Converter(weights, proto.functions)
+    converter = Converter(weights, proto.functions, operators)
     body = converter.graph(proto.graph, Context(opsets))
     converter.refuse_unsupported()
     closed(body)

@@ -89,15 +89,24 @@ class Weights:
             raise OperandError(f"its data is in the file {location!r}, so the model must be given by its path")
         if not location or "\0" in location:
             raise OperandError("its external data has no valid location")
-        # In a download cache, the model and its data are both links into one other folder.
-        folders = (self.path.parent.resolve(), self.path.resolve().parent)
         path = Path(os.path.realpath(self.path.parent / location))
-        if os.path.isabs(location) or not any(map(path.is_relative_to, folders)):
+        if os.path.isabs(location) or not any(map(path.is_relative_to, _homes(self.path))):
             raise OperandError(f"its external data {location!r} is not within the model's folder, links followed")
         try:
             return open_storage(path)
         except OSError as error:
             raise OperandError(f"cannot read its external data '{path}': {error.strerror}") from None
+
+
+def _homes(model: Path) -> list[Path]:
+    """The folders where a model's external data may lie. In a download cache, both are links into other folders."""
+    folder = model.parent.resolve()
+    homes = [folder, model.resolve().parent]
+    for snapshots in folder.parents:
+        # Hugging Face's cache keeps content in the `blobs` of the repository, or in those that all repositories share.
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+            homes += [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return homes
 
 
 def _typed_content(proto: TensorProto, dtype: DType) -> bytes:

@@ -20,6 +20,7 @@ from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
 from tilewright.compiler.errors import InputError
 from tilewright.explanation import census, entries_of
+from tilewright.sources import locate
 from tilewright.text import printable, show_bytes, show_count, show_seconds
 
 _DISAGREEMENT = 1
@@ -52,6 +53,7 @@ def bench(
     """Measure a model's speed, start-up and memory. Exits with 1 if its outputs disagree with the other engine's."""
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be above 0, not {seconds}.")
+    model = locate(model)
     values = complete_inputs(model, inputs, shape, "bench")
     workload = Workload(str(model), values, thread_count(threads))
     ours = Tilewright("tilewright", db, target, records, precision=precision)

@@ -15,6 +15,7 @@ from tilewright.cli.samples import complete_inputs
 from tilewright.compiler.errors import InputError
 from tilewright.explanation import Entry, Stage, entries_of, select
 from tilewright.profiling import Cost
+from tilewright.sources import locate
 from tilewright.text import show_seconds
 
 
@@ -35,6 +36,7 @@ def explain(
     """Show what a model compiles to, which of its kernels are tuned, and where its time goes."""
     if profile and stage != "summary":
         raise InputError("--profile and --stage cannot be combined.", "one after the other")
+    model = locate(model)
     values = complete_inputs(model, inputs, shape, "explain")
     compiled = api.compile(
         model, db=db, inputs=values, threads=threads, target=target, precision=precision, records=records

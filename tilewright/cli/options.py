@@ -13,7 +13,9 @@ from tilewright.choices import Records
 from tilewright.compiler.errors import InputError
 from tilewright.text import read_shapes
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+MODEL_HELP = "An ONNX file, or hf://OWNER/REPOSITORY/FILE.onnx."
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Db = Annotated[
     str | None,
     Option(metavar="PATH|URL", help="The tuning log. Left out, it is $TILEWRIGHT_DB, else a per-user file."),

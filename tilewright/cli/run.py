@@ -15,6 +15,7 @@ from tilewright.cli.samples import read_inputs
 from tilewright.compiler.ir.dtype import Array
 from tilewright.db.location import Location
 from tilewright.explanation import census, entries_of
+from tilewright.sources import locate
 from tilewright.text import show_shape
 
 _VALUES_SHOWN = 4
@@ -32,6 +33,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Compile a model and run it once."""
+    model = locate(model)
     if output is not None:
         read = (model, inputs, Location.of(db).address)
         archives.check_destination(output, [path for path in read if isinstance(path, Path)])

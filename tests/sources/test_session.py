@@ -1,0 +1,127 @@
+"""`InferenceSession` answers as ONNX Runtime's does, and a library that was written for that one runs on it."""
+
+import importlib
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx_models import assert_same, floats, parse
+
+import tilewright
+from tilewright import session as ort
+
+ROOT = Path(__file__).parents[2]
+FEEDS = {"x": floats(3, 4), "ids": np.array([[2, 0]]), "items": [floats(2), floats(2, seed=1)]}
+METADATA = ("producer_name", "graph_name", "domain", "description", "graph_description", "version")
+
+
+def model():
+    built = parse(
+        """g (float[batch, 4] x, int64[1, ?] ids, seq(float[2]) items, float[4] bias)
+            => (float[batch, 4] y, float[?, ?, ?] picked, total, seq(float[2]) same, bool[batch, 4] above) {
+            y = Add(x, bias)
+            picked = Gather(y, ids)
+            total = ReduceSum<keepdims = 0>(x)
+            same = Identity(items)
+            above = Greater(x, bias)
+        }""",
+        bias=floats(4),
+    )
+    built.producer_name, built.domain, built.doc_string, built.graph.doc_string = "tests", "org.example", "é", "inner"
+    onnx.helper.set_model_props(built, {"labels": "cat\ndog", "": "語"})
+    return built
+
+
+@pytest.fixture(scope="module")
+def sessions(tmp_path_factory):
+    path = tmp_path_factory.mktemp("session") / "model.onnx"
+    onnx.save(model(), path)
+    both = tilewright.InferenceSession(path), onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    path.unlink()
+    return both
+
+
+@pytest.mark.parametrize("method", ["get_inputs", "get_outputs", "get_overridable_initializers"])
+def test_values_are_described_alike(sessions, method):
+    ours, theirs = ([(v.name, v.type, v.shape) for v in getattr(session, method)()] for session in sessions)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("field", [*METADATA, "custom_metadata_map"])
+def test_metadata_is_alike(sessions, field):
+    ours, theirs = (getattr(session.get_modelmeta(), field) for session in sessions)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("names", [None, [], ["total", "y"], ("picked",)])
+@pytest.mark.parametrize("changed", [{}, {"bias": floats(4, seed=1)}, {"ids": [[1, 1, 0]], "x": floats(2, 4).tolist()}])
+def test_runs_are_alike(sessions, names, changed):
+    ours, theirs = (session.run(output_names=names, input_feed=FEEDS | changed) for session in sessions)
+    assert type(ours) is list
+    assert_same(ours, theirs)
+
+
+def test_a_description_is_the_callers_to_change(sessions):
+    sessions[0].get_inputs()[0].shape[0] = 1
+    sessions[0].get_modelmeta().custom_metadata_map.clear()
+    assert sessions[0].get_inputs()[0].shape == ["batch", 4]
+    assert sessions[0].get_modelmeta().custom_metadata_map
+
+
+@pytest.mark.parametrize(
+    ("names", "feeds", "cause"),
+    [
+        (["z"], FEEDS, "no output named 'z'"),
+        ("y", FEEDS, "must be a list"),
+        (FEEDS, None, "must be a list"),
+        (None, {"x": FEEDS["x"]}, "'ids'"),
+        (None, FEEDS | {"x": np.zeros((3, 4))}, "must be float32"),
+    ],
+)
+def test_a_bad_call_is_refused(sessions, names, feeds, cause):
+    with pytest.raises(tilewright.TilewrightError, match=cause):
+        sessions[0].run(names, feeds)
+
+
+@pytest.mark.parametrize("library", [ort, onnxruntime])
+def test_the_options_of_either_library_set_the_threads(library, monkeypatch):
+    options, compile_ = library.SessionOptions(), tilewright.api.compile
+    options.intra_op_num_threads, options.enable_mem_reuse = 3, False
+    options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    compiled = []
+    monkeypatch.setattr(tilewright.api, "compile", lambda *a, **k: compiled.append(compile_(*a, **k)) or compiled[0])
+    session = ort.InferenceSession(model().SerializeToString(), options, [("CPUExecutionProvider", {})])
+    assert (compiled[0].threads, session.get_session_options()) == (3, options)
+
+
+def test_what_is_not_honoured_is_said():
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = ort.InferenceSession(model(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    assert session.get_providers() == ort.get_available_providers() == ["CPUExecutionProvider"]
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = "optimized.onnx"
+    with pytest.warns(UserWarning, match="optimized_model_filepath"):
+        ort.InferenceSession(model(), options)
+    with pytest.raises(tilewright.TilewrightError, match="sess_options"):
+        ort.InferenceSession(model(), ["CPUExecutionProvider"])
+    with pytest.raises(tilewright.TilewrightError, match="never tuned"):
+        ort.InferenceSession(model(), records="require")
+
+
+def test_magika_tells_the_same_file_types(monkeypatch, capsys):
+    """The example runs Google's library, unchanged, on Tilewright."""
+    files = [ROOT / "tilewright/api.py", ROOT / "docs/search.svg", ROOT / "docs/usage.md"]
+    expected = importlib.import_module("magika").Magika().identify_paths(files)
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("magika", "onnxruntime")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(sys, "argv", ["drop_in.py", *map(str, files)])
+    example = runpy.run_path(str(ROOT / "examples/drop_in.py"), run_name="__main__")
+    assert isinstance(example["magika"]._onnx_session, ort.InferenceSession)
+    assert [r.output.label for r in example["results"]] == [r.output.label for r in expected]
+    assert_same(np.array([r.score for r in example["results"]]), np.array([r.score for r in expected]))
+    assert "python" in capsys.readouterr().out
