@@ -19,15 +19,20 @@ _SERVER_URL = re.compile(
 )
 # Taken for a file's name, a mistyped URL would write its password to the disk.
 _MEANT_FOR_A_SERVER = re.compile(r"://|^\s*postgres[\w+]*(:|//.*@)|\bpassword\s*=", re.IGNORECASE)
+_MEANT_FOR_A_SERVICE = re.compile(r"\s*https?:/", re.IGNORECASE)
 _URL_FORM = "postgresql://user:password@host/database, with @ / ? % in a password written %40 %2F %3F %25"
 
 
 @dataclass(frozen=True)
 class Location:
-    """A file or the URL of a PostgreSQL database. It is `named` if the caller chose it."""
+    """A file or the URL of a PostgreSQL database. It is `named` if the caller chose it.
+
+    A file that is the local copy of a service's records goes by that service's URL, its `origin`.
+    """
 
     address: Path | str = field(repr=False)
     named: bool
+    origin: str = ""
 
     @staticmethod
     def of(db: Where | Location) -> Location:
@@ -52,9 +57,15 @@ class Location:
         """Fit to print: a URL loses its password, and its query, which may hold one too."""
         url = _SERVER_URL.fullmatch(self.address) if isinstance(self.address, str) else None
         if url is None:
-            return str(self.address)
+            return self.origin or str(self.address)
         who = "" if url["user"] is None else f"{url['user']}{':***' if url['password'] else ''}@"
         return f"postgresql://{who}{url['place']}"
+
+
+def service_url(db: Where | Location) -> str | None:
+    """What `db`, or else `$TILEWRIGHT_DB`, says if it names a tuning service. That is no `Location`."""
+    text = os.environ.get("TILEWRIGHT_DB") if db is None else db
+    return text if isinstance(text, str) and _MEANT_FOR_A_SERVICE.match(text) else None
 
 
 def malformed_url() -> LogError:
@@ -67,6 +78,9 @@ def _user_file() -> Path:
 
 def _address(db: str | os.PathLike[str]) -> Path | str:
     text = os.fsdecode(db)
+    if service_url(text):
+        remedy = "to tune there: tilewright submit MODEL --server URL; to query: open the URL in a browser"
+        raise LogError("the URL of a tuning service serves only to compile, and must be given as text", remedy)
     if server := _SERVER_URL.fullmatch(text.strip()):
         if re.search(r":(?!\d*(,|$))[^\]]*$", server["place"].partition("/")[0]) or "=" in server["place"]:
             raise malformed_url()  # A password stands where a port or a database's name should.

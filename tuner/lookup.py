@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tilewright.compiler.backend.cache import Shelf
 from tilewright.compiler.backend.emit import CODEGEN_VERSION
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.model import Model
@@ -16,7 +17,7 @@ from tilewright.compiler.runtime.picks import Advice, Advisor, Pick, cached_defa
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
-from tilewright.db.location import Location, Where
+from tilewright.db.location import Location, Where, service_url
 from tilewright.db.log import open_log
 from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting
 from tilewright.errors import TilewrightError
@@ -32,6 +33,8 @@ _Planned = tuple[PlannedKernel, Plan] | None  # A kernel's entry in the first pl
 # in a model can undo a smaller gain.
 SURE_GAIN = 0.85
 STALE = "not re-measured since an older code generator"
+
+_COPIES = Shelf("records", share=0, sharded=False)  # Never trimmed: an outage may need any of them.
 
 
 class NotTunedError(TilewrightError):
@@ -58,11 +61,21 @@ def stored_schedule(text: str, kernel: Kernel, target: Target) -> Schedule | Non
     return schedule
 
 
-def advisor(model: Model, *, db: Where, target: Target, threads: int, records: str = "prefer") -> Advisor:
+def log_for(model: Model, db: Where | Location) -> Location:
+    """Where to read a model's records. Those of a service are fetched first."""
+    url = service_url(db)
+    if url is None:
+        return Location.of(db)
+    from tilewright.client.records import fetch_records  # noqa: PLC0415 - only a service needs HTTP and TLS
+
+    return fetch_records(url, model.structure, _COPIES.folder)
+
+
+def advisor(model: Model, *, db: Where | Location, target: Target, threads: int, records: str = "prefer") -> Advisor:
     """For any input shapes, the choices and schedules that were tuned nearest to them."""
     if records not in ("prefer", "require", "ignore"):
         raise InputError(f"records must be 'prefer', 'require' or 'ignore', not {records!r}")
-    location = None if records == "ignore" else Location.of(db)
+    location = None if records == "ignore" else log_for(model, db)
     identity = advice_identity(location, records)
     plans, settings = _read_plans(location, model, setting_of(target, threads)) if location else ([], [])
     stale = bool(plans) and setting_of(target, threads) not in settings
@@ -87,7 +100,7 @@ def _read_plans(location: Location, model: Model, setting: Setting) -> tuple[lis
     try:
         with open_log(location) as log:
             settings = log.planned_settings(model.structure)
-            newest = max((own for own in settings if _serves(own, setting)), key=lambda own: own.codegen, default=None)
+            newest = max((own for own in settings if serves(own, setting)), key=lambda own: own.codegen, default=None)
             return log.plans(model.structure, newest) if newest else [], settings
     except MissingLogError:
         if location.named:
@@ -95,7 +108,7 @@ def _read_plans(location: Location, model: Model, setting: Setting) -> tuple[lis
         return [], []
 
 
-def _serves(found: Setting, wanted: Setting) -> bool:
+def serves(found: Setting, wanted: Setting) -> bool:
     return (found.target, found.threads) == (wanted.target, wanted.threads) and found.codegen <= wanted.codegen
 
 
@@ -169,7 +182,7 @@ class _Lookup:
         Where a plan was timed with a kernel's default, no schedule of another size may take its place.
         """
         found = [r for r in _matching(kernel, outline, records) if not planned or r.key in (kernel.key, planned[0].key)]
-        usable = [record for record in found if _serves(record.setting, self.setting)]
+        usable = [record for record in found if serves(record.setting, self.setting)]
         record = max(usable, key=lambda record: record.setting.codegen, default=None)
         is_outdated = self.has_stale_plans and record is not None and record.setting == self.setting
         if planned and planned[0].schedule and not is_outdated:

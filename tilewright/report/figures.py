@@ -26,13 +26,16 @@ def _figure(value: object) -> float | None:
 
 
 def kernel_changes(plan: TimedPlan) -> list[Change]:
-    """The slowest kernels, and then all others as one."""
-    changes = [
+    return slowest(
         Change((f"{k.launches} calls of " if k.launches != 1 else "") + k.description, _figure(k.before_seconds), after)
         for k in plan.kernels
         if (after := _figure(k.after_seconds))
-    ]
-    changes.sort(key=lambda change: -max(change.before or 0, change.after or 0))
+    )
+
+
+def slowest(kernels: Iterable[Change]) -> list[Change]:
+    """The slowest kernels, and then all others as one."""
+    changes = sorted(kernels, key=lambda change: -max(change.before or 0, change.after or 0))
     if len(changes) <= MOST_KERNELS + 1:
         return changes
     rest = changes[MOST_KERNELS:]

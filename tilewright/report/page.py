@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,12 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,"><title>Tilewright tuning report</title>
 """
-_STYLE = """
+_PAGE_STYLE = """
 :root { color-scheme: light dark }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 0 auto; padding: 24px 20px 48px }
 h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 32px 0 4px }
+"""
+_SECTION_STYLE = """
 p, figcaption { margin: 4px 0 10px; overflow-wrap: anywhere } .note, figcaption { font-size: 13px; opacity: .75 }
 .columns { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); gap: 0 40px }
 .wide { overflow-x: auto } .wide .chart { min-width: 820px } figure { margin: 0 }
@@ -39,6 +41,7 @@ details { border-top: 1px solid #8884; padding: 8px 0 } summary { cursor: pointe
 .keys { font-size: 13px } .key { margin-right: 16px; display: inline-block }
 .key i { display: inline-block; width: 14px; height: 8px; margin-right: 6px; background: currentColor }
 """
+STYLE = _SECTION_STYLE + charts.STYLE
 
 
 class ReportError(TilewrightError):
@@ -70,22 +73,36 @@ def _is_replaceable(path: Path) -> bool:
 
 
 def render(log: TuningLog, **filters: Any) -> str:
-    """`filters` are those of `TuningLog.plans`."""
+    body = [
+        tag("h1", "Tuning report"),
+        tag("p", f"{log.location}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC", class_="note"),
+        *(results(log, **filters) or [tag("p", "No tuned model to show. Run tilewright tune first.")]),
+    ]
+    return "\n".join([_HEAD, f"<style>{_PAGE_STYLE}{STYLE}</style>", tag("main", *body), "</html>\n"])
+
+
+def results(log: TuningLog, **filters: Any) -> list[Markup]:
+    """The sections of the report, which need `STYLE` beside them. `filters` are those of `TuningLog.plans`."""
+    plans, cut = _newest_plans(log, filters)
+    return [*cut, *_sections(log, plans)] if plans else []
+
+
+def speedups(log: TuningLog, **filters: Any) -> list[Markup]:
+    """The first of those sections alone, which reads no trials."""
+    plans, cut = _newest_plans(log, filters)
+    return [_speedups(_labels(plans), plans), *cut] if plans else []
+
+
+def _newest_plans(log: TuningLog, filters: Mapping[str, Any]) -> tuple[list[TimedPlan], list[Markup]]:
+    """With a remark, if there are more."""
     found = sorted(
         log.plans(limit=MOST_PLANS + 1, **filters), key=lambda plan: (plan.created_at, plan.id), reverse=True
     )
     plans = [
         p for p in found[:MOST_PLANS] if figures.is_figure(p.before_seconds) and figures.is_figure(p.after_seconds)
     ]
-    body = [
-        tag("h1", "Tuning report"),
-        tag("p", f"{log.location}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC", class_="note"),
-    ]
-    if len(found) > MOST_PLANS:
-        more = f"These are the {MOST_PLANS} newest results. For others, filter by model, target or thread count."
-        body.append(tag("p", more))
-    body += _sections(log, plans) if plans else [tag("p", "No tuned model to show. Run tilewright tune first.")]
-    return "\n".join([_HEAD, f"<style>{_STYLE}{charts.STYLE}</style>", tag("main", *body), "</html>\n"])
+    more = f"These are the {MOST_PLANS} newest results. For others, filter by model, target or thread count."
+    return plans, [tag("p", more)] * (len(found) > MOST_PLANS)
 
 
 def _sections(log: TuningLog, plans: Sequence[TimedPlan]) -> list[Markup]:
@@ -96,7 +113,7 @@ def _sections(log: TuningLog, plans: Sequence[TimedPlan]) -> list[Markup]:
     settings = list(dict.fromkeys(map(_setting, plans)))
     small = [_convergence(curves), _predictions([trial for trials in histories for trial in trials])]
     small += [_roofline(name, [p for p in plans if _setting(p) == name]) for name in settings[:MOST_ROOFLINES]]
-    return [_speedups(labels, plans, settings), _kernels(labels, plans), tag("div", *small, class_="columns")]
+    return [_speedups(labels, plans), _kernels(labels, plans), tag("div", *small, class_="columns")]
 
 
 def _history(log: TuningLog, plan: TimedPlan, most: int) -> list[TimedTrial]:
@@ -129,26 +146,26 @@ def _labels(plans: Sequence[TimedPlan]) -> list[str]:
     return labels
 
 
-def _section(title: str, note: str, *content: Markup) -> Markup:
+def section(title: str, note: str, *content: Markup) -> Markup:
     return tag("section", tag("h2", title), tag("p", note, class_="note"), *content)
 
 
-def _keys(labels: dict[str, str]) -> Markup:
+def legend(labels: dict[str, str]) -> Markup:
     return tag(
         "p", *(tag("span", tag("i", class_=style), text, class_="key") for style, text in labels.items()), class_="keys"
     )
 
 
-def _speedups(labels: Sequence[str], plans: Sequence[TimedPlan], settings: Sequence[str]) -> Markup:
+def _speedups(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
     changes = [charts.Change(label, p.before_seconds, p.after_seconds) for label, p in zip(labels, plans, strict=True)]
     changes.sort(key=lambda change: (change.after or 1) / (change.before or 1))
-    where = f" On {settings[0]}." if len(settings) == 1 else ""
+    where = f" On {_setting(plans[0])}." if len(set(map(_setting, plans))) == 1 else ""
     note = f"One run of the whole model, untuned and tuned, timed in turns at the end of its newest job.{where}"
-    return _section("Speed-up per model", note, tag("div", charts.speedups(changes), class_="wide"))
+    return section("Speed-up per model", note, tag("div", charts.speedups(changes), class_="wide"))
 
 
 def _kernels(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
-    parts = [_keys({"before": "untuned", "after": "tuned"})]
+    parts = [legend({"before": "untuned", "after": "tuned"})]
     for position, (label, plan) in enumerate(zip(labels, plans, strict=True)):
         if changes := figures.kernel_changes(plan):
             facts = shortened(f" {plan.shapes}, {show_count(len(plan.kernels), 'kernel')}", 2 * _LONGEST_NAME)
@@ -156,7 +173,7 @@ def _kernels(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
             chart = tag("div", charts.before_and_after(changes), class_="wide")
             parts.append(tag("details", summary, chart, **({"open": ""} if position < MOST_OPEN else {})))
     note = "Time inside one run of the model, over all of a kernel's calls. A new kernel comes from another algorithm."
-    return _section("Time per kernel", note, *parts)
+    return section("Time per kernel", note, *parts)
 
 
 def _convergence(curves: Sequence[charts.Curve]) -> Markup:
@@ -164,29 +181,29 @@ def _convergence(curves: Sequence[charts.Curve]) -> Markup:
         "Each kernel's best trial so far, weighted by its share of the model, over the model's latest jobs. "
         "Trials time a kernel alone, so a curve may end apart from the model's measured speed-up."
     )
-    keys = _keys({f"c{position}": curve.label for position, curve in enumerate(curves)})
-    return _section("Convergence", note, charts.convergence(curves), keys)
+    keys = legend({f"c{position}": curve.label for position, curve in enumerate(curves)})
+    return section("Convergence", note, charts.convergence(curves), keys)
 
 
 def _predictions(trials: Sequence[TimedTrial]) -> Markup:
     title, pairs = "Predicted against measured", figures.predictions(trials)
     if not pairs:
-        return _section(title, "No trial of these models has a prediction.")
+        return section(title, "No trial of these models has a prediction.")
     note = (
         f"What the cost model expected of {show_count(len(pairs), 'schedule')} before they were timed. It was right "
         f"on the dashed line and too hopeful above it. Half of them are within {figures.typical_miss(pairs):.0%}."
     )
-    return _section(title, note, charts.predictions(pairs), tag("p", "Rings are off the scale.", class_="keys"))
+    return section(title, note, charts.predictions(pairs), tag("p", "Rings are off the scale.", class_="keys"))
 
 
 def _roofline(setting: str, plans: Sequence[TimedPlan]) -> Markup:
     works = figures.works(plans)
     if not works:
-        return _section("Roofline", f"On {setting}, no kernel that takes time does arithmetic.")
+        return section("Roofline", f"On {setting}, no kernel that takes time does arithmetic.")
     peak, bandwidth = charts.ceilings(works)
     note = (
         f"On {setting}. The ceilings are the highest rates that any kernel here reached, {peak:.4g} GFLOP/s and "
         f"{bandwidth:.4g} GB/s, and not the hardware's limits. Bytes count each operand once, wherever it is cached."
     )
-    keys = _keys({"before": "untuned", "after": "tuned, larger for more time"})
-    return _section("Roofline", note, charts.roofline(works), keys)
+    keys = legend({"before": "untuned", "after": "tuned, larger for more time"})
+    return section("Roofline", note, charts.roofline(works), keys)

@@ -12,6 +12,8 @@ from tilewright.text import printable
 WIDTH, HEIGHT = 480, 330
 LEFT, RIGHT, TOP, BOTTOM = 66, WIDTH - 16, 12, HEIGHT - 44
 
+_VOID = ("input", "link", "meta")  # These have no end tag.
+
 
 class Markup(str):
     """Text that is markup already. `tag` escapes any other."""
@@ -21,7 +23,7 @@ def tag(name: str, *children: str, **attributes: str | float) -> Markup:
     """`class_` is written `class`, and `aria_label` is written `aria-label`."""
     pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{_escaped(value)}"' for key, value in attributes.items())
     content = "".join(child if isinstance(child, Markup) else _escaped(child) for child in children)
-    return Markup(f"<{name}{pairs}>{content}</{name}>")
+    return Markup(f"<{name}{pairs}>" if name in _VOID else f"<{name}{pairs}>{content}</{name}>")
 
 
 def _escaped(value: str | float) -> str:
