@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 
 from tilewright.compiler.errors import ModelError
 from tilewright.compiler.frontend import limits, operators, registry  # noqa: F401 - `operators` fills the registry
+from tilewright.compiler.frontend.custom import Definitions, fitted
 from tilewright.compiler.frontend.element_types import DTYPES, type_name
 from tilewright.compiler.frontend.model import Attribute, Body, Expansion, Node, Port, Value
 from tilewright.compiler.frontend.ordering import in_order
@@ -44,8 +45,10 @@ class Context:
 class Converter:
     """Collects what is not supported and goes on, so that `refuse_unsupported` can name it all at once."""
 
-    def __init__(self, weights: Weights, functions: Iterable[FunctionProto] = ()) -> None:
-        self.weights = weights
+    def __init__(
+        self, weights: Weights, functions: Iterable[FunctionProto] = (), custom: Definitions | None = None
+    ) -> None:
+        self.weights, self.custom = weights, custom or {}
         self.functions = {(_domain(f.domain), text(f.name), text(f.overload)): f for f in functions}
         self.calls: dict[tuple[object, ...], Body] = {}
         self.unsupported_operators: Counter[str] = Counter()
@@ -90,6 +93,8 @@ class Converter:
         with _blaming(str(node)):
             if (function := self.functions.get((domain, op, text(proto.overload)))) is not None:
                 return self._call(node, function, attributes, context)
+            if (definition := self.custom.get(f"{domain}.{op}")) is not None:
+                return self._custom(node, definition, attributes, context)
             if domain not in context.opsets and not domain:
                 raise OperandError("the model states no opset for ONNX's own operators")
             return self._operator(node, domain, attributes, context)
@@ -101,6 +106,13 @@ class Converter:
         if key not in self.calls:
             self.calls[key] = closed(self.function(function, attributes, context))
         return replace(node, definition=self.calls[key])
+
+    def _custom(self, node: Node, definition: bytes, protos: _Attributes, context: Context) -> Node:
+        if (key := (definition,)) not in self.calls:
+            model = ModelProto.FromString(definition)
+            self.calls[key] = Converter(Weights()).graph(model.graph, Context(opsets_of(model.opset_import)))
+        attributes = {name: self._attribute(attribute, context) for name, attribute in protos.items()}
+        return replace(node, definition=fitted(self.calls[key], node, attributes))
 
     def _operator(self, node: Node, domain: str, protos: _Attributes, context: Context) -> Node:
         opset = context.opsets.get(domain, 1)

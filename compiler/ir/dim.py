@@ -303,11 +303,11 @@ def provably_at_most(left: Dim, right: Dim) -> bool:
     slack = right - left
     if bounds(slack)[0] >= 0:
         return True
-    smallest = _extreme(slack, upper=False) if isinstance(slack, Index) else None
+    smallest = extreme(slack, upper=False) if isinstance(slack, Index) else None
     return smallest is not None and bounds(smallest)[0] >= 0
 
 
-def _extreme(dim: Dim, upper: bool) -> Dim | None:
+def extreme(dim: Dim, upper: bool) -> Dim | None:
     """A bound in terms of sizes, which numeric bounds cannot give: that `i < n`, whatever `n` is."""
     if not isinstance(dim, Index):
         return dim
@@ -329,14 +329,14 @@ def _extreme(dim: Dim, upper: bool) -> Dim | None:
 def _atom_extreme(atom: Index, upper: bool) -> Dim | None:
     match atom:
         case Axis() | Loaded():
-            return _extreme(atom.extent - 1, upper) if upper else 0
+            return extreme(atom.extent - 1, upper) if upper else 0
         case _ if is_size(atom):
             return atom
         case Quotient() if is_size(atom.divisor):
-            dividend = _extreme(atom.dividend, upper)
+            dividend = extreme(atom.dividend, upper)
             return None if dividend is None else dividend // atom.divisor
         case Least():
-            left, right = _extreme(atom.left, upper), _extreme(atom.right, upper)
+            left, right = extreme(atom.left, upper), extreme(atom.right, upper)
             return None if left is None or right is None else least(left, right)
     return None
 

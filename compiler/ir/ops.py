@@ -64,6 +64,7 @@ LANE_PRODUCTS = {
     # It adds two products in 16 bits, and saturates there: 2 * 255 * 64 is just below 2^15.
     "quad_product": LaneProduct(DType.U8, DType.I8, frozenset({"sse4.2"}), 3, largest_weight=64),
     "pair_product": LaneProduct(DType.I16, DType.I16, frozenset({"sse4.2"}), 2),
+    "wasm_pair_product": LaneProduct(DType.I16, DType.I16, frozenset({"simd128"}), 2),
 }
 # Each product, with the operation that also adds a third operand.
 PRODUCTS = {"mul": "fma"} | {op: op for op in LANE_PRODUCTS}

@@ -46,8 +46,8 @@ class StageSchedule:
     fetch: int = 0  # 1: as a register tile starts, fetch what its epilogue touches. 2: the next tile's inputs too.
 
     def __str__(self) -> str:
-        options = [f"{name}={value}" for name in ("unroll", "depth", "prefetch") if (value := getattr(self, name)) > 1]
-        options += [f"fetch={self.fetch}"] * (self.fetch > 0)
+        options = [f"unroll={self.unroll}"] * (self.unroll > 1)
+        options += [f"{name}={value}" for name in ("depth", "prefetch", "fetch") if (value := getattr(self, name))]
         vector = [f"vector={self.vector}:{self.width}"] if self.vector else []
         packed = [f"pack={','.join(self.pack)}"] if self.pack else []
         return " ".join([f"registers({_show(self.tile)})", *vector, *options, *packed, *["stream"] * self.stream])
@@ -111,38 +111,45 @@ def _check_types(schedule: Schedule) -> None:
 def validate(kernel: Kernel, schedule: Schedule, target: Target) -> None:
     """Raise `ScheduleError` unless lowering gives right code of bounded size."""
     _check_types(schedule)
-    _require(_covers(schedule.tile, kernel.shared), "its outer tile names other axes")
-    _require(schedule.parallel <= max(len(kernel.shared), 1) and schedule.grain > 0, "its threads have no such work")
-    _require(len(schedule.stages) == len(kernel.stages), "it has another number of stages")
+    _require_axes("tiles", schedule.tile, kernel.shared)
+    loops = max(len(kernel.shared), 1)
+    _require(schedule.parallel <= loops, f"parallel counts outer loops, and can be at most {loops}")
+    _require(schedule.grain > 0, "grain must be at least 1")
+    stages = len(kernel.stages)
+    _require(len(schedule.stages) == stages, f"it needs one registers(...) for each stage, and the kernel has {stages}")
     for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
         _validate_tile(stage, plan, target)
         _validate_reduction(kernel, stage, plan, dict(schedule.tile))
 
 
-def _covers(tiles: Tiles, axes: tuple[Axis, ...]) -> bool:
-    return sorted(name for name, _ in tiles) == sorted(axis.name for axis in axes)
+def _require_axes(keyword: str, tiles: Tiles, axes: tuple[Axis, ...]) -> None:
+    names = sorted(axis.name for axis in axes)
+    _require(sorted(name for name, _ in tiles) == names, f"{keyword}(...) must name each of the axes {names} once")
 
 
 def _validate_tile(stage: Stage, plan: StageSchedule, target: Target) -> None:
-    _require(_covers(plan.tile, stage.axes), "a register tile names other axes")
-    sizes = dict(plan.tile)
+    _require_axes("registers", plan.tile, stage.axes)
+    sizes, lanes = dict(plan.tile), target.vector_bytes // 4
     if plan.vector:
-        _require(plan.vector in [axis.name for axis in (*stage.axes, *stage.reduce_axes[-1:])], "no such vector axis")
-        _require(plan.width > 1 and target.vector_bytes % (4 * plan.width) == 0, "the target has no such vectors")
-        _require(sizes.get(plan.vector, 0) % plan.width == 0, "a register tile holds part of a vector")
+        names = [axis.name for axis in (*stage.axes, *stage.reduce_axes[-1:])]
+        _require(plan.vector in names, f"the vector axis must be one of {names}")
+        _require(plan.width > 1 and lanes % plan.width == 0, f"a vector has a power of two of lanes, from 2 to {lanes}")
+        _require(sizes.get(plan.vector, 0) % plan.width == 0, f"the tile of {plan.vector} holds part of a vector")
     else:
         _require(plan.width == 1, "it has a width but no vector axis")
     points = math.prod(sizes.values()) // (plan.width if plan.vector in sizes else 1)
-    _require(0 < points <= MOST_TILE_POINTS, "a register tile is empty or too large")
-    _require(0 < plan.unroll <= min(MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // points), "it unrolls too far")
+    _require(0 < points <= MOST_TILE_POINTS, f"a register tile must take 1 to {MOST_TILE_POINTS} registers")
+    steps = min(MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // points)
+    _require(0 < plan.unroll <= steps, f"with this register tile, unroll must be 1 to {steps}")
 
 
 def _validate_reduction(kernel: Kernel, stage: Stage, plan: StageSchedule, outer: dict[str, int]) -> None:
     sizes = dict(plan.tile)
     if plan.depth:
         spatial = not plan.vector or plan.vector in sizes
-        _require(access.can_block_reduction(stage) and spatial, "this reduction cannot be split")
-    packable = {load.source.sort_key: load for load in access.packable(kernel, stage)}
-    _require(len(set(plan.pack)) == len(plan.pack) and set(plan.pack) <= set(packable), "no such operand to pack")
+        _require(access.can_block_reduction(stage) and spatial, "depth cannot split this stage's reduction")
+    packable = sorted(load.source.sort_key for load in access.packable(kernel, stage))
+    are_known = len(set(plan.pack)) == len(plan.pack) and set(plan.pack) <= set(packable)
+    _require(are_known, f"the operands that can be packed, each once, are {packable}")
     cut = outer.get(plan.vector, WHOLE) % plan.width
     _require(not (plan.pack and cut), "an outer tile cuts through the vectors of a packed operand")
