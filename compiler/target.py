@@ -9,12 +9,42 @@ from functools import cached_property
 
 
 @dataclass(frozen=True)
+class Architecture:
+    """What LLVM is told besides a target's features. `cpu` is a baseline, so that those alone decide the vectors."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...] = ()  # What every CPU with one of its instruction sets has.
+    abi: str = ""
+    pointer_bytes: int = 8
+    has_system: bool = True  # With a C library, threads and shared libraries. Without, code can only be freestanding.
+
+
+ARCHITECTURES = {
+    # Unlike the named x86 CPUs, the baseline does not split 512-bit vectors in two.
+    "x86_64": Architecture("x86_64-unknown-linux-gnu", "x86-64"),
+    "aarch64": Architecture("aarch64-unknown-linux-gnu", "generic"),
+    "riscv64": Architecture("riscv64-unknown-linux-gnu", "generic-rv64", ("m", "a", "f", "d", "c"), abi="lp64d"),
+    "wasm32": Architecture(
+        "wasm32-unknown-unknown",
+        "mvp",
+        ("sign-ext", "nontrapping-fptoint", "bulk-memory"),
+        pointer_bytes=4,
+        has_system=False,
+    ),
+}
+
+
+@dataclass(frozen=True)
 class InstructionSet:
     """A CPU has this set if it has all `required` features. Those in `optional` are used where it has them too."""
 
     architecture: str
     required: frozenset[str]
     optional: frozenset[str] = frozenset()
+    vector_bytes: int = 16
+    vector_registers: int = 16
+    has_fma: bool = True
 
 
 _SSE = frozenset({"sse4.2"})
@@ -23,30 +53,42 @@ _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 # Widest first.
 INSTRUCTION_SETS = {
-    "avx512": InstructionSet("x86_64", _AVX512, frozenset({"avx512vnni", "avx512bf16"})),
-    "avx2": InstructionSet("x86_64", _AVX2, frozenset({"avxvnni"})),
-    "sse": InstructionSet("x86_64", _SSE),
-    "neon": InstructionSet("aarch64", frozenset({"neon"}), frozenset({"dotprod"})),
+    "avx512": InstructionSet(
+        "x86_64", _AVX512, frozenset({"avx512vnni", "avx512bf16"}), vector_bytes=64, vector_registers=32
+    ),
+    "avx2": InstructionSet("x86_64", _AVX2, frozenset({"avxvnni"}), vector_bytes=32),
+    "sse": InstructionSet("x86_64", _SSE, has_fma=False),
+    "neon": InstructionSet("aarch64", frozenset({"neon"}), frozenset({"dotprod"}), vector_registers=32),
+    # 128 bits are the least that the extension allows, so the code is right on every length. v0 is kept for masks.
+    "rvv": InstructionSet("riscv64", frozenset({"v"}), vector_registers=31),
+    # An engine maps any number of values to its machine's registers, of which x86 has 16.
+    "simd128": InstructionSet("wasm32", frozenset({"simd128"}), has_fma=False),
 }
 
 PRECISIONS = ("f32", "bf16")
+
+# Where nothing says otherwise: the least that CPUs with these instruction sets commonly have, by level.
+USUAL_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
 
 
 @dataclass(frozen=True)
 class Target:
     """What code generation and tuning depend on. L3 is no part of it, since its size varies with the instance's."""
 
-    architecture: str  # "x86_64" or "aarch64"
+    architecture: str  # A key of ARCHITECTURES.
     features: frozenset[str]  # As LLVM spells them: only those that generated code may use.
     vendor: str
     l1_bytes: int
     l2_bytes: int
     precision: str = "f32"  # Or "bf16", which lets products with constant weights round their factors.
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The widest instruction set that it has."""
-        return next(name for name, known in INSTRUCTION_SETS.items() if known.required <= self.features)
+        for name, known in INSTRUCTION_SETS.items():
+            if known.required <= self.features:
+                return name
+        raise ValueError(f"no instruction set is made of {sorted(self.features)}")
 
     @cached_property
     def key(self) -> str:
@@ -55,15 +97,15 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
+        return INSTRUCTION_SETS[self.name].vector_bytes
 
     @property
     def vector_registers(self) -> int:
-        return 32 if "avx512f" in self.features or self.architecture == "aarch64" else 16
+        return INSTRUCTION_SETS[self.name].vector_registers
 
     @property
     def has_fma(self) -> bool:
-        return "fma" in self.features or self.architecture == "aarch64"
+        return INSTRUCTION_SETS[self.name].has_fma
 
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -42,9 +42,13 @@ def thread_count(threads: object) -> int:
 def target_named(name: object, precision: object = "f32") -> Target:
     if name is not None and not isinstance(name, str):
         raise InputError(f"a target is given by its name, not as {type(name).__name__}", "'native' or 'avx2'")
+    return in_precision(resolve_target(name), precision)
+
+
+def in_precision(target: Target, precision: object) -> Target:
     if not isinstance(precision, str) or precision not in PRECISIONS:
         raise InputError(f"there is no precision named {precision!r}", f"one of: {', '.join(PRECISIONS)}")
-    return dataclasses.replace(resolve_target(name), precision=precision)
+    return dataclasses.replace(target, precision=precision)
 
 
 def check_by_input_name(**arguments: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import platform
 import re
@@ -10,16 +11,15 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tilewright.compiler.errors import InputError
-from tilewright.compiler.target import INSTRUCTION_SETS, Target
+from tilewright.compiler.presets import typical_target
+from tilewright.compiler.system import require_supported_system
+from tilewright.compiler.target import INSTRUCTION_SETS, USUAL_CACHE_BYTES, Target
 
-# Where the system does not say: the least that CPUs with these instruction sets commonly have.
-_USUAL_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 _VENDORS = {"GenuineIntel": "intel", "AuthenticAMD": "amd", "0x41": "arm", "0x61": "apple", "0xc0": "ampere"}
 
 
 def resolve_target(name: str | None = None) -> Target:
-    """This CPU, held to the named instruction set. Without a name, or for "native", to its widest."""
+    """This CPU, held to the named instruction set or preset. Without a name, or for "native", to its widest."""
     runnable = runnable_targets()
     if not runnable:
         raise InputError(f"this CPU has none of the supported instruction sets: {', '.join(INSTRUCTION_SETS)}")
@@ -32,16 +32,17 @@ def resolve_target(name: str | None = None) -> Target:
 
 def any_target(name: str) -> Target:
     """As `resolve_target`, but a typical CPU stands in where this one lacks the set. Its code cannot run here."""
-    if name not in INSTRUCTION_SETS:
-        raise InputError(f"there is no target named {name!r}", f"one of: native, {', '.join(INSTRUCTION_SETS)}")
-    known = INSTRUCTION_SETS[name]
-    typical = Target(known.architecture, known.required, "generic", _USUAL_CACHE_BYTES[1], _USUAL_CACHE_BYTES[2])
-    return next((target for target in runnable_targets() if target.name == name), typical)
+    typical = typical_target(name)
+    for own in runnable_targets():
+        if own.name == typical.name and typical.features <= own.features:
+            return own if name == own.name else dataclasses.replace(own, features=typical.features)
+    return typical
 
 
 @functools.cache
 def runnable_targets() -> tuple[Target, ...]:
     """This CPU under each instruction set that it has, widest first."""
+    require_supported_system()
     flags, vendor, l1, l2 = _flags(), _vendor(), _cache_bytes(1), _cache_bytes(2)
     return tuple(
         Target(known.architecture, known.required | (known.optional & flags), vendor, l1, l2)
@@ -56,13 +57,12 @@ def require_runnable(target: Target) -> None:
         names = ", ".join(runnable.name for runnable in runnable_targets())
         raise InputError(
             f"this CPU cannot run code for the target {target.name}: it lacks {', '.join(sorted(missing))}",
-            f"one of: native, {names}",
+            f"one of: native, {names}. `tilewright export` writes code for other CPUs",
         )
 
 
 def architecture() -> str:
-    machine = platform.machine().lower()
-    return _ARCHITECTURES.get(machine, machine)
+    return platform.machine()
 
 
 @functools.cache
@@ -88,7 +88,7 @@ def _cache_bytes(level: int) -> int:
         size = re.fullmatch(r"([1-9]\d*)([KM])", _read(cache / "size"))
         if size and _read(cache / "level") == str(level) and _read(cache / "type") != "Instruction":
             return int(size[1]) << (10 if size[2] == "K" else 20)
-    return _USUAL_CACHE_BYTES[level]
+    return USUAL_CACHE_BYTES[level]
 
 
 def _read(path: Path) -> str:

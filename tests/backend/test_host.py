@@ -12,10 +12,12 @@ AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 @pytest.fixture
 def cpu(monkeypatch):
+    uncached = host.runnable_targets.__wrapped__
+
     def pretend(architecture, flags):
         monkeypatch.setattr(host, "architecture", lambda: architecture)
         monkeypatch.setattr(host, "_flags", lambda: frozenset(flags))
-        monkeypatch.setattr(host, "runnable_targets", host.runnable_targets.__wrapped__)
+        monkeypatch.setattr(host, "runnable_targets", uncached)
 
     return pretend
 
@@ -51,8 +53,18 @@ def test_a_target_that_the_cpu_lacks_is_refused(cpu):
         host.resolve_target("mmx")
 
 
+def test_a_preset_is_this_cpu_with_no_more_than_its_features(cpu):
+    cpu("x86_64", AVX512 | {"avx512vnni", "avxvnni"})
+    assert host.resolve_target("x86-64-v4") == dataclasses.replace(host.resolve_target(), features=AVX512)
+    assert host.resolve_target("x86-64-v3") == dataclasses.replace(host.resolve_target(), features=AVX2)
+    cpu("aarch64", {"neon"})
+    assert host.resolve_target("aarch64-neon") == host.resolve_target()
+    with pytest.raises(InputError, match=r"(?s)lacks dotprod.*tilewright export"):
+        host.resolve_target("aarch64-dotprod")
+
+
 def test_a_cpu_without_any_instruction_set_is_refused(cpu):
-    cpu("riscv64", {"v"})
+    cpu("x86_64", {"sse2"})
     with pytest.raises(InputError, match="none of the supported"):
         host.resolve_target()
 

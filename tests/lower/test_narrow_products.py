@@ -1,20 +1,19 @@
-"""Products of narrow numbers are right under any schedule, and with Arm's dot product under emulation."""
+"""Products of narrow numbers are right under any schedule, and on other architectures under emulation."""
 
 import dataclasses
-import functools
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_cases import SMALL, Forced, _convolve, _product, assert_right, cases, run, schedules
-from test_neon_under_emulation import NEON, launch_emulated
-from test_neon_under_emulation import pytestmark as needs_qemu
+from kernel_cases import SMALL, Forced, _convolve, _product, cases, schedules
+from test_other_architectures import check_emulated
 from test_schedules_agree import run_fenced
 
 from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.graph import compute
+from tilewright.compiler.presets import typical_target
 from tilewright.compiler.target import INSTRUCTION_SETS
 
 BYTES = st.sampled_from([(np.uint8, 0, 255), (np.int8, -128, 127), (np.int8, -64, 64)])
@@ -71,12 +70,10 @@ def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
     run_fenced(data.draw(cases(family, target)), target, lambda kernel: data.draw(schedules(kernel, target)))
 
 
-@needs_qemu
+@pytest.mark.parametrize("name", ["aarch64-dotprod", "riscv64-v", "wasm32-simd128"])
 @on_each_family
 @settings(max_examples=3)
 @given(data=st.data())
-def test_code_for_arm_is_right(family, data):
+def test_code_for_other_architectures_is_right(family, name, data):
     precision = "bf16" if family is bfloat16_product else "f32"
-    target = dataclasses.replace(NEON, features=NEON.features | {"dotprod"}, precision=precision)
-    case = data.draw(cases(family, target))
-    assert_right(case, run(case, functools.partial(launch_emulated, target=target)))
+    check_emulated(family, dataclasses.replace(typical_target(name), precision=precision), data)

@@ -100,13 +100,14 @@ def _lane_product(out: Writer, op: str, a: Value, b: Value, total: Value | None 
 
 
 def _pairwise_product(out: Writer, op: str, a: Value, b: Value) -> Value:
-    if op == "pair_product":
-        halves = [out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)]
-    else:
+    if op == "quad_product":
         ones = literal(1, "i16", 2 * a.width)
         quarters = [out.convert("bitcast", x, "i8", 4 * a.width) for x in (a, b)]
         halves = [out.call(f"llvm.x86.{_BYTE_PRODUCTS[a.width]}", ones, *quarters), ones]
-    return out.call(f"llvm.x86.{_PAIR_PRODUCTS[a.width]}", a, *halves)
+    else:
+        halves = [out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)]
+    intrinsic = "wasm.dot" if op == "wasm_pair_product" else f"x86.{_PAIR_PRODUCTS[a.width]}"
+    return out.call(f"llvm.{intrinsic}", a, *halves)
 
 
 def cast(out: Writer, operand: Value, source: DType, to: DType) -> Value:

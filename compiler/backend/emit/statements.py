@@ -55,7 +55,8 @@ class _Function:
         self.out.do(f"ret {self.out.value(f'load i32, {STATUS}', 'i32')}")
 
     def _argument(self, array: str, position: int, scalar: str) -> Value:
-        slot = self.out.address(Value(array, "ptr"), scalar, literal(position, "i64"))
+        """A slot has 64 bits on every target. A narrower pointer lies in its low ones, which come first."""
+        slot = self.out.address(Value(array, "ptr"), "i64", literal(position, "i64"))
         return self.out.value(f"load {scalar}, {slot}", scalar)
 
     def _block(self, block: Block) -> None:
