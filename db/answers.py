@@ -86,6 +86,17 @@ class Cpu:
 
 
 @dataclass(frozen=True)
+class TunedModel:
+    """A model under one of its names, and how much it has been tuned."""
+
+    model: str
+    structure: str
+    kernels: int
+    jobs: int
+    last_job: datetime
+
+
+@dataclass(frozen=True)
 class KindStats:
     """The trials of one kind of kernel, by outcome. `speedup` is the geometric mean over its records."""
 

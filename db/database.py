@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Engine, StaticPool, create_engine, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from tilewright.db import postgres, sqlite_file, views
-from tilewright.db.errors import LogError
+from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.export_file import is_export, load_export
 from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
@@ -73,6 +73,17 @@ class Database:
         with self.transaction(read_only=True) as connection:
             yield ConnectionStatements(connection)
 
+    @contextmanager
+    def holding(self) -> Iterator[Connection]:
+        """A transaction that only holds locks. Its connection may break in the meantime, which is no error."""
+        with self._reporting():
+            connection = self._engine.connect()
+        try:
+            yield connection
+        finally:
+            connection.invalidate()
+            connection.close()
+
     def reclaim_space(self) -> None:
         """A server does this by itself."""
         if not self.location.is_server:
@@ -89,7 +100,8 @@ class Database:
             cause = (error.orig if isinstance(error, DBAPIError) else None) or error
             verb = "write" if self._writable else "read"
             if self.location.is_server:
-                raise LogError(f"cannot {verb} the tuning log {self.location}: {postgres.first_line(cause)}") from None
+                problem = f"cannot {verb} the tuning log {self.location}: {postgres.first_line(cause)}"
+                raise UnavailableLogError(problem) from None
             raise sqlite_file.failure(self.location, verb, cause) from None
 
     def _file_engine(self, path: Path) -> Engine:

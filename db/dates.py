@@ -15,6 +15,11 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
+def now() -> datetime:
+    """As the log stores it: in UTC, without a zone."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
 def span_of(when: When) -> tuple[datetime, datetime]:
     """Its first and last instant, as the log stores them: in UTC, without a zone. A date spans the whole day."""
     try:
@@ -28,11 +33,10 @@ def span_of(when: When) -> tuple[datetime, datetime]:
 
 
 def _parsed(text: str) -> date | datetime:
-    now = datetime.now(UTC)
     if text in _DAYS_AGO:
-        return now.date() - timedelta(days=_DAYS_AGO[text])
+        return now().date() - timedelta(days=_DAYS_AGO[text])
     if age := _AGE.fullmatch(text):
-        return now - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        return now() - timedelta(**{_UNITS[age[2]]: float(age[1])})
     with suppress(ValueError):
         return date.fromisoformat(text)
     return datetime.fromisoformat(text)

@@ -9,3 +9,7 @@ class LogError(TilewrightError):
 
 class MissingLogError(LogError):
     """Nothing has been written there yet."""
+
+
+class UnavailableLogError(LogError):
+    """The disk or the server has failed, and not the question."""

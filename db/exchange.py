@@ -13,6 +13,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from sqlalchemy import Connection
+
 from tilewright.db.database import ConnectionStatements, open_database
 from tilewright.db.entries import KINDS
 from tilewright.db.errors import LogError
@@ -20,7 +22,7 @@ from tilewright.db.export_file import END, HEADER, is_export, is_sqlite, read_ex
 from tilewright.db.filters import model_ids
 from tilewright.db.location import Location, Where
 from tilewright.db.merge import Counts, Entries, merge
-from tilewright.db.selections import entries_of, selection
+from tilewright.db.selections import Selection, entries_of, selection
 from tilewright.db.upgrade import make_current, open_to_write
 
 File = str | os.PathLike[str]
@@ -30,18 +32,20 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 def export_log(db: Where | Location, file: File | TextIO, *, best: bool = False, model: str | None = None) -> Counts:
     """A file appears whole or not at all, and replaces nothing but an earlier export."""
-    counts = {kind.table: 0 for kind in KINDS.values()}
     with open_database(db) as database, database.transaction() as connection:
         wanted = selection(best=best, model_ids=None if model is None else model_ids(connection, model))
-        with (
-            _destination(file, database.location) as output,
-            closing(entries_of(connection, wanted, brief=best)) as rows,
-        ):
-            output.write(f"{_encode(HEADER)}\n")
-            for entry in rows:
-                output.write(f"{_encode(entry)}\n")
-                counts[KINDS[entry["type"]].table] += 1
-            output.write(f"{_encode(END)}\n")
+        with _destination(file, database.location) as output:
+            return write_export(connection, wanted, output, brief=best)
+
+
+def write_export(connection: Connection, wanted: Selection, output: TextIO, *, brief: bool) -> Counts:
+    counts = {kind.table: 0 for kind in KINDS.values()}
+    with closing(entries_of(connection, wanted, brief=brief)) as rows:
+        output.write(f"{_encode(HEADER)}\n")
+        for entry in rows:
+            output.write(f"{_encode(entry)}\n")
+            counts[KINDS[entry["type"]].table] += 1
+        output.write(f"{_encode(END)}\n")
     return counts
 
 

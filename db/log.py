@@ -14,7 +14,7 @@ from tilewright.db import sqlite_file
 from tilewright.db.export_file import is_export, load_export
 from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting, Trial
+from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting, TargetRow, Trial
 from tilewright.db.statements import Row, Statements
 
 T = TypeVar("T")
@@ -107,6 +107,9 @@ class Log:
         """Every setting in which a model has a plan."""
         return self._read(_setting, _PLANNED_SETTINGS, structure=structure)
 
+    def targets(self) -> list[TargetRow]:
+        return self._read(_target, "SELECT key, name, description FROM targets ORDER BY key")
+
     def stamp(self) -> str:
         """Differs from log to log, and changes whenever tuning or an import changes a plan, a record or a verdict."""
         return repr(self._read(lambda row: tuple(map(str, row.values())), _STAMP))
@@ -144,6 +147,10 @@ def _words(text: str) -> dict[str, str]:
 
 def _setting(row: Row) -> Setting:
     return Setting(str(row["target"]), int(row["threads"]), int(row["codegen"]))
+
+
+def _target(row: Row) -> TargetRow:
+    return TargetRow(str(row["key"]), str(row["name"]), str(row["description"]))
 
 
 def _outline(row: Row) -> Outline:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Engine, create_engine
 
-from tilewright.db.errors import LogError
+from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.location import Location, malformed_url
 from tilewright.db.sqlite_file import LOCK_WAIT_SECONDS
 
@@ -18,6 +18,12 @@ BEGIN_WRITING = (
     f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; "
     f"SELECT pg_advisory_xact_lock({int.from_bytes(b'tilewrgt')})"
 )
+# A transaction's lock, unlike a session's, holds behind a pooler. Keep-alives free it if its holder's machine dies.
+PREPARE_TO_SERVE = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0; "
+    "SET LOCAL tcp_keepalives_idle = 10; SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_keepalives_count = 4"
+)
+TRY_TO_SERVE = f"SELECT pg_try_advisory_xact_lock({int.from_bytes(b'twsv')}, hashtext(current_schema()))"
 
 _CONNECT_WAIT_SECONDS = "10"
 
@@ -41,7 +47,7 @@ def server_engine(location: Location) -> Engine:
             # Without prepared statements, a connection pooler may stand before the server.
             return psycopg.connect(**settings, prepare_threshold=None)
         except (psycopg.Error, UnicodeError) as error:
-            raise LogError(
+            raise UnavailableLogError(
                 f"cannot connect to the tuning log {location}: {first_line(error)}",
                 "check that the server runs, that the database exists, and the user and password",
             ) from None

@@ -24,6 +24,7 @@ from tilewright.db.answers import (
     KindStats,
     TimedPlan,
     TimedTrial,
+    TunedModel,
 )
 from tilewright.db.errors import LogError
 from tilewright.db.filters import Conditions, Filter, ambiguous_kernel, kernels_named
@@ -80,6 +81,17 @@ def targets(connection: Connection, where: Filter, limit: int | None = None) -> 
     )
     query = query.where(*_on_jobs(connection, where)).group_by(schema.targets.c.id)
     return _typed(connection, query.order_by(last_job.desc()).limit(limit), Cpu)
+
+
+def models(connection: Connection, where: Filter, limit: int | None = None) -> Iterator[TunedModel]:
+    """The models that the chosen jobs tuned, most recent first."""
+    table = schema.models
+    kernels = select(func.count()).where(schema.model_kernels.c.model_id == table.c.id).scalar_subquery()
+    last_job = func.max(schema.jobs.c.created_at).label("last_job")
+    figures = kernels.label("kernels"), func.count().label("jobs"), last_job
+    query = select(table.c.name.label("model"), table.c.structure, *figures).join_from(table, schema.jobs)
+    query = query.where(*_on_jobs(connection, where)).group_by(table.c.id)
+    return _typed(connection, query.order_by(last_job.desc()).limit(limit), TunedModel)
 
 
 def stats(connection: Connection, where: Filter, limit: int | None = None) -> Iterator[KindStats]:

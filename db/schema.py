@@ -178,3 +178,35 @@ plan_kernels = Table(
     PrimaryKeyConstraint("plan_id", "kernel_id"),
     Index(None, "kernel_id"),
 )
+
+# The service's queue. It concerns one deployment, so exports and imports leave it out.
+submissions = Table(
+    "submissions",
+    metadata,
+    _id(),
+    *_origin(),
+    _required("request", Text),
+    _required("status", Text),
+    _required("cancelling", Boolean),
+    _required("attempts", Integer),
+    _required("elapsed", Double),
+    _required("trials", Integer),
+    Column("phase", Text),
+    Column("speedup", Double),
+    Column("structure", Text),
+    Column("started_at", DateTime),
+    Column("finished_at", DateTime),
+    Column("error", Text),
+    Column("remedy", Text),
+    _required("reports", Text),
+    Index(None, "status", "id"),
+)
+
+submission_events = Table(
+    "submission_events",
+    metadata,
+    _reference("submission"),
+    _required("sequence", Integer),
+    _required("event", Text),
+    PrimaryKeyConstraint("submission_id", "sequence"),
+)

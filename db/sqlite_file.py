@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.db.errors import LogError
+from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.formats import foreign
 from tilewright.db.location import Location
 from tilewright.db.statements import Row
@@ -48,7 +48,7 @@ class FileStatements:
 def failure(location: Location, verb: str, cause: BaseException) -> LogError:
     if _code(cause) == sqlite3.SQLITE_NOTADB:
         return foreign(location)
-    return LogError(f"cannot {verb} the tuning log {location}: {cause}", _REMEDIES.get(_code(cause), ""))
+    return UnavailableLogError(f"cannot {verb} the tuning log {location}: {cause}", _REMEDIES.get(_code(cause), ""))
 
 
 @contextmanager

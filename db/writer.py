@@ -8,12 +8,13 @@ import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, select, update
 
 from tilewright.db.database import Database
+from tilewright.db.dates import now
 from tilewright.db.errors import LogError
 from tilewright.db.location import Location
 from tilewright.db.log import Log
@@ -114,12 +115,12 @@ class JobLog(Log):
 
     def finish(self, status: str) -> None:
         with self._database.transaction() as connection:
-            connection.execute(update(jobs).where(jobs.c.id == self._job_id).values(status=status, finished_at=_now()))
+            connection.execute(update(jobs).where(jobs.c.id == self._job_id).values(status=status, finished_at=now()))
 
     def _after_every_plan(self, connection: Connection) -> datetime:
         """The newest plan counts, so this one must be it even if another machine's clock runs ahead."""
         newest = connection.scalar(select(func.max(plans.c.created_at)).where(*_equal(plans, self._setting)))
-        return _now() if newest is None else max(_now(), newest + timedelta(microseconds=1))
+        return now() if newest is None else max(now(), newest + timedelta(microseconds=1))
 
     def _record_of(self, kernel: str) -> dict[str, int]:
         return {"kernel_id": self._kernel_ids[kernel], **self._setting}
@@ -149,7 +150,7 @@ def _columns(kernel: KernelRow) -> dict[str, object]:
 
 def _add(connection: Connection, table: Table, **values: object) -> int:
     key = connection.execute(
-        insert(table), {"uid": uuid.uuid4().hex, "created_at": _now(), **values}
+        insert(table), {"uid": uuid.uuid4().hex, "created_at": now(), **values}
     ).inserted_primary_key
     assert key is not None
     return int(key[0])
@@ -176,7 +177,3 @@ def _stored(value: object) -> object:
         case float() if not math.isfinite(value):
             return None
     return value
-
-
-def _now() -> datetime:
-    return datetime.now(UTC).replace(tzinfo=None)

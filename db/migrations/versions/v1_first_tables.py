@@ -36,6 +36,7 @@ def upgrade() -> None:
     _create_subjects()
     _create_measurements()
     _create_plans()
+    _create_queue()
 
 
 def _create_subjects() -> None:
@@ -110,3 +111,26 @@ def _create_plans() -> None:
         sa.PrimaryKeyConstraint("plan_id", "kernel_id"),
     )
     op.create_index("ix_plan_kernels_kernel_id", "plan_kernels", ["kernel_id"])
+
+
+def _create_queue() -> None:
+    op.create_table(
+        "submissions",
+        *_identified_by("uid"),
+        *_required(sa.DateTime, "created_at"),
+        *_required(sa.Text, "request", "status", "reports"),
+        *_required(sa.Boolean, "cancelling"),
+        *_required(sa.Integer, "attempts", "trials"),
+        *_required(sa.Double, "elapsed"),
+        sa.Column("speedup", sa.Double),
+        *[sa.Column(name, sa.Text) for name in ("phase", "structure", "error", "remedy")],
+        *[sa.Column(name, sa.DateTime) for name in ("started_at", "finished_at")],
+    )
+    op.create_index("ix_submissions_status", "submissions", ["status", "id"])
+    op.create_table(
+        "submission_events",
+        *_references("submission"),
+        *_required(sa.Integer, "sequence"),
+        *_required(sa.Text, "event"),
+        sa.PrimaryKeyConstraint("submission_id", "sequence"),
+    )
