@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from tilewright import explanation
 from tilewright.arguments import budget_seconds, check_by_input_name, target_named, thread_count
 from tilewright.choices import Precision, Records, Search, Strategy
 from tilewright.compiler.errors import InputError
-from tilewright.compiler.frontend.load import ModelSource, load
+from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.db.location import Where
+from tilewright.notation.schedules import Schedules, overruled
 from tilewright.precision import precision_error
+from tilewright.sources import Source, resolve
 from tilewright.tuner.events import Progress
 from tilewright.tuner.lookup import advisor
-from tilewright.tuner.report import Report
+from tilewright.tuner.report import FleetReport, Report
+
+if TYPE_CHECKING:
+    from tilewright.cluster.connection import Connection
+    from tilewright.cluster.settings import Cluster
 
 
 class Model(CompiledModel):
@@ -42,42 +49,46 @@ class Model(CompiledModel):
 
 
 def compile(
-    model: ModelSource,
+    model: Source,
     *,
     db: Where = None,
     shapes: Mapping[str, Any] | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Any = None,
     threads: int | None = None,
     target: str | None = None,
     precision: Precision = "f32",
     records: Records = "prefer",
     on_miss: Literal["compile", "error"] = "compile",
+    schedule: Schedules = None,
 ) -> Model:
-    """Compile an ONNX model, given as a path, bytes or a `ModelProto`, with the best schedules in the tuning log.
+    """Compile a model with the best schedules in the tuning log.
 
     Args:
-        db: The log, as a path or a SQLAlchemy URL. Left out, it is `$TILEWRIGHT_DB` or else a per-user file.
+        model: ONNX as a path, an `hf://` name, bytes or a `ModelProto`; a `torch.nn.Module`; or a `notation.Kernel`.
+        db: The log: a path, a SQLAlchemy URL or a service's URL. Left out, `$TILEWRIGHT_DB` or else a per-user file.
         shapes: Input shapes to compile for now. A size may be a `range`. Sizes that stay free are served at any value.
-        inputs: Sample arrays, whose shapes serve in place of `shapes`.
+        inputs: Sample arrays by name, whose shapes serve in place of `shapes`. A PyTorch module needs its arguments.
         threads: Left out, as many as this process has cores.
         target: A narrower instruction set than this CPU's widest: "avx512", "avx2", "sse" or "neon".
         precision: "bf16" rounds the operands of products to bfloat16, which is faster on some CPUs and less exact.
         records: "require" fails unless the model is tuned for this CPU and thread count. "ignore" opens no log.
         on_miss: "error" forbids `run` to compile for sizes that nothing was compiled for.
+        schedule: Text as `explain("schedules")` prints it, in place of the log's. For several kernels, a list.
     """
+    model, inputs = resolve(model, inputs, shapes)
     check_by_input_name(shapes=shapes, inputs=inputs)
     cpu, count, loaded = target_named(target, precision), thread_count(threads), load(model)
-    advice = advisor(loaded, db=db, target=cpu, threads=count, records=records)
+    advice = overruled(advisor(loaded, db=db, target=cpu, threads=count, records=records), schedule, cpu)
     return Model(loaded, target=cpu, threads=count, shapes=shapes, inputs=inputs, advisor=advice, on_miss=on_miss)
 
 
 def tune(
-    model: ModelSource,
+    model: Source,
     *,
     db: Where = None,
     budget: str | float = "2m",
     shapes: Mapping[str, Any] | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Any = None,
     threads: int | None = None,
     target: str | None = None,
     precision: Precision = "f32",
@@ -87,6 +98,7 @@ def tune(
     early_stop: bool = True,
     force: bool = False,
     progress: Progress | None = None,
+    cluster: str | Cluster | Connection | None = None,
 ) -> Report:
     """Search for faster schedules of a model's kernels, and record them in the log for `compile` to find.
 
@@ -99,30 +111,62 @@ def tune(
         early_stop: Leave a kernel alone once its search has stopped finding gains, and end when all have.
         force: Also search the kernels that the log shows as settled.
         progress: Called with an event as each phase starts and each trial ends.
+        cluster: Measure on a Dask cluster, given by its scheduler's address or as a `tilewright.Cluster`. `target` is
+            then one of its workers', by name or by key, and `threads` left out are those workers' cores.
 
     The other arguments are those of `compile`.
     """
+    model, inputs = resolve(model, inputs, shapes)
     started = time.monotonic()
     check_by_input_name(shapes=shapes, inputs=inputs)
-    seconds, cpu, count = budget_seconds(budget), target_named(target, precision), thread_count(threads)
     search = Search(trials, seed, strategy, early_stop, force)
-    if progress is not None and not callable(progress):
-        raise InputError(f"`progress` must be a function of one event, not a {type(progress).__name__}")
+    _check_progress(progress)
+    options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
+    options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}
+    if cluster is not None:
+        from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+
+        return fleet.tune(
+            model, cluster, target=target, precision=precision, threads=threads, started=started, **options
+        )
+    if target == "all":
+        raise InputError("the target 'all' means every target of a cluster, and none is named", "--cluster ADDRESS")
+    cpu, count = target_named(target, precision), thread_count(threads)
     from tilewright.tuner import job  # noqa: PLC0415 - only tuning needs Optuna and XGBoost
 
-    return job.tune(
-        model,
-        db=db,
-        budget=seconds,
-        target=cpu,
-        threads=count,
-        shapes=shapes,
-        inputs=inputs,
-        trials=None if search.trials is None else int(search.trials),
-        seed=int(search.seed),
-        strategy=search.strategy,
-        early_stop=search.early_stop,
-        force=search.force,
-        progress=progress,
-        started=started,
-    )
+    return job.tune(model, target=cpu, threads=count, started=started, **options)
+
+
+def tune_targets(
+    model: Source,
+    *,
+    cluster: str | Cluster,
+    targets: str | Sequence[str] = "all",
+    budget: str | float = "2m",
+    shapes: Mapping[str, Any] | None = None,
+    inputs: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> FleetReport:
+    """Tune a model for several of a cluster's targets side by side, each for the whole budget.
+
+    Args:
+        targets: "all" that are present, or names of instruction sets and keys of targets.
+        progress: As for `tune`. Each event's `target` says which one it is about.
+
+    The other arguments are those of `tune`. A target that fails leaves the others alone, and is among the report's
+    `errors`. If all fail, the first error is raised.
+    """
+    if "target" in options:
+        raise InputError("`tune_targets` takes `targets`, not `target`")
+    model, inputs = resolve(model, inputs, shapes)
+    _check_progress(progress)
+    from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+
+    tune_one = functools.partial(tune, model, shapes=shapes, inputs=inputs, **options)
+    return fleet.tune_targets(tune_one, cluster, targets, budget_seconds(budget), progress)
+
+
+def _check_progress(progress: object) -> None:
+    if progress is not None and not callable(progress):
+        raise InputError(f"`progress` must be a function of one event, not a {type(progress).__name__}")

@@ -1,4 +1,7 @@
-"""What a job tells its caller while it runs. `elapsed` is in seconds since its start."""
+"""What a job tells its caller while it runs. `elapsed` is in seconds since its start.
+
+Where several targets are tuned side by side, `target` is the key of the one that the event is about.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ class PhaseStarted:
     elapsed: float
     phase: str  # "profiling", "searching" or "confirming"
     detail: str
+    target: str = ""
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,14 @@ class TrialFinished:
     improved: bool
     speedup: float
     model_speedup: float
+    target: str = ""
 
 
 @dataclass(frozen=True)
 class Notice:
     elapsed: float
     text: str
+    target: str = ""
 
 
 Event = PhaseStarted | TrialFinished | Notice

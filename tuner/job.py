@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from tilewright.choices import Strategy
-from tilewright.compiler.backend.host import require_runnable
+from tilewright.compiler.frontend import custom
 from tilewright.compiler.frontend.load import ModelSource, load
-from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.target import Target
 from tilewright.db.location import Location, Where
 from tilewright.db.rows import ModelRow, Shapes, TargetRow
@@ -25,6 +24,7 @@ from tilewright.tuner.events import BUSY, Notice, PhaseStarted, Progress
 from tilewright.tuner.kernel_bench import KernelBench
 from tilewright.tuner.local_meter import LocalMeter
 from tilewright.tuner.lookup import setting_of
+from tilewright.tuner.meter import Meter, Setup
 from tilewright.tuner.model_bench import ModelBench
 from tilewright.tuner.report import Interrupted, Report, Stop
 from tilewright.tuner.search import Search
@@ -32,12 +32,11 @@ from tilewright.tuner.sizes import show_shapes, sizes_to_tune
 from tilewright.tuner.task import Task
 from tilewright.tuner.transfer import recalled_tasks
 from tilewright.tuner.trials import Trials
-from tilewright.tuner.worker import Worker, WorkerError
+from tilewright.tuner.worker import WorkerError
 from tilewright.tuner.workload import Workload
 
 ALGORITHMS_SHARE = 0.35  # Of the budget, at most.
 MOST_LESSONS = 2000
-MOST_WORKERS = 8  # A batch is as wide as they are many, and a wider one would learn too little from the last.
 
 _ENDINGS: dict[Stop, str] = {
     "budget": "The search stopped at the end of its budget. Another job goes on from here.",
@@ -76,24 +75,25 @@ def tune(
     force: bool = False,
     progress: Progress | None = None,
     started: float | None = None,
+    open_meter: Callable[[Setup, Budget, Progress], Meter] = lambda setup, *_: LocalMeter(setup),
 ) -> Report:
     """Tune for `budget` seconds from `started`, by `time.monotonic`, or for at most so many `trials`.
 
     At one size the kernels are static, and at several they are symbolic. Ctrl-C raises `Interrupted`.
     """
     clock = Budget(budget, time.monotonic() if started is None else started)
-    require_runnable(target)
-    location, model = Location.of(db), load(source)
+    operators, progress = custom.registered(), progress or (lambda _: None)
+    location, model = Location.of(db), load(source, operators)
     options = _Options(sizes_to_tune(model, shapes or {}, inputs or {}), trials, seed, strategy, early_stop, force)
     portable = bytes(source) if isinstance(source, memoryview) else source
     rows = ModelRow(model.structure, model.name), TargetRow(target.key, target.name, target.to_json())
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
+    setup = Setup(KernelBench, ModelBench, portable, operators, dict(inputs or {}), target, threads, symbolic)
     with (
-        closing(Worker(ModelBench, portable, dict(inputs or {}), target, threads, symbolic)) as bench,
-        closing(LocalMeter(KernelBench, target, threads, min(default_threads(), MOST_WORKERS))) as meter,
+        closing(open_meter(setup, clock, progress)) as meter,
         open_job(location, *rows, threads=threads, codegen=codegen, budget=budget, options=asdict(options)) as log,
     ):
-        job = _Job(log, bench, meter, clock, target, threads, options, progress or (lambda _: None))
+        job = _Job(log, meter, clock, target, threads, options, progress)
         try:
             job.run(model.structure)
         except KeyboardInterrupt:
@@ -105,8 +105,7 @@ class _Job:
     def __init__(
         self,
         log: JobLog,
-        bench: Worker[ModelBench],
-        meter: LocalMeter,
+        meter: Meter,
         budget: Budget,
         target: Target,
         threads: int,
@@ -116,8 +115,8 @@ class _Job:
         self._log, self._budget, self._options, self._progress = log, budget, options, progress
         self._target, self._threads, self._setting = target, threads, setting_of(target, threads)
         self._watch = Watch(lambda: progress(Notice(budget.elapsed, BUSY)))
-        self._contests = Contests(bench, meter.precompile, budget, self._watch)
-        self._trials = Trials(meter, log, budget, self._watch, progress, meter.width)
+        self._contests = Contests(meter, budget, self._watch)
+        self._trials = Trials(meter, log, budget, self._watch, progress)
         self._workloads: list[Workload] = []
         self._tasks: dict[str, Task] = {}
         self._weight_bytes: dict[Task, int] = {}
@@ -153,6 +152,7 @@ class _Job:
             stopped=stopped,
             ending=_ENDINGS.get(stopped, self._early_ending),
             busy=self._watch.busy,
+            target_key=self._target.key,
         )
 
     def _profile(self, structure: str) -> None:

@@ -123,7 +123,7 @@ class KernelBench:
         """A digest that is equal for schedules with the same code. Without a schedule, it is the default's."""
         schedule = schedule or cached_default_schedule(kernel, self._target, self._threads)
         code = compile_kernel(kernel, schedule, self._target)
-        return hashlib.sha256(repr((jit.nameless(code.image), code.interface)).encode()).hexdigest()
+        return hashlib.sha256(repr((jit.nameless(code.image), code.interface)).encode()).hexdigest()[:16]
 
     def prepare(self, kernel: Kernel, default: Schedule, incumbent: Schedule, weight_bytes: int) -> None:
         """Make this the kernel that is timed. A fault in here is no challenger's.

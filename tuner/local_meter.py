@@ -1,111 +1,49 @@
-"""Measuring on this machine. All workers compile a batch together, then one times it while the rest wait."""
+"""Measuring on this machine."""
 
 from __future__ import annotations
 
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import wait
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from typing import Concatenate, ParamSpec, TypeVar
 
+from tilewright.compiler.backend.host import require_runnable
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.schedule.schedule import Schedule
-from tilewright.compiler.target import Target
-from tilewright.errors import TilewrightError
-from tilewright.tuner.kernel_bench import KernelBench
-from tilewright.tuner.meter import Duplicate, Failure, Order, Outcome, UntimeableError
-from tilewright.tuner.race import Result
-from tilewright.tuner.worker import LONGEST_WAIT, Worker, WorkerError
+from tilewright.tuner.crew import Crew, crew_size
+from tilewright.tuner.meter import Order, Outcome, Setup
+from tilewright.tuner.model_bench import ModelBench
+from tilewright.tuner.worker import Worker
 
-# A compile has hung if it takes this long, and a trial if it takes this many times its kernel's time on top.
-HANG_SECONDS = 10.0
-HANG_LAUNCHES = 200
-PREPARING_SECONDS = 60.0  # Takes the place of HANG_SECONDS where a worker has to start, or to make operands.
+R = TypeVar("R")
+P = ParamSpec("P")
 
 
 class LocalMeter:
-    def __init__(self, bench: Callable[[Target, int], KernelBench], target: Target, threads: int, workers: int) -> None:
-        self._workers = [Worker(bench, target, threads) for _ in range(workers)]
-        self._timer, self.width = self._workers[0], workers
-        self._codes: dict[str, dict[str, Schedule]] = defaultdict(dict)  # What has been timed, by kernel and digest.
+    def __init__(self, setup: Setup) -> None:
+        require_runnable(setup.target)
+        self.width = crew_size()
+        self._model = Worker(setup.model_bench, *setup.model_arguments)
+        self._crew = Crew(setup.kernel_bench, setup.target, setup.threads, self.width)
 
-    def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+    def capacity(self) -> int:
+        return 1
+
+    def submit(self, order: Order, seconds: float) -> Future[Iterable[Outcome]]:
+        """Each trial runs as its outcome is asked for, so the job never computes while something is timed."""
+        future: Future[Iterable[Outcome]] = Future()
+        future.set_result(self._crew.measure(order, seconds))
+        return future
 
     def precompile(self, kernels: Sequence[Kernel], seconds: float) -> None:
-        """Put the code of these kernels' default schedules into the cache."""
-        self._compile([(kernel, None) for kernel in kernels], time.monotonic() + seconds)
+        self._crew.precompile(kernels, seconds)
 
-    def measure(self, order: Order, seconds: float) -> Iterator[Outcome]:
-        end, incumbent, seen = time.monotonic() + seconds, order.incumbent, self._codes[order.kernel.key]
-        compiled = self._compile([(order.kernel, schedule) for schedule in order.schedules], end)
-        is_prepared = False
-        for schedule, digest in zip(order.schedules, compiled, strict=False):
-            outcome: Outcome
-            if isinstance(digest, Failure):
-                outcome = digest
-            elif digest in seen and schedule != order.default:
-                outcome = Duplicate(seen[digest])
-            else:
-                if not is_prepared and not self._prepare(order, incumbent, end):
-                    return
-                outcome = self._time(schedule, min(HANG_SECONDS + HANG_LAUNCHES * order.seconds, _until(end)))
-                is_prepared = isinstance(outcome, Result)
-            if isinstance(outcome, Failure) and outcome.status == "timeout" and not _until(end):
-                return  # The time ran out, which says nothing about the schedule.
-            if isinstance(outcome, Result):
-                seen[str(digest)], incumbent = schedule, schedule if outcome.won else incumbent
-            yield outcome
-            if not _until(end):
-                return
+    def call(
+        self, timeout: float, method: Callable[Concatenate[ModelBench, P], R], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        return self._model.call(timeout, method, *args, **kwargs)
 
-    def _prepare(self, order: Order, incumbent: Schedule, end: float) -> bool:
-        """Whether there was time for it."""
-        timeout = min(PREPARING_SECONDS + HANG_LAUNCHES * order.seconds, _until(end))
-        try:
-            self._timer.call(timeout, KernelBench.prepare, order.kernel, order.default, incumbent, order.weight_bytes)
-        except (WorkerError, TilewrightError) as error:
-            if _until(end):
-                raise UntimeableError(error.message.splitlines()[-1]) from None
-            return False
-        return True
+    def reset(self) -> None:
+        self._model.close()
 
-    def _time(self, schedule: Schedule, timeout: float) -> Result | Failure:
-        try:
-            return self._timer.call(timeout, KernelBench.time, schedule)
-        except (WorkerError, TilewrightError) as error:
-            failure = _failure(error)
-        if failure.status in ("wrong", "memory"):
-            self._timer.close()  # It may have written anywhere, or hold what the next one needs.
-        return failure
-
-    def _compile(self, jobs: Sequence[tuple[Kernel, Schedule | None]], end: float) -> list[str | Failure]:
-        """The digests of the first jobs: of all, unless the time runs out. Every worker is idle afterwards."""
-        done: dict[int, str | Failure] = {}
-        running: dict[Worker[KernelBench], tuple[int, float]] = {}
-        waiting = list(enumerate(jobs))
-        while running or (waiting and _until(end)):
-            for worker in self._workers:
-                if waiting and worker not in running and _until(end):
-                    number, job = waiting.pop(0)
-                    allowance = PREPARING_SECONDS if worker.is_new else HANG_SECONDS
-                    running[worker] = number, min(time.monotonic() + allowance, end)
-                    worker.send(KernelBench.compile, *job)
-            patience = min((_until(deadline) for _, deadline in running.values()), default=0)
-            answered = wait([worker.fileno() for worker in running], min(patience, LONGEST_WAIT))
-            for worker, (number, deadline) in list(running.items()):
-                if worker.fileno() in answered or not _until(deadline):
-                    del running[worker]
-                    try:
-                        done[number] = worker.receive(deadline)
-                    except (WorkerError, TilewrightError) as error:
-                        done[number] = _failure(error)
-        return [done[number] for number in range(len(done))]
-
-
-def _until(deadline: float) -> float:
-    return max(deadline - time.monotonic(), 0)
-
-
-def _failure(error: WorkerError | TilewrightError) -> Failure:
-    return Failure(error.status if isinstance(error, WorkerError) else "error", error.message)
+    def close(self) -> None:
+        self._crew.close()
+        self._model.close()

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilewright.compiler.errors import InputError
+from tilewright.compiler.frontend.custom import Definitions
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
@@ -72,9 +73,15 @@ class ModelBench:
     """`inputs` are the user's samples, which may be none. A `symbolic` model leaves its free dimensions free."""
 
     def __init__(
-        self, source: ModelSource, inputs: Mapping[str, Any], target: Target, threads: int, symbolic: bool
+        self,
+        source: ModelSource,
+        operators: Definitions,
+        inputs: Mapping[str, Any],
+        target: Target,
+        threads: int,
+        symbolic: bool,
     ) -> None:
-        self._model, self._given, self._symbolic = load(source), inputs, symbolic
+        self._model, self._given, self._symbolic = load(source, operators), inputs, symbolic
         self._target, self._threads = target, threads
         self._weights, self._arenas = Weights(), list[Arena]()
         self._integer = 1
@@ -114,7 +121,7 @@ class ModelBench:
 
     def forget(self, lineups: Sequence[Lineup]) -> None:
         for lineup in lineups:
-            del self._compiled[lineup]
+            self._compiled.pop(lineup, None)
             self._sketches.pop(lineup, None)
 
     def _on_accepted_inputs(self, work: Callable[[Lineup], T], lineup: Lineup) -> T:

@@ -30,11 +30,12 @@ class Promise:
         self._efficiency = {task: speed / clock for task, speed in speeds.items()}
 
     def gain(self, task: Task) -> float:
-        """As a share of what the kernel still takes."""
+        """As a share of what the kernel still takes. Pending trials count as if they had found nothing."""
+        spent, fruitless = task.spent + len(task.pending), task.fruitless + len(task.pending)
         distance = max(1 - self._efficiency[task] / task.relative, 0)
         patience = PATIENCE + PATIENCE_PER_STAGE * len(task.kernel.stages)
         untried = LEAST_GAIN + (MOST_GAIN - LEAST_GAIN) * distance
-        return float(untried / (1 + task.spent / TRIALS_TO_HALVE) * 0.5 ** (task.fruitless / patience))
+        return float(untried / (1 + spent / TRIALS_TO_HALVE) * 0.5 ** (fruitless / patience))
 
     def saving(self, task: Task) -> float:
         """As a share of the model's time."""
@@ -42,7 +43,7 @@ class Promise:
 
     def urgency(self, task: Task, *, is_patient: bool) -> float:
         """The saving for a second of trials. A patient search, one with no early stop, gives up on no kernel."""
-        floor = task.share / (TRIALS_TO_HALVE + task.spent) ** 2 if is_patient else 0
+        floor = task.share / (TRIALS_TO_HALVE + task.spent + len(task.pending)) ** 2 if is_patient else 0
         return max(self.saving(task), floor) / (TRIAL_SECONDS + TRIAL_LAUNCHES * task.seconds)
 
     def is_settled(self, task: Task, *, when_resuming: bool = False) -> bool:

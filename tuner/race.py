@@ -25,13 +25,17 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class Result:
-    """`default` is empty unless the challenger reached the final, and then all samples are the final's."""
+    """`default` is empty unless the challenger reached the final, and then all samples are the final's.
+
+    `code` is a digest of the challenger's machine code.
+    """
 
     challenger: tuple[float, ...]
     incumbent: tuple[float, ...]
     default: tuple[float, ...]
     won: bool
     usage: Usage = field(default_factory=Usage)
+    code: str = ""
 
 
 def ratio(times: Sequence[float], others: Sequence[float]) -> float:

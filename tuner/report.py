@@ -81,6 +81,7 @@ class Report:
     stopped: Stop = "budget"
     ending: str = ""
     busy: bool = False
+    target_key: str = ""
 
     @property
     def speedup(self) -> float:
@@ -100,5 +101,26 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C ended the job. Every finished trial is in the log, and `report` tells how far it got."""
 
     def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report
+
+
+@dataclass(frozen=True)
+class FleetReport:
+    """One model on several targets. Each target, by its key, has a report or else an error."""
+
+    reports: dict[str, Report]
+    errors: dict[str, str]
+    interrupted: bool = False
+
+    def as_dict(self) -> dict[str, Any]:
+        reports = [report.as_dict() for report in self.reports.values()]
+        return {"interrupted": self.interrupted, "errors": self.errors, "reports": reports}
+
+
+class FleetInterrupted(KeyboardInterrupt):
+    """As `Interrupted`, for several targets."""
+
+    def __init__(self, report: FleetReport) -> None:
         super().__init__()
         self.report = report

@@ -60,7 +60,7 @@ class Search:
     def next_batch(self, most: int = BATCH) -> Batch | None:
         while waiting := [task for task in self._tasks if not task.closed and not self._is_settled(task)]:
             task = max(waiting, key=lambda task: self._promise.urgency(task, is_patient=not self._early_stop))
-            first = () if task.is_started else (task.default,)
+            first = () if task.is_started or task.default.schedule in task.pending else (task.default,)
             if self._strategy == "model":
                 self._model.learn([lesson for other in self._tasks for lesson in other.lessons])
             others = self._proposer(task).propose(most - len(first)) if most > len(first) else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import random
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
@@ -29,6 +30,8 @@ TRUSTED_RELATIVES = 2  # The nearest in the log get a trial whatever the cost mo
 STALLED = 12  # After so many fruitless trials, Optuna has a seat in each batch: the cost model may be sure and wrong.
 FAILED = 3.0  # What Optuna is told of a failure, as a time over the default's.
 DRAWS = 200  # A space is used up if so many draws in a row are tried already.
+
+_QUIET = threading.RLock()
 
 
 class Proposer(Protocol):
@@ -173,9 +176,10 @@ def _distinct(task: Task, points: Iterable[Point], count: int) -> list[Candidate
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Optuna's verbosity is global, and the caller may have studies of their own."""
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
+    with _QUIET:
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            yield
+        finally:
+            optuna.logging.set_verbosity(level)

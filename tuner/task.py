@@ -57,6 +57,7 @@ class Task:
         self.seconds = self.share = 0.0
         self.relative = 1.0
         self.tried: set[str] = set()
+        self.pending: set[Schedule] = set()  # Sent to a machine, and not yet noted.
         self.spent = self.fruitless = 0  # Trials that count towards settling: all, and those since the last progress.
         self.closed = False
         self.inherited: list[Schedule] = []
@@ -105,9 +106,10 @@ class Task:
         return Candidate(point, schedule, self._features.of(schedule))
 
     def untried(self, point: Point) -> Candidate | None:
-        """The candidate at this point, unless its schedule has had its trial. Strategies get theirs only here."""
+        """The candidate at this point, unless its schedule is tried or pending. Strategies get theirs only here."""
         schedule = self.schedule(point)
-        return None if schedule.to_json() in self.tried else self.candidate(point, schedule)
+        is_taken = schedule in self.pending or schedule.to_json() in self.tried
+        return None if is_taken else self.candidate(point, schedule)
 
     def anywhere(self, dice: random.Random) -> Point:
         return tuple(map(dice.randrange, self.sizes))

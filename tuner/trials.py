@@ -1,80 +1,144 @@
-"""The search's main loop: ask for a batch of candidates, have them measured, and log each outcome as it comes."""
+"""The search's main loop: keep the machines supplied with candidates, and log each outcome as it comes."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 
 from tilewright.compiler.ir.printer import show_loops
 from tilewright.compiler.lower.lower import lower
-from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.db.rows import Trial
 from tilewright.db.writer import JobLog
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.contention import Watch
 from tilewright.tuner.events import Progress, TrialFinished
-from tilewright.tuner.meter import Duplicate, Failure, Meter, Order, UntimeableError
+from tilewright.tuner.meter import Duplicate, Failure, MachineLostError, Meter, Order, Outcome, UntimeableError
 from tilewright.tuner.race import Result, cautious_ratio
 from tilewright.tuner.report import Stop
 from tilewright.tuner.search import BATCH, Search
 from tilewright.tuner.task import Candidate, Task
 
 LAST_TRIAL_SECONDS = 0.5  # How far a trial may run past the end of the search.
+LAST_ORDER_SECONDS = 1.0  # How long after that end an order's outcomes are still awaited.
+POLL_SECONDS = 0.25  # A machine that joins waits no longer for work.
+# Proposing costs about the same for any count. The more machines stand idle, the more orders one proposal fills.
+IDLE_FOR_EACH_ORDER = 4
+MOST_PROPOSED = 32
 SAME_CODE = "not timed: the same code as an earlier trial's"
 
 
+@dataclass(frozen=True)
+class _Sent:
+    """When the order left, `incumbent` was the task's best, and `relative` its time over the default's."""
+
+    task: Task
+    candidates: Sequence[Candidate]
+    incumbent: Candidate
+    relative: float
+
+
 class Trials:
-    def __init__(self, meter: Meter, log: JobLog, budget: Budget, watch: Watch, progress: Progress, width: int) -> None:
-        """The meter compiles `width` schedules at once."""
-        self._batch = width * math.ceil(BATCH / width)
+    """Only a race on one machine makes a record. A winner whose incumbent has fallen meanwhile gets a rematch."""
+
+    def __init__(self, meter: Meter, log: JobLog, budget: Budget, watch: Watch, progress: Progress) -> None:
         self._meter, self._log, self._budget, self._watch, self._progress = meter, log, budget, watch, progress
-        self._tasks: Sequence[Task] = ()
-        self._done: dict[tuple[Task, Schedule], Trial] = {}
+        self._weight_bytes: Mapping[Task, int] = {}
+        self._under_way: dict[Future[Iterable[Outcome]], _Sent] = {}
+        self._rematches: dict[Task, list[Candidate]] = defaultdict(list)
+        self._by_code: dict[Task, dict[str, Trial]] = defaultdict(dict)
         self.count = self.failures = 0
         self.notes: list[str] = []
 
     def run(self, search: Search, weight_bytes: Mapping[Task, int], end: float, most: int | None) -> Stop:
         """Until `end` seconds of the budget have elapsed, `most` trials have run, or the search has had enough."""
-        self._tasks = list(weight_bytes)
-        while self.count != most:
-            batch = search.next_batch(self._batch if most is None else min(self._batch, most - self.count))
-            if batch is None:
-                return "settled"
+        self._weight_bytes = weight_bytes
+        try:
+            while not (stop := self._supply(search, end, most)) or self._under_way:
+                if self._budget.elapsed >= end + LAST_ORDER_SECONDS:
+                    return "budget"
+                for future in wait(self._under_way, POLL_SECONDS, FIRST_COMPLETED).done:
+                    self._collect(future)
+            return stop
+        finally:
+            for future in self._under_way:
+                future.cancel()
+
+    def _supply(self, search: Search, end: float, most: int | None) -> Stop | None:
+        """Send orders until the machines have enough, or else tell why there are no more just now."""
+        size = self._meter.width * math.ceil(BATCH / self._meter.width)
+        while (idle := self._meter.capacity() - len(self._under_way)) > 0:
+            if self._rematches and self._budget.elapsed < end:
+                self._send(*self._rematches.popitem(), end, timed_codes=())
+                continue
+            count = min(size * math.ceil(idle / IDLE_FOR_EACH_ORDER), max(MOST_PROPOSED, size))
+            if most is not None:
+                count = min(count, most - self.count - sum(len(task.pending) for task in self._weight_bytes))
+            if not count:
+                return "budget" if self._rematches else "trials"
+            if (batch := search.next_batch(count)) is None:
+                return "budget" if self._rematches else "settled"
             if self._budget.elapsed >= end:
                 return "budget"
-            try:
-                self._try(batch.task, batch.candidates, weight_bytes[batch.task], end + LAST_TRIAL_SECONDS)
-            except UntimeableError as error:
-                batch.task.closed = True
-                self.notes.append(f"{batch.task.description} cannot be timed by itself: {error}")
-        return "trials"
+            for start in range(0, len(batch.candidates), size):
+                self._send(batch.task, batch.candidates[start : start + size], end, self._by_code[batch.task])
+        return None
 
-    def _try(self, task: Task, candidates: Sequence[Candidate], weight_bytes: int, end: float) -> None:
+    def _send(self, task: Task, candidates: Sequence[Candidate], end: float, timed_codes: Iterable[str]) -> None:
         schedules = tuple(candidate.schedule for candidate in candidates)
-        order = Order(task.kernel, task.default.schedule, task.best.schedule, schedules, task.seconds, weight_bytes)
-        for candidate, outcome in zip(candidates, self._meter.measure(order, end - self._budget.elapsed), strict=False):
+        rivals = task.default.schedule, task.best.schedule
+        order = Order(task.kernel, *rivals, schedules, task.seconds, self._weight_bytes[task], frozenset(timed_codes))
+        future = self._meter.submit(order, end + LAST_TRIAL_SECONDS - self._budget.elapsed)
+        self._under_way[future] = _Sent(task, candidates, task.best, task.relative)
+        task.pending.update(schedules)
+
+    def _collect(self, future: Future[Iterable[Outcome]]) -> None:
+        sent = self._under_way.pop(future)
+        sent.task.pending.difference_update(candidate.schedule for candidate in sent.candidates)
+        try:
+            self._judge(sent, future.result())
+        except MachineLostError:
+            pass  # It says nothing about the candidates, so none is logged.
+        except UntimeableError as error:
+            if not sent.task.closed:
+                self.notes.append(f"{sent.task.description} cannot be timed by itself: {error}")
+            sent.task.closed = True
+
+    def _judge(self, sent: _Sent, outcomes: Iterable[Outcome]) -> None:
+        task, incumbent, relative = sent.task, sent.incumbent, sent.relative
+        for candidate, outcome in zip(sent.candidates, outcomes, strict=False):
+            trial = task.trial(candidate)
             match outcome:
-                case Duplicate(twin):
-                    self._record(task, candidate, _copied(task.trial(candidate), self._done[task, twin]), won=False)
+                case Duplicate(code):
+                    self._record(task, candidate, _copied(trial, self._by_code[task][code]), won=False)
                 case Failure(status, message):
-                    trial = dataclasses.replace(task.trial(candidate), status=status, message=message)
-                    self._record(task, candidate, trial, won=False)
+                    self._record(task, candidate, dataclasses.replace(trial, status=status, message=message), won=False)
+                    if candidate.schedule == task.default.schedule:
+                        return
                 case Result():
-                    self._record(task, candidate, _measured(task.trial(candidate), outcome, task.relative), outcome.won)
+                    trial = self._by_code[task][outcome.code] = _measured(trial, outcome, relative)
+                    assert trial.relative is not None
+                    is_current = incumbent.schedule == task.best.schedule
+                    if outcome.won and not is_current and trial.relative < task.relative:
+                        self._rematches[task].append(candidate)
+                        task.pending.add(candidate.schedule)
+                    else:
+                        self._record(task, candidate, trial, won=outcome.won and is_current)
+                    if outcome.won:
+                        incumbent, relative = candidate, trial.relative
                     self._watch.add(outcome.usage)
-            if task.closed:
-                return
 
     def _record(self, task: Task, candidate: Candidate, trial: Trial, won: bool) -> None:
         loops = show_loops(lower(task.kernel, candidate.schedule, task.target).program) if won else ""
         self._log.add_trial(task.kernel.key, trial, is_record=won, loops=loops)
         task.note(candidate, trial, is_best=won)
-        self._done[task, candidate.schedule] = trial
         self.count += 1
         self.failures += trial.status != "ok"
-        saved = sum(other.share * (1 - other.relative) for other in self._tasks)
+        saved = sum(other.share * (1 - other.relative) for other in self._weight_bytes)
         outcome = trial.status, trial.seconds, won and task.relative < 1, 1 / task.relative, 1 / (1 - saved)
         self._progress(TrialFinished(self._budget.elapsed, self.count, task.description, *outcome))
 

@@ -16,6 +16,7 @@ from tilewright.tuner.budget import Budget
 from tilewright.tuner.contests import Contests
 from tilewright.tuner.lineup import Entrant, Lineup
 from tilewright.tuner.lookup import stored_schedule
+from tilewright.tuner.meter import NoMachineError
 from tilewright.tuner.model_bench import LEAST_ROUNDS
 from tilewright.tuner.race import cautious_ratio, interval, ratio
 from tilewright.tuner.worker import WorkerError
@@ -164,6 +165,8 @@ class Workload:
         self._contests.patience = HANG_SECONDS + HANG_PROFILES * self._profiling_seconds
         try:
             yield
+        except NoMachineError:
+            raise
         except (WorkerError, TilewrightError) as error:
             if isinstance(error, WorkerError) and error.status == "timeout" and self._budget.left_at_most <= 0:
                 raise

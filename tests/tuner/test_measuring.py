@@ -16,8 +16,8 @@ from tilewright.compiler.runtime.memory import address_of
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.tuner import operands
 from tilewright.tuner.contention import Usage, Watch
+from tilewright.tuner.crew import Crew
 from tilewright.tuner.kernel_bench import ColdWeights, KernelBench
-from tilewright.tuner.local_meter import LocalMeter
 from tilewright.tuner.meter import Order
 from tilewright.tuner.model_bench import launch_counts, weights_between_uses
 from tilewright.tuner.race import interval, race, ratio
@@ -87,7 +87,7 @@ def test_a_batch_keeps_its_order_and_times_equal_code_once():
     other = dataclasses.replace(default, stages=(dataclasses.replace(default.stages[0], unroll=3),))
     twin = dataclasses.replace(other, stages=(dataclasses.replace(other.stages[0], depth=48),))  # All of the axis.
     broken = dataclasses.replace(default, stages=())
-    with closing(LocalMeter(KernelBench, TARGET, 1, workers=2)) as meter:
+    with closing(Crew(KernelBench, TARGET, 1, workers=2)) as meter:
         outcomes = meter.measure(Order(kernel, default, default, (default, broken, other, twin), 1, 0), 600)
         assert [type(outcome).__name__ for outcome in outcomes] == ["Result", "Failure", "Result", "Duplicate"]
         assert not list(meter.measure(Order(kernel, default, default, (default,), 1, 0), 0))

@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import archives
-from tilewright.arguments import budget_seconds, target_named, thread_count
+from tilewright.arguments import budget_seconds, in_precision, target_named, thread_count
 from tilewright.batch.job_file import JobFileError, read_job_file
 from tilewright.batch.schema import ModelEntry, Shape
 from tilewright.choices import Precision, Search
+from tilewright.cluster.roster import Pool
 from tilewright.compiler.backend.host import require_runnable
 from tilewright.compiler.frontend.load import Model, load
+from tilewright.compiler.runtime.pool import MAX_THREADS
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Shapes
 from tilewright.errors import TilewrightError
+from tilewright.sources import locate
 from tilewright.text import show_count
 from tilewright.tuner.sizes import sizes_to_tune
 
@@ -33,7 +36,10 @@ class Loaded:
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """One model at one thread count. A model's weight is split evenly among its thread counts."""
+    """One model at one thread count. A model's weight is split evenly among its thread counts.
+
+    On a cluster, it is also for one `pool` of workers.
+    """
 
     name: str  # The path as the job file has it.
     path: Path
@@ -43,16 +49,26 @@ class Item:
     target: str | None
     precision: Precision
     weight: float
+    has_default_threads: bool = False
+    pool: Pool | None = None
+
+    def on(self, pool: Pool) -> Item:
+        threads = min(pool.cores, MAX_THREADS) if self.has_default_threads else self.threads
+        return dataclasses.replace(self, target=pool.key, threads=threads, pool=pool)
 
     def load(self) -> Loaded:
         """Raises whatever can be known to be wrong without compiling."""
-        target, model = target_named(self.target, self.precision), load(self.path)
-        require_runnable(target)
+        if self.pool is None:
+            require_runnable(target := target_named(self.target, self.precision))
+        else:
+            target = in_precision(self.pool.target, self.precision)
+        model = load(locate(self.path))
         inputs = {} if self.inputs is None else archives.read_inputs(model.inputs, self.inputs)
         return Loaded(model, inputs, sizes_to_tune(model, self.shapes, inputs), target)
 
     def as_dict(self) -> dict[str, Any]:
-        return {"path": str(self.path), "threads": self.threads, "precision": self.precision, "weight": self.weight}
+        setting = {"threads": self.threads, "precision": self.precision, "weight": self.weight}
+        return {"path": str(self.path), **setting, **({"target": self.target} if self.pool else {})}
 
     def __str__(self) -> str:
         return f"{self.name}, {show_count(self.threads, 'thread')}"
@@ -66,7 +82,7 @@ class Job:
     search: Search
 
 
-def read_job(path: Path, **flags: Any) -> Job:
+def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> Job:
     """`flags` are keywords of `tilewright.tune`. Each overrides the file, even where a model has that key itself."""
     file = read_job_file(path)
     budget = flags.get("budget", file.budget)
@@ -75,7 +91,8 @@ def read_job(path: Path, **flags: Any) -> Job:
     forced: dict[str, Any] = {key: flags[key] for key in ("target", "precision") if key in flags}
     if "threads" in flags:
         forced["threads"] = (thread_count(flags["threads"]),)
-    target_named(forced.get("target"))
+    if not on_cluster:
+        target_named(forced.get("target"))
     common = {key: getattr(file, key) for key in ("threads", "target", "precision")}
     items = []
     for entry in file.models:
@@ -88,7 +105,7 @@ def read_job(path: Path, **flags: Any) -> Job:
 
 def _items(entry: ModelEntry, folder: Path) -> list[Item]:
     counts = entry.threads or (thread_count(None),)
-    rest = entry.target, entry.precision or "f32", entry.weight / len(counts)
+    rest = entry.target, entry.precision or "f32", entry.weight / len(counts), entry.threads is None
     name = entry.path.relative_to(folder) if entry.path.is_relative_to(folder) else entry.path
     return [Item(str(name), entry.path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tilewright import api
 from tilewright.batch.job import Item, Job, explain_failure
@@ -14,6 +14,9 @@ from tilewright.db.location import Location
 from tilewright.text import show_duration
 from tilewright.tuner.events import Event, Notice, PhaseStarted, Progress
 from tilewright.tuner.report import Interrupted, Report
+
+if TYPE_CHECKING:
+    from tilewright.cluster.connection import Connection
 
 # A model gets another turn only if that lasts this many times as long as it took to get to its first trial.
 WORTHWHILE_TURN = 3
@@ -77,9 +80,9 @@ class JobReport:
         return job | {"failed": self.failed, "models": [outcome.as_dict() for outcome in self.outcomes]}
 
 
-def run_job(job: Job, progress: Progress) -> JobReport:
+def run_job(job: Job, progress: Progress, cluster: Connection | None = None) -> JobReport:
     """Ctrl-C ends the job, and the report says so. The times of events count from the start of the whole job."""
-    runner, log, interrupted = _Runner(job, progress), str(Location.of(job.db)), False
+    runner, log, interrupted = _Runner(job, progress, cluster), str(Location.of(job.db)), False
     try:
         runner.run()
     except KeyboardInterrupt:
@@ -88,8 +91,8 @@ def run_job(job: Job, progress: Progress) -> JobReport:
 
 
 class _Runner:
-    def __init__(self, job: Job, progress: Progress) -> None:
-        self._job, self._progress, self._started = job, progress, time.monotonic()
+    def __init__(self, job: Job, progress: Progress, cluster: Connection | None) -> None:
+        self._job, self._progress, self._cluster, self._started = job, progress, cluster, time.monotonic()
         self.outcomes = tuple(Outcome(item) for item in job.items)
 
     @property
@@ -163,6 +166,7 @@ class _Runner:
             target=item.target,
             precision=item.precision,
             progress=progress,
+            cluster=self._cluster,
             **dataclasses.asdict(search),
         )
 

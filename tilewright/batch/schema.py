@@ -14,9 +14,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tilewright.arguments import budget_seconds, thread_count
 from tilewright.choices import LARGEST_SEED, Precision, Strategy
+from tilewright.cluster.roster import is_target_key
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.target import INSTRUCTION_SETS
 from tilewright.errors import TilewrightError
+from tilewright.sources import is_remote
 from tilewright.text import read_shapes
 from tilewright.tuner.sizes import MOST_SIZES
 
@@ -45,8 +47,8 @@ def _thread_counts(value: object) -> tuple[int, ...]:
 
 def _target_name(value: object) -> object:
     """Whether this CPU has it is a matter of each model, since one file may serve many machines."""
-    names = ("native", *INSTRUCTION_SETS)
-    if value not in names:
+    names = ("native", *INSTRUCTION_SETS, "all")
+    if value not in names and not (isinstance(value, str) and is_target_key(value)):
         raise InputError(f"there is no target named {value!r}", f"one of: {', '.join(names)}")
     return value
 
@@ -95,6 +97,10 @@ def _path(value: object, info: ValidationInfo) -> Path:
     return Path(info.context["folder"], os.path.expanduser(value.replace("\\", "/")))
 
 
+def _model_path(value: object, info: ValidationInfo) -> Path:
+    return Path(value) if isinstance(value, str) and is_remote(value) else _path(value, info)
+
+
 def _log(value: str, info: ValidationInfo) -> str:
     """A SQLite file is relative to the job file, also where a URL names it."""
     if sqlite := re.fullmatch(r"sqlite(?:\+\w+)?:///([^?]*).*", value):
@@ -128,7 +134,7 @@ class SearchOptions(Table):
 
 
 class ModelEntry(Setting):
-    path: FilePath
+    path: Annotated[Path, BeforeValidator(_model_path)]
     shapes: Shapes = {}
     inputs: FilePath | None = None
     weight: float = Field(default=1, ge=1e-6, le=1e6)

@@ -10,6 +10,8 @@ from tilewright.batch.preview import Preview, preview
 from tilewright.batch.run import JobReport, run_job
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.cli.progress import INTERRUPTED, showing_progress
+from tilewright.cluster.settings import Cluster
+from tilewright.compiler.errors import InputError
 from tilewright.text import printable, show_count, show_duration, show_seconds
 from tilewright.tuner.events import BUSY
 from tilewright.tuner.sizes import show_shapes
@@ -17,15 +19,22 @@ from tilewright.tuner.sizes import show_shapes
 _SOME_FAILED = 1
 
 
-def tune_all(config: Path, flags: dict[str, Any], *, dry_run: bool, json: bool) -> int:
+def tune_all(config: Path, flags: dict[str, Any], cluster: Cluster | None, *, dry_run: bool, json: bool) -> int:
     """Returns the exit status."""
-    job = read_job(config, **flags)
+    if dry_run and cluster is not None:
+        raise InputError("--dry-run plans for this machine, not for a cluster", "leave out --cluster")
+    job = read_job(config, on_cluster=cluster is not None, **flags)
     if dry_run:
         plan = preview(job)
         print_json(plan.as_dict()) if json else _print_preview(plan)
         return _SOME_FAILED if plan.failed else 0
     with showing_progress(job.budget) as show:
-        report = run_job(job, show)
+        if cluster is None:
+            report = run_job(job, show)
+        else:
+            from tilewright.batch.spread import run_on_cluster  # noqa: PLC0415 - only a cluster needs Dask
+
+            report = run_on_cluster(job, cluster, show)
     print_json(report.as_dict()) if json else _print_report(report)
     return INTERRUPTED if report.interrupted else _SOME_FAILED if report.failed else 0
 
@@ -67,7 +76,8 @@ def _print_report(report: JobReport) -> None:
 
 
 def _named(item: Item) -> tuple[str, int]:
-    return item.name + ("" if item.precision == "f32" else f" ({item.precision})"), item.threads
+    name = item.name + ("" if item.pool is None else f" on {item.pool.key}")
+    return name + ("" if item.precision == "f32" else f" ({item.precision})"), item.threads
 
 
 def _print_errors(errors: dict[str, str]) -> None:

@@ -10,15 +10,27 @@ from typer import Argument, Context, Exit, Option
 from tilewright import api
 from tilewright.arguments import budget_seconds
 from tilewright.choices import Strategy
-from tilewright.cli.options import Db, Inputs, Json, Precision, Target, Threads, parse_shapes
-from tilewright.cli.output import print_json
+from tilewright.cli.cluster_options import ClusterAddress, Insecure, TlsCa, TlsCert, TlsKey, cluster_of
+from tilewright.cli.options import Db, Inputs, Json, Precision, Threads, parse_shapes
+from tilewright.cli.output import print_json, print_text
 from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
 from tilewright.cli.tune_result import print_report
 from tilewright.compiler.errors import InputError
-from tilewright.tuner.report import Interrupted, Report
+from tilewright.text import printable
+from tilewright.tuner.report import FleetInterrupted, FleetReport, Interrupted, Report
 
+_SOME_FAILED = 1
 _SHAPE_HELP = "An input's shape, for its free dimensions. For several sizes, repeat it or write NAME=1x16,64,256."
+Budget = Annotated[str, Option(metavar="TIME", help="Wall-clock time: 90s, 2m, 1h30m, or seconds.")]
+Shapes = Annotated[list[str] | None, Option(metavar="NAME=1x128", help=_SHAPE_HELP)]
+Trials = Annotated[int | None, Option(metavar="N", help="Stop a model's search after this many trials.")]
+Seed = Annotated[int, Option(metavar="N", help="Of the search's random choices.")]
+SearchStrategy = Annotated[Strategy, Option(help="Search with the cost model, or by a baseline without it.")]
+EarlyStop = Annotated[bool, Option(help="End the search of a kernel that has stopped gaining.")]
+Force = Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")]
+
+_TARGET_HELP = "An instruction set, such as avx2. Left out, this CPU's widest. With --cluster, also a key or 'all'."
 _KEYWORDS = ("db", "budget", "threads", "target", "precision", "trials", "seed", "strategy", "early_stop", "force")
 
 
@@ -28,39 +40,50 @@ def tune(
     config: Annotated[Path | None, Option(metavar="JOB.toml", help="Tune many models. Flags override it.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan of a job file, and tune nothing.")] = False,
     db: Db = None,
-    budget: Annotated[str, Option(metavar="TIME", help="Wall-clock time: 90s, 2m, 1h30m, or seconds.")] = "2m",
-    shape: Annotated[list[str] | None, Option(metavar="NAME=1x128", help=_SHAPE_HELP)] = None,
+    budget: Budget = "2m",
+    shape: Shapes = None,
     inputs: Inputs = None,
     threads: Threads = None,
-    target: Target = None,
+    target: Annotated[str | None, Option(metavar="NAME", help=_TARGET_HELP)] = None,
     precision: Precision = "f32",
-    trials: Annotated[int | None, Option(metavar="N", help="Stop a model's search after this many trials.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Of the search's random choices.")] = 0,
-    strategy: Annotated[Strategy, Option(help="Search with the cost model, or by a baseline without it.")] = "model",
-    early_stop: Annotated[bool, Option(help="End the search of a kernel that has stopped gaining.")] = True,
-    force: Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")] = False,
+    trials: Trials = None,
+    seed: Seed = 0,
+    strategy: SearchStrategy = "model",
+    early_stop: EarlyStop = True,
+    force: Force = False,
+    cluster: ClusterAddress = None,
+    tls_ca: TlsCa = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    insecure: Insecure = False,
     json: Json = False,
 ) -> None:
     """Search for faster schedules of a model's kernels, and record them in the log."""
     keywords = {name: context.params[name] for name in _KEYWORDS}
+    fleet = cluster_of(cluster, tls_ca, tls_cert, tls_key, insecure)
     if config is not None:
         if model is not None or shape or inputs is not None:
             raise InputError("with --config, the job file names the models, their shapes and their inputs")
         from tilewright.cli.batch import tune_all  # noqa: PLC0415 - only job files need pydantic
 
         flags = {name: value for name, value in keywords.items() if _was_typed(context, name)}
-        raise Exit(tune_all(config, flags, dry_run=dry_run, json=json))
+        raise Exit(tune_all(config, flags, fleet, dry_run=dry_run, json=json))
     if model is None or dry_run or model.suffix == ".toml":
         raise InputError(
             "tune takes a model, or else a job file", "tune MODEL.onnx, or tune --config JOB.toml --dry-run"
         )
-    report = _tune_one(model, keywords | {"shapes": parse_shapes(shape), "inputs": read_inputs(model, inputs)})
+    keywords |= {"shapes": parse_shapes(shape), "inputs": read_inputs(model, inputs), "cluster": fleet}
+    report = _tune_model(model, keywords)
     if json:
         print_json(report.as_dict())
+    elif isinstance(report, FleetReport):
+        _print_targets(report)
     else:
         print_report(report)
     if report.interrupted:
         raise Exit(INTERRUPTED)
+    if isinstance(report, FleetReport) and report.errors:
+        raise Exit(_SOME_FAILED)
 
 
 def _was_typed(context: Context, option: str) -> bool:
@@ -68,9 +91,20 @@ def _was_typed(context: Context, option: str) -> bool:
     return source is not None and source.name == "COMMANDLINE"
 
 
-def _tune_one(model: Path, keywords: dict[str, Any]) -> Report:
+def _tune_model(model: Path, keywords: dict[str, Any]) -> Report | FleetReport:
     try:
         with showing_progress(budget_seconds(keywords["budget"])) as show:
+            if keywords["cluster"] is not None and keywords["target"] == "all":
+                return api.tune_targets(model, targets=keywords.pop("target"), progress=show, **keywords)
             return api.tune(model, progress=show, **keywords)
-    except Interrupted as interrupted:
+    except (Interrupted, FleetInterrupted) as interrupted:
         return interrupted.report
+
+
+def _print_targets(fleet: FleetReport) -> None:
+    for key, report in fleet.reports.items():
+        print_text(printable(f"== {key}"))
+        print_report(report)
+        print_text("")
+    for key, error in fleet.errors.items():
+        print_text(f"{printable(key)} failed: {error}")
