@@ -50,6 +50,10 @@ def compile_kernel(kernel: Kernel, schedule: Schedule, target: Target, use_cache
     return code
 
 
+def kernel_ir(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> str:
+    return emit(lower(kernel, schedule, target).program, name)
+
+
 def link(codes: Sequence[Code]) -> jit.Library:
     images = {code.name: code.image for code in codes}
     return jit.Library(images.values(), images)

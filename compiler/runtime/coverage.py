@@ -13,27 +13,39 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.guards import LARGEST_SYMBOL, Guard
-from tilewright.compiler.runtime.signature import Extent, Free
+from tilewright.compiler.runtime.signature import ANY_SIZE, Extent, Free
 from tilewright.compiler.runtime.variant import Sizes
 
 MOST_COMBINATIONS = 2**24  # Every guard is checked at every one.
 _MOST_LANDMARKS = 256
+_MOST_SAMPLES, _MOST_SAMPLED_COMBINATIONS = 2048, 2**20
+_USUAL_SIZE = 64  # Where nothing is known of a size. Few operators still meet a special case there.
 
 
 class Coverage:
-    """A grid with an axis for each range. Sizes that have the same name and the same range move together."""
+    """A grid with an axis for each range. Sizes that have the same name and the same range move together.
+
+    An axis for `ANY_SIZE` holds a sample of sizes. A variant that serves one of them mostly serves all around it.
+    """
 
     def __init__(self, free: Sequence[Free], extents: Sequence[Extent]) -> None:
         keys = [(each.name or each, extent) for each, extent in zip(free, extents, strict=True)]
         axes = {key: key[1] for key in keys if isinstance(key[1], range)}
-        ranges = list(axes.values())
+        ranges = [r for r in axes.values() if r is not ANY_SIZE]
         if any(r[-1] > LARGEST_SYMBOL for r in ranges) or math.prod(map(len, ranges)) > MOST_COMBINATIONS:
             raise InputError(
                 f"the ranges in `shapes` hold more than {MOST_COMBINATIONS} combinations, or absurd sizes",
                 "narrower ranges, or ranges with a step",
             )
-        along = dict(zip(axes, np.ix_(*[np.arange(r.start, r.stop, r.step) for r in ranges]), strict=True))
-        self._open = np.ones([len(r) for r in ranges], bool)
+        room = _MOST_SAMPLED_COMBINATIONS / math.prod(map(len, ranges))
+        sample = _sample(int(room ** (1 / (len(axes) - len(ranges))))) if len(axes) > len(ranges) else None
+        self._samples = [sample if r is ANY_SIZE else None for r in axes.values()]
+        ticks = [
+            np.arange(r.start, r.stop, r.step) if s is None else s
+            for r, s in zip(axes.values(), self._samples, strict=True)
+        ]
+        along = dict(zip(axes, np.ix_(*ticks), strict=True))
+        self._open = np.ones([len(each) for each in ticks], bool)
         self._values = [along[key] if key in along else np.array(key[1]) for key in keys]
 
     def uncovered(self) -> Sizes | None:
@@ -41,10 +53,11 @@ class Coverage:
         if not self._open.any():
             return None
         point: list[int] = []
-        for _ in range(self._open.ndim):
+        for sample in self._samples:
             rest = self._open[tuple(point)]
             left = np.flatnonzero(rest.reshape(len(rest), -1).any(axis=1))
-            point.append(int(left[len(left) // 2]))
+            middle = len(left) // 2 if sample is None else np.argmin(abs(sample[left] - _USUAL_SIZE))
+            point.append(int(left[middle]))
         return self._at(point)
 
     def cover(self, names: Sequence[str], twins: Iterable[tuple[int, int]], guards: Iterable[Guard]) -> None:
@@ -65,6 +78,12 @@ class Coverage:
 
     def _at(self, point: Sequence[int]) -> Sizes:
         return tuple(int(np.broadcast_to(values, self._open.shape)[tuple(point)]) for values in self._values)
+
+
+def _sample(count: int) -> Array:
+    """About this many sizes: the special cases first, then those that models commonly take, then the smallest."""
+    telling = [0, 1, _USUAL_SIZE, *(2**n for n in range(1, 16)), *range(12), *range(0, 1024, 32), *range(_MOST_SAMPLES)]
+    return np.array(sorted(list(dict.fromkeys(telling))[: max(count, 8)]))
 
 
 def _evaluate(size: Dim, named: Mapping[str, Array]) -> Array:

@@ -2,7 +2,7 @@
 
 What is generated for a region is a *script*: 64-bit words for a small register machine, which computes sizes and
 addresses and launches kernels. An instruction costs nanoseconds, and a script takes no time in LLVM however long it is.
-The machine itself is compiled once, together with the thread pool.
+The machine itself is compiled once for this process, together with the thread pool, and again into each export.
 """
 
 from __future__ import annotations
@@ -23,13 +23,18 @@ class Op(IntEnum):
 
     RETURN = auto()
     SET = auto()  # d = #a
+    ARGUMENT = auto()  # d = the address of the call's array #a
+    IMPORT = auto()  # d = the address of the weight that the linker has put down as #a
     LOAD = auto()  # d = the word at a + #b
+    LOAD_ADDRESS = auto()  # d = the pointer at a + #b, which may be narrower than a word
     LOAD_BYTE = auto()  # d = the byte at a
+    STORE = auto()  # The word at a + #b = d
     MULTIPLY_ADD = auto()  # d = a * b + c, or return OVERFLOW
     DIVIDE = auto()  # d = a // max(b, 1)
     LEAST = auto()  # d = min(a, b)
     GREATEST = auto()  # d = max(a, b)
     JUMP = auto()  # Go #d words on, or back, if a >= b.
+    REQUIRE = auto()  # Return #d if a < 0.
     RESERVE = auto()  # Return -a if the arena has fewer than a bytes.
     COPY = auto()  # Copy b bytes from address a to address d.
     ZERO = auto()  # Clear a bytes at address d.
@@ -43,10 +48,9 @@ class Fixed(IntEnum):
     """Registers with a fixed meaning. The registers lie at the start of the arena."""
 
     ARENA = 0
-    ARGUMENTS = 1
-    SCRATCH = 2
-    SCRATCH_STRIDE = 3
-    CLOCK = 4
+    SCRATCH = 1
+    SCRATCH_STRIDE = 2
+    CLOCK = 3
 
 
 OVERFLOW = -(2**63)
@@ -65,6 +69,13 @@ def _word(name: str, position: int) -> str:
     return f"%{name}.at = getelementptr i64, ptr %pc, i64 {position}\n  %{name} = load i64, ptr %{name}.at"
 
 
+def _place(name: str) -> str:
+    """The address a + #b."""
+    return f"""{_read(f"{name}.a", "a")}
+  %{name}.base = inttoptr i64 %{name}.a to ptr
+  %{name}.place = getelementptr i8, ptr %{name}.base, i64 %b"""
+
+
 def _fixed(register: Fixed) -> str:
     return f"%{register.name} = getelementptr i64, ptr %arena, i64 {register}"
 
@@ -80,12 +91,13 @@ def _extreme(op: Op, intrinsic: str) -> str:
 
 
 _NEWLINE = "\n  "
-_MACHINE = f"""
-declare {{ i64, i1 }} @llvm.smul.with.overflow.i64(i64, i64)
-declare {{ i64, i1 }} @llvm.sadd.with.overflow.i64(i64, i64)
+
+# Whoever embeds it defines @argument and @imported for the instructions of those names, @copy, @clear, and the pool's
+# @launch and @nanoseconds.
+MACHINE = f"""
+declare double @llvm.fabs.f64(double)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)
-declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 
 ; Returns 0, a fault, OVERFLOW, or minus the bytes of arena that it needs, in which case it has launched nothing.
 define i64 @tilewright_drive(ptr %script, ptr %arguments, ptr %arena, i64 %capacity) {{
@@ -100,8 +112,8 @@ short:
   ret i64 %request
 start:
   {_NEWLINE.join(map(_fixed, Fixed))}
-  store ptr %arena, ptr %ARENA
-  store ptr %arguments, ptr %ARGUMENTS
+  %arena.word = ptrtoint ptr %arena to i64
+  store i64 %arena.word, ptr %ARENA
   %block = extractvalue [2 x i64] %header, 1
   %buffers = getelementptr i8, ptr %arena, i64 %block
   %first = getelementptr i64, ptr %script, i64 {HEADER_WORDS}
@@ -119,12 +131,29 @@ RETURN:
 SET:
   store i64 %a, ptr %result
   br label %next
+ARGUMENT:
+  %array = call i64 @argument(ptr %arguments, i64 %a)
+  store i64 %array, ptr %result
+  br label %next
+IMPORT:
+  %weight = call i64 @imported(ptr %arguments, i64 %a)
+  store i64 %weight, ptr %result
+  br label %next
 LOAD:
-  {_read("load.a", "a")}
-  %load.base = inttoptr i64 %load.a to ptr
-  %load.place = getelementptr i8, ptr %load.base, i64 %b
+  {_place("load")}
   %load.value = load i64, ptr %load.place
   store i64 %load.value, ptr %result
+  br label %next
+LOAD_ADDRESS:
+  {_place("address")}
+  %address.pointer = load ptr, ptr %address.place
+  %address.value = ptrtoint ptr %address.pointer to i64
+  store i64 %address.value, ptr %result
+  br label %next
+STORE:
+  {_place("store")}
+  %store.value = load i64, ptr %result
+  store i64 %store.value, ptr %store.place
   br label %next
 LOAD_BYTE:
   {_read("byte.a", "a")}
@@ -137,14 +166,16 @@ MULTIPLY_ADD:
   {_read("sum.a", "a")}
   {_read("sum.b", "b")}
   {_read("sum.c", "c")}
-  %product = call {{ i64, i1 }} @llvm.smul.with.overflow.i64(i64 %sum.a, i64 %sum.b)
-  %product.value = extractvalue {{ i64, i1 }} %product, 0
-  %product.wrapped = extractvalue {{ i64, i1 }} %product, 1
-  %sum = call {{ i64, i1 }} @llvm.sadd.with.overflow.i64(i64 %product.value, i64 %sum.c)
-  %sum.value = extractvalue {{ i64, i1 }} %sum, 0
-  %sum.wrapped = extractvalue {{ i64, i1 }} %sum, 1
-  store i64 %sum.value, ptr %result
-  %wrapped = or i1 %product.wrapped, %sum.wrapped
+  %product = mul i64 %sum.a, %sum.b
+  %sum = add i64 %product, %sum.c
+  store i64 %sum, ptr %result
+  ; A sum that wrapped is 2**64 or more from its estimate. LLVM's own check calls a library on 32-bit targets.
+  {_NEWLINE.join(f"%{name}.real = sitofp i64 %{name} to double" for name in ("sum.a", "sum.b", "sum.c", "sum"))}
+  %product.real = fmul double %sum.a.real, %sum.b.real
+  %estimate = fadd double %product.real, %sum.c.real
+  %error = fsub double %estimate, %sum.real
+  %distance = call double @llvm.fabs.f64(double %error)
+  %wrapped = fcmp ogt double %distance, {2**63}.0
   br i1 %wrapped, label %overflow, label %next
 overflow:
   ret i64 {OVERFLOW}
@@ -166,6 +197,12 @@ JUMP:
   %jump.target = getelementptr i64, ptr %pc, i64 %d
   %jump.taken = icmp sge i64 %jump.a, %jump.b
   br i1 %jump.taken, label %fetch, label %next
+REQUIRE:
+  {_read("require.a", "a")}
+  %unmet = icmp slt i64 %require.a, 0
+  br i1 %unmet, label %refuse, label %next
+refuse:
+  ret i64 %d
 RESERVE:
   {_read("reserve.a", "a")}
   %lacking = icmp sgt i64 %reserve.a, %capacity
@@ -175,12 +212,12 @@ COPY:
   {_read("copy.b", "b")}
   %copy.source = inttoptr i64 %copy.a to ptr
   %copy.target = load ptr, ptr %result
-  call void @llvm.memmove.p0.p0.i64(ptr %copy.target, ptr %copy.source, i64 %copy.b, i1 false)
+  call void @copy(ptr %copy.target, ptr %copy.source, i64 %copy.b)
   br label %next
 ZERO:
   {_read("zero.a", "a")}
   %zero.target = load ptr, ptr %result
-  call void @llvm.memset.p0.i64(ptr %zero.target, i8 0, i64 %zero.a, i1 false)
+  call void @clear(ptr %zero.target, i64 %zero.a)
   br label %next
 LAP:
   %now = call i64 @nanoseconds()
@@ -229,16 +266,48 @@ fault:
 }}
 """
 
+_LIBC_MEMORY = """
+declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
+
+define internal void @copy(ptr %target, ptr %source, i64 %bytes) {
+  call void @llvm.memmove.p0.p0.i64(ptr %target, ptr %source, i64 %bytes, i1 false)
+  ret void
+}
+
+define internal void @clear(ptr %target, i64 %bytes) {
+  call void @llvm.memset.p0.i64(ptr %target, i8 0, i64 %bytes, i1 false)
+  ret void
+}
+"""
+
+# Here the arguments are a tuple of NumPy arrays. Macros in every extension module compile to the offsets of a tuple's
+# items and of an array's data, so they are fixed. Following them natively saves a microsecond for each array.
+_PYTHON_ARGUMENTS = f"""
+define internal i64 @argument(ptr %tuple, i64 %position) {{
+  %items = getelementptr i8, ptr %tuple, i64 {tuple.__basicsize__}
+  %item = getelementptr ptr, ptr %items, i64 %position
+  %array = load ptr, ptr %item
+  %field = getelementptr i8, ptr %array, i64 {object.__basicsize__}
+  %data = load i64, ptr %field
+  ret i64 %data
+}}
+
+define internal i64 @imported(ptr %tuple, i64 %address) {{
+  ret i64 %address
+}}
+"""
+
 _LOADING = threading.Lock()
 os.register_at_fork(before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release)
 
 
 def driver_ir(architecture: str) -> str:
-    return pool_ir(architecture) + _MACHINE
+    """The machine on a system with a C library. It still lacks `@argument` and `@imported`."""
+    return pool_ir(architecture) + _LIBC_MEMORY + MACHINE
 
 
 def load_driver() -> Drive:
-    """`drive(script, arguments, arena, capacity)`."""
+    """`drive(script, id(arrays), arena, capacity)`."""
     with _LOADING:
         address = _library()["tilewright_drive"]
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(address)
@@ -248,7 +317,7 @@ def load_driver() -> Drive:
 def _library() -> jit.Library:
     """There is one in a process, and it is never unloaded: the pool's workers live in it."""
     target = host.resolve_target()
-    ir = driver_ir(target.architecture)
+    ir = driver_ir(target.architecture) + _PYTHON_ARGUMENTS
     image = cache.fetch(cache.digest(ir, target.key), lambda: jit.compile_object(ir, target))
     library = jit.Library([image], ["tilewright_drive", "tilewright_forget_workers"])
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library["tilewright_forget_workers"]))

@@ -14,14 +14,16 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
-from tilewright.compiler.ir.term import cached, walk
+from tilewright.compiler.ir.term import cached, substitute, walk
 from tilewright.compiler.runtime import workers
-from tilewright.compiler.runtime.code import compile_kernel
+from tilewright.compiler.runtime.code import compile_kernel, kernel_ir
+from tilewright.compiler.runtime.driver import Op
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.picks import Pick
 from tilewright.compiler.runtime.plan import Slot, plan_memory, planned_bytes
+from tilewright.compiler.runtime.pool import participants
 from tilewright.compiler.runtime.script import Listing, Script, ScriptWriter, Word
 from tilewright.compiler.runtime.weights import Weight, Weights
 from tilewright.compiler.target import Target
@@ -47,7 +49,6 @@ class Executable:
         weights: Weights | None = None,
         arenas: list[Arena] | None = None,
     ) -> None:
-        host.require_runnable(target)
         kernels = distinct_kernels(program)
         keys = [kernel.key for kernel in kernels]
         self.picks = (
@@ -55,23 +56,49 @@ class Executable:
         )
         self.program, self.launches = program, program.launches
         self.symbols = sorted(_free_symbols(program))
-        self._threads = threads
+        self._target, self._threads, self._arenas = target, threads, [] if arenas is None else arenas
         self._slots = plan_memory(program)
         self.arena_bytes = planned_bytes(self._slots)
         results = sum(dim.value_of(storage.bytes) for storage in program.outputs)
         require_memory(self.arena_bytes + results, "the results and intermediate results")
         jobs = [functools.partial(compile_kernel, each, self.picks[each.key].schedule, target) for each in kernels]
         self._codes = dict(zip(keys, workers.spread(jobs), strict=True))
-        self._weight_names, blocks = (weights or Weights()).pack(self._weights_in_order())
-        image = Image(
+        self._weight_names, self.blocks = (weights or Weights()).pack(self._weights_in_order())
+        self.image = Image(
             listing=self._write(profiled=False),
             kernels=tuple({code.name: code.image for code in self._codes.values()}.items()),
-            weights=tuple((name, block.contents[name].size) for name, block in blocks.items()),
+            weights=tuple((name, block.contents[name].size) for name, block in self.blocks.items()),
             symbols=tuple(self.symbols),
             faults=tuple((number, launch.faults) for number, launch in enumerate(self.launches) if launch.faults),
             may_never_end=_may_never_end(program.steps),
         )
-        self.linked = Linked(image, blocks, [] if arenas is None else arenas)
+
+    @cached
+    def linked(self) -> Linked:
+        """All else works for any target, and this only for one that this CPU can run."""
+        host.require_runnable(self._target)
+        return Linked(self.image, self.blocks, self._arenas)
+
+    def kernel_modules(self) -> dict[str, Callable[[], str]]:
+        """What gives each kernel's LLVM IR, by the name under which the image imports it."""
+        kernels = {self._codes[kernel.key].name: kernel for kernel in distinct_kernels(self.program)}
+        return {
+            name: functools.partial(kernel_ir, kernel, self.picks[kernel.key].schedule, self._target, name)
+            for name, kernel in kernels.items()
+        }
+
+    def arena_size(self, script: ScriptWriter, symbols: Mapping[str, Word]) -> Word:
+        """Has another script work out how many bytes of arena a run takes."""
+        total: Word = self.image.listing.frame_bytes
+        for slot in self._slots:
+            total = script.add(total, script.room_for(script.size(storage.bytes, symbols) for storage in slot))
+        scratch, threads = set[dim.Dim](), 1
+        for launch in self.launches:
+            interface = self._codes[launch.kernel.key].interface
+            scratch.add(substitute(interface.scratch_bytes, dict(zip(interface.sizes, launch.sizes, strict=True))))
+            threads = participants(self._threads) if interface.parallel else threads
+        stride = script.room_for(script.size(size, symbols) for size in scratch)
+        return script.compute(Op.MULTIPLY_ADD, stride, threads, total)
 
     def run(self, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
         """The outputs as flat bytes, since a program knows no types or shapes."""

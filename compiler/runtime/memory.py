@@ -12,7 +12,7 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.limits import memory_bytes, require_memory
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _PURPOSE = "the intermediate results"
 
 
@@ -27,7 +27,7 @@ def address_of(array: Array) -> int:
 def allocate(size: int, purpose: str) -> Array:
     """Aligned bytes, on huge pages where the system has them: a model strides over more pages than a TLB holds."""
     require_memory(size, purpose)
-    boundary = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
+    boundary = HUGE_PAGE if size >= HUGE_PAGE else ALIGNMENT
     try:
         # Private, or a forked child would compute in its parent's arena.
         pages = mmap.mmap(-1, size + boundary, flags=mmap.MAP_PRIVATE)
@@ -35,7 +35,7 @@ def allocate(size: int, purpose: str) -> Array:
         raise InputError(f"there are no {size} bytes of memory left for {purpose}", "smaller inputs") from error
     memory = np.frombuffer(pages, np.uint8)
     start = -address_of(memory) % boundary
-    if boundary == _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    if boundary == HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
             pages.madvise(mmap.MADV_HUGEPAGE, start, size)
     return memory[start : start + size]

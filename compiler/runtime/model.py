@@ -41,7 +41,7 @@ os.register_at_fork(before=_COMPILING.acquire, after_in_parent=_COMPILING.releas
 
 
 @contextmanager
-def _compiling() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     with _COMPILING, building_many(), workers.hired():
         yield
 
@@ -78,7 +78,6 @@ class CompiledModel:
     ) -> None:
         if on_miss not in ("compile", "error"):
             raise InputError(f"on_miss must be 'compile' or 'error', not {on_miss!r}")
-        host.require_runnable(target)
         self.model, self.target, self.threads, self.on_miss = model, target, threads, on_miss
         self.variants: tuple[Variant, ...] = ()
         self.compiles = 0
@@ -95,7 +94,8 @@ class CompiledModel:
                 "give a size or a range for each dimension in `shapes`",
             )
         if not lazy and not expectation.open_inputs:
-            with _compiling():
+            host.require_runnable(target)
+            with compiling():
                 self._compile_up_front(expectation)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> Outputs:
@@ -129,7 +129,7 @@ class CompiledModel:
         arrays, given = self._reader.read(inputs)
         form, sizes = self._signature.match(given)
         done: Done = {}
-        with _compiling():
+        with compiling():
             specializer = Specializer(self.model, self._regions, form, sizes, advice or self._advice(form, sizes))
             samples = specializer.specialize(lambda _: arrays, done).samples(arrays, sizes, done)
         assert samples is not None
@@ -178,7 +178,7 @@ class CompiledModel:
             )
         form, sizes, advice, tried = case.form, case.sizes, case.advice, set(case.variants)
         while True:
-            with _compiling():
+            with compiling():
                 untried = [variant for variant in self._accepting(form, sizes, advice) if variant not in tried]
                 if not untried:
                     specializer = Specializer(self.model, self._regions, form, sizes, advice)
@@ -191,6 +191,7 @@ class CompiledModel:
 
     def _obtain(self, specializer: Specializer, data: Data, done: Done) -> Variant:
         """A variant for the specializer's call: from the cache, or else compiled and then stored there."""
+        host.require_runnable(self.target)
         form, sizes, advice = specializer.call
         for stored in self._store.find(form, sizes, advice):
             with suppress(InputError):  # The specializer meets it again, and learns which other sizes would.

@@ -20,7 +20,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 @dataclass(frozen=True)
 class Pick:
     schedule: Schedule
-    status: Literal["tuned", "borrowed", "default"]
+    status: Literal["tuned", "borrowed", "default", "given"]
     reason: str
 
 

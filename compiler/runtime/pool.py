@@ -20,6 +20,7 @@ _AWAKE_NANOSECONDS = 400_000  # Long enough to bridge a serial kernel, or the Py
 _PAUSES = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
+    "riscv64": ("", ""),  # Its pause is an extension.
 }
 
 # What different threads write lies 128 bytes apart, since cache lines are prefetched in pairs.

@@ -16,12 +16,7 @@ from tilewright.compiler.runtime.driver import HEADER_WORDS, OVERFLOW, Fixed, Op
 from tilewright.compiler.runtime.memory import ALIGNMENT, Arena, address_of, aligned
 from tilewright.compiler.runtime.pool import participants
 
-# Where a tuple keeps its items and an array the address of its data. Macros in every extension module compile to these
-# offsets, so they are fixed. Following them natively saves a microsecond for each array of each call.
-_TUPLE_ITEMS = tuple.__basicsize__
-_ARRAY_DATA = object.__basicsize__
-
-_WORD = 8
+WORD = 8
 _TOO_LARGE = "the sizes of this run do not fit 64 bits", "smaller inputs"
 _ARITHMETIC: dict[Op, Callable[..., int]] = {
     Op.MULTIPLY_ADD: lambda a, b, c: a * b + c,
@@ -48,6 +43,11 @@ class Listing:
     places: tuple[int, ...]
     imports: tuple[str, ...]
 
+    @property
+    def frame_bytes(self) -> int:
+        """What its registers take, at the start of the arena."""
+        return int(np.frombuffer(self.words, np.int64, 1)[0])
+
 
 class Script:
     """Runs on a tuple of arrays, which the caller has checked. Each concurrent call takes an arena of its own."""
@@ -63,7 +63,7 @@ class Script:
             arena = self._arenas.pop()
         except IndexError:
             arena = Arena()
-        while (result := self._drive(self._address, id(arrays) + _TUPLE_ITEMS, arena.address, arena.size)) < 0:
+        while (result := self._drive(self._address, id(arrays), arena.address, arena.size)) < 0:
             if result == OVERFLOW:
                 raise InputError(*_TOO_LARGE)
             arena.grow(-result)
@@ -86,35 +86,42 @@ class ScriptWriter:
 
     def argument(self, position: int) -> Word:
         """The address of the data of one of the call's arrays."""
-        return self.load(self.load(Register(Fixed.ARGUMENTS), position * _WORD), _ARRAY_DATA)
+        return self._fetch(Op.ARGUMENT, position)
 
     def imported(self, name: str) -> Register:
-        result = self._register()
-        self._setup += _instruction(Op.SET, result.number, name)
-        return result
+        return self._fetch(Op.IMPORT, name)
 
     def load(self, address: Word, offset: int) -> Register:
-        result = self._register()
-        self._setup += _instruction(Op.LOAD, result.number, self._number(address), offset)
-        return result
+        return self._fetch(Op.LOAD, self._number(address), offset)
+
+    def load_address(self, address: Word, offset: int) -> Register:
+        return self._fetch(Op.LOAD_ADDRESS, self._number(address), offset)
+
+    def store(self, address: Word, offset: int, word: Word) -> None:
+        self._body += _instruction(Op.STORE, self._number(word), self._number(address), offset)
+
+    def require(self, slack: Word, status: int) -> None:
+        """The script ends with `status` if `slack` is negative, before it computes anything that is written later."""
+        if not isinstance(slack, int) or slack < 0:
+            self._setup += _instruction(Op.REQUIRE, status, self._number(slack))
 
     def add(self, left: Word, right: Word) -> Word:
-        return self._compute(Op.MULTIPLY_ADD, left, 1, right)
+        return self.compute(Op.MULTIPLY_ADD, left, 1, right)
 
     def size(self, size: Dim, symbols: Mapping[str, Word]) -> Word:
         match size:
             case Symbol():
                 return symbols[size.name]
             case Quotient():
-                return self._compute(Op.DIVIDE, self.size(size.dividend, symbols), self.size(size.divisor, symbols))
+                return self.compute(Op.DIVIDE, self.size(size.dividend, symbols), self.size(size.divisor, symbols))
             case Least():
-                return self._compute(Op.LEAST, self.size(size.left, symbols), self.size(size.right, symbols))
+                return self.compute(Op.LEAST, self.size(size.left, symbols), self.size(size.right, symbols))
             case Sum():
                 total: Word = 0
                 for atoms, coefficient in reversed(size.terms):
                     term: Word = coefficient
                     for atom in atoms:
-                        term = self._compute(Op.MULTIPLY_ADD, term, self.size(atom, symbols), 0)
+                        term = self.compute(Op.MULTIPLY_ADD, term, self.size(atom, symbols), 0)
                     total = self.add(term, total)
                 return total
             case Index():
@@ -124,7 +131,7 @@ class ScriptWriter:
     def reserve(self, sizes: Iterable[Word]) -> Word:
         """The address of aligned memory in the arena that is enough for the largest of these."""
         start = self._reserved
-        self._reserved = self.add(start, self._room_for(sizes))
+        self._reserved = self.add(start, self.room_for(sizes))
         return self.add(Register(Fixed.ARENA), start)
 
     def launch(
@@ -180,32 +187,33 @@ class ScriptWriter:
 
     def assemble(self, scratch: Word | None = None) -> Listing:
         """The kernels' scratch memory is reserved, unless its address is given."""
-        stride = self._room_for(self._scratch)
+        stride = self.room_for(self._scratch)
         if scratch is None:
-            scratch = self.reserve([self._compute(Op.MULTIPLY_ADD, stride, self._most_threads, 0)])
+            scratch = self.reserve([self.compute(Op.MULTIPLY_ADD, stride, self._most_threads, 0)])
         for fixed, word in ((Fixed.SCRATCH, scratch), (Fixed.SCRATCH_STRIDE, stride)):
             self._setup += _instruction(Op.LEAST, fixed, self._number(word), self._number(word))
         self._setup += _instruction(Op.RESERVE, 0, self._number(self._reserved))
         # The arguments get cache lines of their own, since the workers read them.
-        arguments = aligned(self._registers * _WORD)
-        frame = arguments + aligned(self._most_arguments * _WORD)
+        arguments = aligned(self._registers * WORD)
+        frame = arguments + aligned(self._most_arguments * WORD)
         header = [frame, arguments]
         assert len(header) == HEADER_WORDS
         start = _instruction(Op.SET, self._frame_bytes.number, frame)
         return _listing([*header, *start, *self._setup, *self._body, *_instruction(Op.RETURN)])
 
-    def _room_for(self, sizes: Iterable[Word]) -> Word:
+    def room_for(self, sizes: Iterable[Word]) -> Word:
+        """The largest, in whole cache lines."""
         distinct = set(sizes)
         largest: Word = max((size for size in distinct if isinstance(size, int)), default=0)
         for size in distinct:
             if isinstance(size, Register):
                 if size.varies:
                     raise ModelError("a loop's intermediate results change size with its step, which is not supported")
-                largest = self._compute(Op.GREATEST, largest, size)
-        lines = self._compute(Op.DIVIDE, self.add(largest, ALIGNMENT - 1), ALIGNMENT)
-        return self._compute(Op.MULTIPLY_ADD, lines, ALIGNMENT, 0)
+                largest = self.compute(Op.GREATEST, largest, size)
+        lines = self.compute(Op.DIVIDE, self.add(largest, ALIGNMENT - 1), ALIGNMENT)
+        return self.compute(Op.MULTIPLY_ADD, lines, ALIGNMENT, 0)
 
-    def _compute(self, op: Op, *operands: Word) -> Word:
+    def compute(self, op: Op, *operands: Word) -> Word:
         if all(isinstance(operand, int) for operand in operands):
             return _ARITHMETIC[op](*operands)
         match op, operands:
@@ -220,6 +228,11 @@ class ScriptWriter:
         else:
             self._setup += _instruction(op, result.number, *numbers)
             self._computed[op, operands] = result
+        return result
+
+    def _fetch(self, op: Op, a: int | str, b: int = 0) -> Register:
+        result = self._register()
+        self._setup += _instruction(op, result.number, a, b)
         return result
 
     def _number(self, word: Word) -> int:

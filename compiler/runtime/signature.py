@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.model import Port
+from tilewright.compiler.ir.guards import LARGEST_SYMBOL
 from tilewright.compiler.runtime.inputs import Given, Items, Shape, require_known
 
 # What exporters write for a dimension that they have no name for. Two of these have nothing to do with each other.
@@ -26,6 +27,7 @@ class Free:
 
 Pattern = tuple[int | Free, ...]
 Extent = int | range
+ANY_SIZE = range(LARGEST_SYMBOL + 1)  # Told from an equal range by its identity.
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,13 @@ class Signature:
         ]
         return Form(tuple(patterns)), tuple(sizes)
 
-    def expected(self, port: Port) -> tuple[Extent, ...] | None:
-        """The input's shape, if the model and the pins leave none of it open."""
+    def expected(self, port: Port, otherwise: Extent | None = None) -> tuple[Extent, ...] | None:
+        """The input's shape, if the model and the pins leave none of it open, or `otherwise` fills what they do."""
         if port.name in self.pins:
             return self.pins[port.name]
         if port.shape is None or port.holds_sequence:
             return None
-        extents = [self._followed.get(e) if isinstance(e, str) else e for e in port.shape]
+        extents = [e if isinstance(e, int) else self._followed.get(e or "", otherwise) for e in port.shape]
         return None if None in extents else tuple(extent for extent in extents if extent is not None)
 
     def _patterns(self, port: Port, shapes: Shape | Items, sizes: list[int]) -> tuple[Pattern, ...]:

@@ -36,14 +36,15 @@ class Expectation:
         return [
             f"{port.name!r} {'' if port.shape is None else show(port.shape)}".rstrip()
             for port in self.signature.ports
-            if not self._is_left_out(port) and self._extents(port) is None
+            if not self.is_left_out(port) and self._extents(port) is None
         ]
 
-    def coverage(self) -> tuple[Form, Coverage]:
+    def form(self) -> Form:
         """Given that no input is open."""
-        ports = self.signature.ports
-        extents = [None if self._is_left_out(port) else self._extents(port) for port in ports]
-        form, _ = self.signature.match(tuple(map(_first_shapes, ports, extents)))
+        return self.signature.match(tuple(map(_first_shapes, self.signature.ports, self._all_extents())))[0]
+
+    def coverage(self) -> tuple[Form, Coverage]:
+        form, extents = self.form(), self._all_extents()
         free = [
             extent
             for patterns, tensors in zip(form.patterns, extents, strict=True)
@@ -72,10 +73,13 @@ class Expectation:
             raise InputError("the model's shapes depend on a loop that depends on data", "give sample `inputs`")
         return arrays
 
-    def _is_left_out(self, port: Port) -> bool:
+    def is_left_out(self, port: Port) -> bool:
         if port.name in self.signature.pins:
             return False
         return self._samples[port][1] is None if port in self._samples else port.has_default
+
+    def _all_extents(self) -> list[Sequence[Sequence[Extent]] | None]:
+        return [None if self.is_left_out(port) else self._extents(port) for port in self.signature.ports]
 
     def _extents(self, port: Port) -> Sequence[Sequence[Extent]] | None:
         """For each of the input's tensors."""

@@ -1,0 +1,85 @@
+"""`tilewright export`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Threads
+from tilewright.cli.output import print_json, print_table, tell
+from tilewright.cli.samples import read_inputs
+from tilewright.compiler.errors import InputError
+from tilewright.exporter import api
+
+_SIZE = re.compile(r"(\d{1,18})(?:\.\.(\d{1,18}))?|any", re.ASCII)
+
+
+def export(
+    model: ModelPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.", show_default=False)],
+    name: Annotated[
+        str | None, Option(metavar="PREFIX", help="Of the files and the C names. Left out, the model's.")
+    ] = None,
+    shared: Annotated[bool, Option("--shared", help="Also link a shared library, or a WebAssembly module.")] = False,
+    freestanding: Annotated[
+        bool, Option("--freestanding", help="No C library: one thread, and memory from the caller.")
+    ] = False,
+    shape: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=1x1..512",
+            help="An input's shape: numbers, LOW..HIGH or `any`. Left out, free sizes stay free. Repeatable.",
+        ),
+    ] = None,
+    inputs: Inputs = None,
+    db: Db = None,
+    records: RecordsUse = "prefer",
+    threads: Threads = None,
+    target: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="A preset such as x86-64-v3 or wasm32-simd128. Left out, this CPU."),
+    ] = None,
+    precision: Precision = "f32",
+    json: Json = False,
+) -> None:
+    """Write a model as an object file, a C header and weights, to run without Python."""
+    done = api.export(
+        model,
+        output,
+        name=name,
+        db=db,
+        shapes=_parse_shapes(shape or []),
+        inputs=read_inputs(model, inputs),
+        threads=threads,
+        target=target,
+        precision=precision,
+        records=records,
+        shared=shared,
+        freestanding=freestanding,
+    )
+    tell(done.summary)
+    sizes = {str(file): file.stat().st_size for file in done.files}
+    if json:
+        print_json({"folder": str(done.folder), "name": done.name, "files": sizes, "summary": done.summary})
+    else:
+        print_table(["file", ">bytes"], [(file, f"{size:,}") for file, size in sizes.items()])
+
+
+def _parse_shapes(options: list[str]) -> dict[str, list[int | range | None]]:
+    shapes: dict[str, list[int | range | None]] = {}
+    for option in options:
+        name, _, text = option.rpartition("=")
+        sizes = [] if text == "scalar" else [_SIZE.fullmatch(size.strip()) for size in text.lower().split("x")]
+        if not name or not all(sizes):
+            raise InputError(f"{option!r} is no input name with a shape.", "--shape ids=1x128, 1x1..512 or 1xany")
+        if name in shapes:
+            raise InputError(f"export takes one shape for the input {name!r}.", f"a range, as in {name}=1x16..128")
+        shapes[name] = [_extent(*size.groups()) for size in sizes if size]
+    return shapes
+
+
+def _extent(low: str | None, high: str | None) -> int | range | None:
+    return None if low is None else int(low) if high is None else range(int(low), int(high) + 1)

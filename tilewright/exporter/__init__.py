@@ -1,0 +1,1 @@
+"""Writes a model as an object file that needs neither Python nor LLVM."""
