@@ -24,10 +24,11 @@ _LONGEST_SILENCE = 10.0
 
 
 @contextmanager
-def showing_progress(budget: float) -> Iterator[Progress]:
+def showing_progress(budget: float, *, queued: bool = False) -> Iterator[Progress]:
+    """The clock of a job that is `queued` stands still until its first event."""
     console = Console(stderr=True)
     if sys.stderr.isatty() and console.is_interactive:
-        display = _Display(budget)
+        display = _Display(budget, queued)
         with Live(display, console=console, refresh_per_second=_REFRESHES_PER_SECOND, transient=True):
             yield display.update
     else:
@@ -35,12 +36,16 @@ def showing_progress(budget: float) -> Iterator[Progress]:
 
 
 def _describe(event: Event) -> str:
+    return printable(f"{event.target}: {_news(event)}" if event.target else _news(event))
+
+
+def _news(event: Event) -> str:
     if isinstance(event, Notice):
-        return printable(event.text)
+        return event.text
     if isinstance(event, PhaseStarted):
-        return printable(f"{event.phase} {event.detail}".rstrip())
+        return f"{event.phase} {event.detail}".rstrip()
     outcome = f"{event.speedup:.2f}x" if event.status == "ok" else event.status
-    return printable(f"trial {event.number}: model {event.model_speedup:.2f}x, kernel {outcome}  {event.kernel}")
+    return f"trial {event.number}: model {event.model_speedup:.2f}x, kernel {outcome}  {event.kernel}"
 
 
 class _Lines:
@@ -57,11 +62,14 @@ class _Lines:
 
 
 class _Display:
-    def __init__(self, budget: float) -> None:
-        self._budget, self._start = budget, time.monotonic()
-        self._phase, self._latest = "loading", ""
+    def __init__(self, budget: float, queued: bool) -> None:
+        self._budget, self._start = budget, None if queued else time.monotonic()
+        self._phase, self._latest = "waiting" if queued else "loading", ""
+        self._follows_events = queued
 
     def update(self, event: Event) -> None:
+        if self._follows_events:
+            self._start = time.monotonic() - event.elapsed
         if isinstance(event, PhaseStarted):
             self._phase = event.phase
         if isinstance(event, Notice) or (isinstance(event, PhaseStarted) and event.phase == "tuning"):
@@ -69,7 +77,7 @@ class _Display:
         self._latest = _describe(event)
 
     def __rich__(self) -> RenderableType:
-        elapsed = time.monotonic() - self._start
+        elapsed = 0 if self._start is None else time.monotonic() - self._start
         line = Table.grid(padding=(0, 1))
         bar = ProgressBar(self._budget, elapsed, width=40)
         line.add_row(Text(f"{self._phase:10}", "bold"), bar, Text(f"{elapsed:.0f} of {self._budget:.0f} s"))

@@ -19,7 +19,7 @@ class Markup(str):
     """Text that is markup already. `tag` escapes any other."""
 
 
-def tag(name: str, *children: str, **attributes: str | float) -> Markup:
+def tag(name: str, /, *children: str, **attributes: str | float) -> Markup:
     """`class_` is written `class`, and `aria_label` is written `aria-label`."""
     pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{_escaped(value)}"' for key, value in attributes.items())
     content = "".join(child if isinstance(child, Markup) else _escaped(child) for child in children)

@@ -1,0 +1,124 @@
+"""`tilewright submit`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Context, Exit, Option
+
+from tilewright import sources
+from tilewright.arguments import budget_seconds
+from tilewright.choices import Search
+from tilewright.cli import tune as flags
+from tilewright.cli.options import Inputs, Json, ModelPath, Precision, parse_shapes
+from tilewright.cli.output import print_json, print_text, tell
+from tilewright.cli.progress import INTERRUPTED, showing_progress
+from tilewright.cli.samples import read_inputs
+from tilewright.cli.tune_result import print_report
+from tilewright.client import jobs
+from tilewright.client.connection import Service
+from tilewright.compiler.errors import ModelError
+from tilewright.compiler.frontend.load import external_files, load
+from tilewright.compiler.frontend.weights import Weights
+from tilewright.compiler.ir.expr import OperandError
+from tilewright.errors import TilewrightError
+from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
+from tilewright.tuner.report import KernelResult, ModelResult, Report
+from tilewright.tuner.sizes import sizes_to_tune
+
+T = TypeVar("T", bound="Event | KernelResult | ModelResult | Report")
+
+NOT_FINISHED = 1  # The exit status, if the job failed or was cancelled.
+
+_EVENTS: dict[str, type[Event]] = {"phase": PhaseStarted, "trial": TrialFinished, "notice": Notice}
+_PASSED_ON = ("budget", "threads", "target", "precision", "trials", "seed", "strategy", "early_stop", "force")
+_TARGET_HELP = "An instruction set that the service can measure, or all for each of them."
+
+
+def submit(
+    context: Context,
+    model: ModelPath,
+    server: Annotated[str, Option(metavar="URL", help="The service. Its token, if any, is $TILEWRIGHT_TOKEN.")],
+    wait: Annotated[bool, Option("--wait", help="Show the job's progress, and then its result.")] = False,
+    budget: flags.Budget = "2m",
+    shape: flags.Shapes = None,
+    inputs: Inputs = None,
+    threads: Annotated[int | None, Option(metavar="N", help="Left out, the measuring machine's cores.")] = None,
+    target: Annotated[str | None, Option(metavar="NAME", help=_TARGET_HELP)] = None,
+    precision: Precision = "f32",
+    trials: flags.Trials = None,
+    seed: flags.Seed = 0,
+    strategy: flags.SearchStrategy = "model",
+    early_stop: flags.EarlyStop = True,
+    force: flags.Force = False,
+    json: Json = False,
+) -> None:
+    """Have a tuning service tune a model."""
+    service, shapes = Service(server), parse_shapes(shape)
+    budget_seconds(budget)  # What is wrong is better found before gigabytes have travelled.
+    Search(trials, seed, strategy, early_stop, force)
+    path = sources.locate(model)
+    loaded = load(path)
+    sizes_to_tune(loaded, shapes, read_inputs(path, inputs))
+    request = {name: context.params[name] for name in _PASSED_ON} | {"name": loaded.name, "shapes": shapes}
+    job = jobs.submit(service, request | _upload(service, path, inputs))
+    page = f"{service.url}/jobs/{job['id']}"
+    tell(f"Submitted job {job['id']}: {page}")
+    if wait:
+        job = _follow(service, job, page)
+    if json:
+        print_json(job)
+    elif wait:
+        for report in job["reports"]:
+            print_report(_report(report | {"log": service.url}))
+    else:
+        print_text(job["id"])
+    if wait and job["status"] != "finished":
+        failure = TilewrightError(f"error: the job failed: {job['error']}", job["remedy"] or "")
+        tell(str(failure) if job["status"] == "failed" else "The job was cancelled. Its finished trials are kept.")
+        raise Exit(NOT_FINISHED)
+
+
+def _upload(service: Service, model: Path, inputs: Path | None) -> dict[str, object]:
+    locations = external_files(model)
+    try:
+        for location in locations:
+            Weights(path=model).file(location)  # A model must not send off files from outside its folder.
+    except OperandError as error:
+        raise ModelError(f"a tensor of '{model}' is invalid: {error}") from None
+    return {
+        "model": jobs.upload(service, model),
+        "external_data": {location: jobs.upload(service, model.parent / location) for location in locations},
+        "inputs": inputs and jobs.upload(service, inputs),
+    }
+
+
+def _follow(service: Service, job: jobs.Job, page: str) -> jobs.Job:
+    try:
+        with showing_progress(job["budget"], queued=True) as progress:
+
+            def show(event: Mapping[str, Any]) -> None:
+                if event["type"] in _EVENTS:
+                    progress(_made(_EVENTS[event["type"]], event))
+
+            return jobs.follow(service, job, show, tell)
+    except KeyboardInterrupt:
+        tell(f"The job goes on. Follow or cancel it at {page}")
+        raise Exit(INTERRUPTED) from None
+
+
+def _report(data: Mapping[str, Any]) -> Report:
+    results = [
+        _made(ModelResult, result | {"kernels": tuple(_made(KernelResult, kernel) for kernel in result["kernels"])})
+        for result in data["results"]
+    ]
+    return _made(Report, {**data, "results": tuple(results)})
+
+
+def _made(kind: type[T], data: Mapping[str, Any]) -> T:
+    """A newer service may say more than this release knows of."""
+    known: dict[str, Any] = {field.name: data[field.name] for field in fields(kind) if field.name in data}
+    return kind(**known)

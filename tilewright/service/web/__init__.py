@@ -1,0 +1,1 @@
+"""The service's web pages. The server draws them, and one script submits, cancels and refreshes."""
