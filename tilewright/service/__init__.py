@@ -1,0 +1,1 @@
+"""Tuning as an HTTP service. Only `tilewright serve` imports it."""

@@ -1,0 +1,78 @@
+"""Which status each error has, and the one form that all take in a response."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from tilewright.db.errors import UnavailableLogError
+from tilewright.db.filters import UnknownModelError
+from tilewright.db.job_queue import UnknownJobError
+from tilewright.errors import TilewrightError
+
+LOGGER = logging.getLogger("tilewright.service")
+
+_MOST_PROBLEMS = 5
+_LONGEST_PLACE = 100
+
+
+class ServiceError(TilewrightError):
+    """The service cannot start."""
+
+
+class RefusalError(TilewrightError):
+    """A request that is answered with this `status`."""
+
+    def __init__(self, status: int, message: str, remedy: str = "") -> None:
+        super().__init__(message, remedy)
+        self.status = status
+
+
+def problem(status: int, error: str, remedy: str = "", headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json.dumps({"error": error, "remedy": remedy}), status, headers, "application/json")
+
+
+def answer_errors(app: FastAPI) -> None:
+    for kind in (TilewrightError, RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    match error:
+        case RefusalError():
+            return problem(error.status, error.message, error.remedy)
+        case UnavailableLogError():
+            LOGGER.error("%s", error)  # It names the log's place, which is no client's business.
+            return problem(
+                503, "the service cannot use its tuning log now", "again later; the service's output says why"
+            )
+        case UnknownJobError() | UnknownModelError():
+            return problem(404, error.message, error.remedy)
+        case TilewrightError():
+            return problem(400, error.message, error.remedy)
+        case RequestValidationError():
+            return problem(422, _explained(error), "/docs describes every request")
+        case HTTPException():
+            return problem(
+                error.status_code, f"{request.method} {request.scope['path']}: {error.detail}", "", error.headers
+            )
+    return problem(400, "the request ended before its body did")
+
+
+def _explained(error: RequestValidationError) -> str:
+    found = []
+    for each in error.errors()[:_MOST_PROBLEMS]:
+        place = ".".join(map(str, each["loc"][1:] or each["loc"]))[:_LONGEST_PLACE]
+        if each["type"] == "json_invalid":
+            found.append(f"the body is no valid JSON at character {place}")
+        elif isinstance(each.get("input"), bytes):
+            found.append("the body must be JSON, sent with Content-Type: application/json")
+        else:
+            found.append(f"{place}: {each['msg'].removeprefix('Value error, ')}")
+    return "; ".join(found)

@@ -1,0 +1,39 @@
+"""What the service can measure on: a cluster's workers, or else this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tilewright.cluster.connection import connect
+from tilewright.cluster.settings import Cluster, ClusterError
+from tilewright.compiler.backend.host import runnable_targets
+from tilewright.service.errors import RefusalError
+from tilewright.service.messages import EVERY_TARGET, Pool
+
+_CONNECTING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Fleet:
+    cluster: Cluster | None
+
+    def pools(self) -> list[Pool]:
+        if self.cluster is None:
+            return [Pool(target=target.name, key=target.key, workers=1) for target in runnable_targets()]
+        try:
+            with connect(replace(self.cluster, wait=_CONNECTING_SECONDS)) as connection:
+                return [Pool(target=pool.name, key=pool.key, workers=pool.workers) for pool in connection.targets()]
+        except ClusterError as error:
+            raise RefusalError(503, error.message, error.remedy) from None
+
+    def target_for(self, asked: str | None) -> str | None:
+        """A cluster may have other workers by the time that a job runs, so there the job itself finds out."""
+        if self.cluster is not None:
+            return asked
+        if asked in (None, "native", EVERY_TARGET):
+            return None
+        for pool in (pools := self.pools()):
+            if asked in (pool.target, pool.key):
+                return pool.target
+        names = ", ".join(pool.target for pool in pools)
+        raise RefusalError(422, f"this service cannot measure for the target {asked!r}", f"one of: {names}")

@@ -1,0 +1,120 @@
+"""One attempt at a job, in a process of its own, so that no model can crash or stall the service.
+
+The process reads its `Order` from standard input and answers in JSON Lines. When that input closes, it stops as for
+Ctrl-C. So a cancelled job, a stopped service and a killed one all end it in the same way.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright import api, archives
+from tilewright.cluster.settings import Cluster
+from tilewright.compiler.frontend.load import load
+from tilewright.db.errors import UnavailableLogError
+from tilewright.errors import TilewrightError
+from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
+from tilewright.tuner.report import FleetInterrupted, FleetReport, Interrupted, Report
+
+STOPPING_SECONDS = 5.0  # To mark the log's job as interrupted, and to release a cluster's workers.
+
+_EVENT_TYPES = {PhaseStarted: "phase", TrialFinished: "trial", Notice: "notice"}
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Order:
+    """`options` are keywords of `tune`. The system ends a process that still runs after `longest` seconds."""
+
+    model: Path
+    inputs: Path | None
+    every_target: bool
+    cluster: Cluster | None
+    options: Json
+    longest: float
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Whatever a library prints is no answer.
+    order: Order = pickle.load(sys.stdin.buffer)
+    _confine(order.longest)
+
+    def tell(message: Json) -> None:
+        with suppress(OSError):  # The service has died, and the end of the input follows.
+            print(json.dumps(message), file=answers, flush=True)
+
+    outcome = _outcome(order, tell)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    tell({"type": "end", **outcome})
+
+
+def _confine(longest: float) -> None:
+    signal.alarm(math.ceil(longest))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("900")  # If memory runs out, the job goes and the service stays.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+
+def _stop_with_input() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    time.sleep(STOPPING_SECONDS)
+    os._exit(1)
+
+
+def _outcome(order: Order, tell: Callable[[Json], None]) -> Json:
+    """An attempt that is "interrupted" leaves its job to the next one."""
+    try:
+        threading.Thread(target=_stop_with_input, daemon=True).start()
+        report = _tune(order, tell)
+    except (Interrupted, FleetInterrupted) as interrupted:
+        return {"status": "interrupted", "reports": _reports(interrupted.report)}
+    except KeyboardInterrupt:
+        return {"status": "interrupted"}
+    except UnavailableLogError as error:
+        print(error, file=sys.stderr)
+        return {"status": "interrupted"}
+    except TilewrightError as error:
+        return {"status": "failed", "error": error.message, "remedy": error.remedy}
+    except Exception as error:
+        traceback.print_exc()
+        return {"status": "failed", "error": f"Tilewright failed on this model: {error!r}"}
+    errors = report.errors if isinstance(report, FleetReport) else {}
+    failure = {"status": "failed", "error": "; ".join(f"on {key}: {error}" for key, error in errors.items())}
+    return {"reports": _reports(report)} | (failure if errors else {"status": "finished"})
+
+
+def _tune(order: Order, tell: Callable[[Json], None]) -> Report | FleetReport:
+    def progress(event: Event) -> None:
+        tell({"type": _EVENT_TYPES[type(event)], **dataclasses.asdict(event)})
+
+    model = load(order.model)
+    tell({"type": "model", "structure": model.structure})
+    inputs = order.inputs and archives.read_inputs(model.inputs, order.inputs)
+    del model
+    keywords = order.options | {"inputs": inputs, "progress": progress, "cluster": order.cluster}
+    return api.tune_targets(order.model, **keywords) if order.every_target else api.tune(order.model, **keywords)
+
+
+def _reports(report: Report | FleetReport) -> list[Json]:
+    return [each.as_dict() for each in (report.reports.values() if isinstance(report, FleetReport) else [report])]

@@ -1,0 +1,156 @@
+"""Works through the queue, oldest first. One job runs at a time, since two would disturb each other's timings."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+from tilewright.cluster.settings import Cluster
+from tilewright.db.errors import LogError
+from tilewright.db.job_queue import OPEN, JobQueue, Json, Submission
+from tilewright.db.location import Location
+from tilewright.service.attempt import JobProcess, Story
+from tilewright.service.errors import LOGGER
+from tilewright.service.job_process import Order
+from tilewright.service.messages import EVERY_TARGET, JobRequest
+from tilewright.service.metrics import Metrics
+from tilewright.service.uploads import Uploads
+from tilewright.text import printable, show_duration
+
+KEPT_FOR = timedelta(days=30)  # Uploads since their last use, and events since the end of their job.
+MOST_ATTEMPTS = 20  # A job that takes the whole machine down must not do so for ever.
+
+_TICK_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 2.0  # A kill loses no more of a job's elapsed time.
+_RETRY_SECONDS = 3.0
+_IDLE_SECONDS = 3600.0
+_OVERTIME_SHARE, _OVERTIME_SECONDS = 0.25, 300.0  # Beyond its budget, before a job counts as hung.
+_PASSED_ON = {"shapes", "threads", "precision", "seed", "strategy", "early_stop", "force"}
+
+
+class Runner:
+    """`changes` grows with every write to the queue, so that those who follow a job need not poll the database."""
+
+    def __init__(
+        self, queue: JobQueue, uploads: Uploads, log: Location, cluster: Cluster | None, metrics: Metrics
+    ) -> None:
+        self._queue, self._uploads, self._log, self._cluster, self._metrics = queue, uploads, log, cluster, metrics
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._work, name="runner", daemon=True)
+        self.changes = 0
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        """A job has been added or cancelled."""
+        self.changes += 1
+        self._woken.set()
+
+    def stop(self) -> None:
+        """The running job stays in the queue, for the next service to resume."""
+        self._stopping.set()
+        self.wake()
+
+    def close(self) -> None:
+        self.stop()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _work(self) -> None:
+        while not self.is_stopping:
+            try:
+                self._woken.clear()
+                self._forget_old()
+                if (submission := self._queue.start_next()) is not None:
+                    self._run(submission)
+                elif not self.is_stopping:
+                    self.changes += 1
+                    self._woken.wait(_IDLE_SECONDS)
+            except Exception as error:  # The log may be back soon. If a job is the cause, its attempts run out.
+                LOGGER.error("the queue is held up: %s", error, exc_info=not isinstance(error, LogError | OSError))
+                self._stopping.wait(_RETRY_SECONDS)
+
+    def _forget_old(self) -> None:
+        needed = {digest for each in self._queue.newest(OPEN) for digest in JobRequest(**each.request).uploads}
+        self._uploads.forget(KEPT_FOR, needed)
+        self._queue.forget_events(KEPT_FOR)
+
+    def _run(self, submission: Submission) -> None:
+        uid, request = submission.uid, JobRequest(**submission.request)
+        story = Story(*self._queue.events(uid))
+        LOGGER.info("job %s (%s): attempt %d", uid, printable(request.name), submission.attempts)
+        outcome = self._obstacle(submission, request) or self._attempt(submission, request, story)
+        status = outcome["status"]
+        if status != "finished" and self._queue.get(uid).cancelling:
+            status, outcome = "cancelled", {"reports": outcome.get("reports", [])}
+        if status == "interrupted" or (status == "failed" and self.is_stopping):
+            self._queue.advance(uid, [], **story.progress)
+            self._stopping.wait(_RETRY_SECONDS)
+            return
+        conclusion = story.conclusion(outcome.get("reports", []))
+        self._queue.end(uid, status, **conclusion, error=outcome.get("error"), remedy=outcome.get("remedy"))
+        self.changes += 1
+        LOGGER.info("job %s: %s %s", uid, status, printable(outcome.get("error", "")))
+
+    def _obstacle(self, submission: Submission, request: JobRequest) -> Json | None:
+        if submission.attempts > MOST_ATTEMPTS:
+            error = f"the job was cut short {MOST_ATTEMPTS} times"
+        elif not all(map(self._uploads.find, request.uploads)):
+            error = "the job's uploads are no longer in the service's folder"
+        else:
+            return None
+        return {"status": "failed", "error": error, "remedy": "submit it again; the log keeps its trials"}
+
+    def _attempt(self, submission: Submission, request: JobRequest, story: Story) -> Json:
+        text = f"The job was cut short, and resumes for up to {show_duration(story.budget_left)}."
+        notices = [{"type": "notice", "elapsed": 0, "text": text, "target": ""}] if submission.attempts > 1 else []
+        self._record(submission.uid, story, notices)
+        with (
+            self._uploads.laid_out(request.files) as folder,
+            closing(JobProcess(self._order(request, folder, story), self._uploads.lock)) as process,
+        ):
+            outcome = self._follow(submission.uid, process, story)
+        if "error" in outcome:  # The client knows the files by their own names.
+            stored = self._uploads.path(request.model).parent
+            outcome["error"] = outcome["error"].replace(f"{folder}/", "").replace(f"{stored}/", "")
+        return outcome
+
+    def _order(self, request: JobRequest, folder: Path, story: Story) -> Order:
+        every_target = request.target == EVERY_TARGET and self._cluster is not None
+        options = request.model_dump(include=_PASSED_ON)
+        options |= {"db": self._log.address, "budget": story.budget_left, "trials": story.trials_left}
+        if request.target != EVERY_TARGET:
+            options["target"] = request.target
+        inputs = self._uploads.path(request.inputs) if request.inputs else None
+        longest = story.budget_left * (1 + _OVERTIME_SHARE) + _OVERTIME_SECONDS
+        return Order(folder / request.model_file, inputs, every_target, self._cluster, options, longest)
+
+    def _follow(self, uid: str, process: JobProcess, story: Story) -> Json:
+        recorded = time.monotonic()
+        while True:
+            if self._woken.is_set() or self.is_stopping:
+                self._woken.clear()
+                if self.is_stopping or self._queue.get(uid).cancelling:
+                    process.stop()
+            messages = process.read(_TICK_SECONDS)
+            if messages or time.monotonic() - recorded > _HEARTBEAT_SECONDS:
+                self._record(uid, story, messages)
+                recorded = time.monotonic()
+            if messages and messages[-1]["type"] == "end":
+                return messages[-1]
+
+    def _record(self, uid: str, story: Story, messages: list[Json]) -> None:
+        events = story.follow(messages)
+        self._queue.advance(uid, events, **story.progress)
+        self.changes += 1
+        for event in events:
+            if event["type"] == "trial":
+                self._metrics.trials.labels(event["status"]).inc()
