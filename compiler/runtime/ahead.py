@@ -10,6 +10,7 @@ from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend.model import Model, Port
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.runtime.model import CompiledModel, compiling
 from tilewright.compiler.runtime.picks import Advisor
 from tilewright.compiler.runtime.signature import ANY_SIZE
@@ -23,8 +24,8 @@ _MOST_SPECIAL_VALUES = 8  # A size that needs code of its own at more values tha
 _BOUND_THEM = "give sizes or ranges in `shapes`, as in --shape NAME=1x1..64"
 
 
-class _ReadError(ValueError):
-    """The trace names the node that was at work when a ValueError arose."""
+class _ReadError(OperandError):
+    """The trace names the node that was at work when an OperandError arose."""
 
 
 class AheadOfTime(CompiledModel):

@@ -13,7 +13,6 @@ import xxhash
 from tilewright.compiler.backend.cache import CHUNK_BYTES
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir.dtype import DType
-from tilewright.text import show_shape
 
 FILE = "export.json"
 FORMAT, VERSION = "tilewright-export", 1
@@ -33,7 +32,7 @@ class Tensor:
         return DType(self.type)
 
     def __str__(self) -> str:
-        return f"{self.name!r} {self.type} {show_shape(self.shape)}"
+        return f"{self.name!r} {self.type} [{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tilewright.compiler.ir.dim import Dims
+from tilewright.compiler.ir.dim import Dims, Symbol, terms
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.guards import LARGEST_SYMBOL
 from tilewright.compiler.runtime.ahead import AheadOfTime
@@ -65,7 +65,20 @@ def _output(name: str, results: Sequence[tuple[Dims, DType]]) -> Tensor:
 
 
 def _conditions(variant: Variant) -> str:
-    names = variant.entrance.names
-    twins = [f"{names[one]} == {names[other]}" for one, other in variant.twins]
-    guards = [text for text in map(str, variant.guards) if not text.endswith(f"<= {LARGEST_SYMBOL}")]
-    return ", ".join([*guards, *twins])
+    """The range of each free size, and then the guards that are no mere bounds."""
+    lows, highs, others = dict[str, int](), dict[str, int](), []
+    for guard in variant.guards:
+        constant = dict(terms(guard.slack)).get((), 0)
+        if not guard.nonzero and isinstance(size := guard.slack - constant, Symbol):
+            lows[size.name] = max(-constant, lows.get(size.name, 0))
+        elif not guard.nonzero and isinstance(size := constant - guard.slack, Symbol):
+            highs[size.name] = min(constant, highs.get(size.name, LARGEST_SYMBOL))
+        else:
+            others.append(str(guard))
+    return ", ".join([*(_bounds(name, low, highs.get(name, LARGEST_SYMBOL)) for name, low in lows.items()), *others])
+
+
+def _bounds(name: str, low: int, high: int) -> str:
+    if low == high:
+        return f"{name} == {low}"
+    return f"{low} <= {name}" + f" <= {high}" * (high < LARGEST_SYMBOL)

@@ -1,4 +1,5 @@
-/* The model $name, compiled by Tilewright for $target.
+/* The model $name, compiled by Tilewright.
+ * Target: $target.
  * $provenance
  *
 $tensors

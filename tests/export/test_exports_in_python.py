@@ -1,0 +1,217 @@
+"""`tilewright.load` calls an export's own entry points, so these test the native guards and shapes too."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_models import assert_same, floats, integers, onnx_runtime, parse
+
+import tilewright
+from tilewright import TilewrightError
+from tilewright.compiler.backend import host
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.runtime.ahead import AheadOfTime
+from tilewright.compiler.runtime.picks import Advice, default_advisor
+from tilewright.compiler.runtime.script import Script
+from tilewright.exporter.describe import manifest_of
+from tilewright.exporter.scripts import scripts_of
+
+# Its length is bounded by the table of positions, and two of its outputs are one tensor.
+EMBEDDING = parse(
+    """embedding (int64[batch, length] ids, float[batch, length, 1] mask)
+        => (float[batch, length, 24] y, float[batch, length, 24] same, int64[2] sizes) {
+        sizes = Shape(ids)
+        length = Gather(sizes, one)
+        places = Slice(positions, zero, length, zero)
+        words = Gather(table, ids)
+        placed = Add(words, places)
+        masked = Mul(placed, mask)
+        y = MatMul(masked, w)
+        same = Identity(y)
+    }""",
+    table=floats(50, 16),
+    positions=floats(100, 16),
+    w=floats(16, 24),
+    zero=[0],
+    one=[1],
+)
+RECURRENT = parse(
+    "lstm (float[steps, 1, 8] x) => (float[steps, 1, 1, 4] y) { y = LSTM<hidden_size=4>(x, w, r) }",
+    w=floats(1, 16, 8),
+    r=floats(1, 16, 4),
+)
+
+
+def tokens(batch, length):
+    return {"ids": integers(0, 50, batch, length), "mask": floats(batch, length, 1)}
+
+
+def check(exported, model, feeds):
+    assert_same(list(exported.run(feeds).values()), onnx_runtime(model, feeds))
+
+
+def exported(model, folder, **options):
+    return tilewright.load(tilewright.export(model, folder, **options).folder)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tilewright.export(EMBEDDING, tmp_path_factory.mktemp("embedding"), threads=2, records="ignore").folder
+
+
+@pytest.fixture(scope="module")
+def embedding(folder):
+    return tilewright.load(folder)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (1, 7), (5, 1), (3, 100), (700, 33), (2, 0)])
+def test_free_sizes_stay_free(embedding, sizes):
+    check(embedding, EMBEDDING, tokens(*sizes))
+
+
+def test_an_empty_batch_gives_empty_outputs(embedding):
+    y, same, sizes = embedding.run(tokens(0, 5)).values()
+    assert (y.shape, same.shape, sizes.tolist()) == ((0, 5, 24), (0, 5, 24), [0, 5])
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        (tokens(2, 101), "not exported for inputs of these shapes: 'ids' 2x101"),
+        (tokens(2, 5) | {"mask": floats(3, 5, 1)}, "not exported for inputs of these shapes"),
+        (tokens(2, 5) | {"mask": floats(2, 5)}, "rank 3"),
+        (tokens(2, 5) | {"mask": np.ones((2, 5, 1))}, "must be float32"),
+        ({"ids": integers(0, 50, 2, 5)}, "'mask' is missing"),
+        (tokens(2, 5) | {"ids": np.full((2, 5), 50)}, r"node 'words' \(Gather\): an index is out of range"),
+    ],
+)
+def test_bad_inputs_are_refused_and_do_no_harm(embedding, feeds, message):
+    with pytest.raises(TilewrightError, match=message):
+        embedding.run(feeds)
+    check(embedding, EMBEDDING, tokens(2, 5))
+
+
+def test_outputs_go_where_they_are_asked_to(embedding):
+    mine, feeds = np.empty((2, 5, 24), np.float32), tokens(2, 5)
+    assert embedding.run(feeds, out={"same": mine})["same"] is mine
+    assert_same(mine, onnx_runtime(EMBEDDING, feeds)[1])
+
+
+def test_concurrent_callers_get_their_own_results(embedding):
+    cases = [tokens(40 + n, 50) for n in range(4)]
+    expected = [embedding.run(feeds)["y"] for feeds in cases]
+    with ThreadPoolExecutor(4) as callers:
+        found = list(callers.map(lambda feeds: embedding.run(feeds)["y"], cases * 20))
+    assert_same(found, expected * 20, rtol=0, atol=0)
+
+
+def test_the_manifest_tells_the_sizes_that_are_served(folder):
+    manifest = json.loads((folder / "export.json").read_text())
+    assert {"2 <= batch, 2 <= length <= 100", "batch == 1, length == 1"} <= set(manifest["variants"])
+    assert manifest["outputs"][0] == {"name": "y", "type": "float32", "shape": ["batch", "length", 24]}
+
+
+def test_loading_imports_no_onnx_and_survives_a_fork(folder):
+    script = f"""
+import os, sys, numpy as np, tilewright
+model = tilewright.load({str(folder)!r})
+feeds = {{"ids": np.ones((300, 50), np.int64), "mask": np.ones((300, 50, 1), np.float32)}}
+before = model.run(feeds)["y"]
+if not (child := os.fork()):
+    os._exit(not np.array_equal(model.run(feeds)["y"], before) or len(os.listdir("/proc/self/task")) < 2)
+assert os.waitpid(child, 0)[1] == 0
+assert not {{"onnx", "google.protobuf", "sqlalchemy"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("freestanding", [False, True])
+def test_loops_and_their_copies_run_in_both_forms(tmp_path, freestanding):
+    model = exported(RECURRENT, tmp_path, shapes={"x": (range(2, 30), 1, 8)}, freestanding=freestanding)
+    for steps in (2, 29, 200):
+        check(model, RECURRENT, {"x": floats(steps, 1, 8)})
+    with pytest.raises(TilewrightError, match="not exported for"):
+        model.run({"x": floats(1, 1, 8)})
+
+
+def test_a_rank_may_differ_between_variants(tmp_path):
+    graph = parse("g (float[n, 3] x) => (float[] y) { y = Squeeze(x) }")
+    model = exported(graph, tmp_path)
+    assert [model.run({"x": floats(n, 3)})["y"].shape for n in (1, 4)] == [(3,), (4, 3)]
+
+
+def test_inputs_with_defaults_are_built_in_and_constants_come_out(tmp_path):
+    graph = parse("g (float[2] b) => (float[2] y, float[2] c) { y = Neg(b) }", b=floats(2), c=floats(2, seed=1))
+    check(exported(graph, tmp_path), graph, {})
+
+
+def test_a_slice_to_the_end_is_no_overflow(tmp_path):
+    graph = parse("g (float[n] x) => (float[m] y) { y = Slice(x, start, end) }", start=[3], end=[2**63 - 1])
+    model = exported(graph, tmp_path, shapes={"x": (None,)})
+    for n in (0, 1, 3, 4, 5000):
+        check(model, graph, {"x": floats(n)})
+
+
+def test_the_variant_that_was_tuned_nearest_is_preferred():
+    target, model = host.resolve_target(), load(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"))
+    short, long = (Advice(default_advisor(target, 1)({}).picker, shapes={"x": (n,)}) for n in (16, 256))
+
+    def advisor(shapes):
+        return short if shapes["x"][0] <= 64 else long
+
+    ahead = AheadOfTime(model, target=target, threads=1, shapes={}, inputs={}, advisor=advisor)
+    manifest = manifest_of(ahead, "g", False, "")
+
+    def distance(variant, n):
+        notes, inputs = np.array([2**62]), np.array([0, 0, n])
+        Script(scripts_of(variant, manifest).admit, {}, [])((inputs, inputs, notes))
+        return notes[0]
+
+    for n in (2, 16, 60, 70, 10**6):
+        chosen = min(ahead.variants, key=lambda variant: distance(variant, n))
+        assert chosen.advice is advisor({"x": (n,)}) and chosen.hints == chosen.advice.shapes["x"]
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def rewrite(old, new):
+    return lambda path: path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("file", "harm", "message"),
+    [
+        ("embedding.weights", flip_a_bit, "cut short or damaged"),
+        ("embedding.weights", lambda path: os.truncate(path, 100), "cut short or damaged"),
+        ("embedding.weights", Path.unlink, "cannot be read"),
+        ("embedding.o", flip_a_bit, "embedding.o is damaged"),
+        ("embedding.o", Path.unlink, "cannot read"),
+        ("export.json", rewrite('"max_rank": 3', '"max_rank": 1'), "export.json is damaged"),
+        ("export.json", lambda path: path.write_text("[]"), "export.json is damaged"),
+        ("export.json", rewrite('"version": 1', '"version": 2'), "format version 2"),
+        ("export.json", Path.unlink, "not the folder of an export"),
+    ],
+)
+def test_a_damaged_export_is_refused(folder, tmp_path, file, harm, message):
+    shutil.copytree(folder, tmp_path / "copy")
+    harm(tmp_path / "copy" / file)
+    with pytest.raises(TilewrightError, match=message):
+        tilewright.load(tmp_path / "copy")
+
+
+def test_the_example_prints_the_same_from_c_and_from_python():
+    example = Path(__file__).parents[2] / "examples" / "export_to_c.py"
+    printed = subprocess.run([sys.executable, example], check=True, capture_output=True, text=True, timeout=300).stdout
+    from_c, from_python = (np.array(line.split("]")[1].split(), float) for line in printed.splitlines()[-2:])
+    assert from_c.size == 4
+    np.testing.assert_allclose(from_c, from_python, rtol=1e-3)
