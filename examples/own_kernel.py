@@ -14,7 +14,7 @@ def manhattan(queries, points):
 
 random = np.random.default_rng(0)
 inputs = {"queries": random.random((128, 96), np.float32), "points": random.random((512, 96), np.float32)}
-report = tilewright.tune(manhattan, inputs=inputs, budget="1m", trials=20)
+report = tilewright.tune(manhattan, inputs=inputs, budget="5m", trials=12)
 model = tilewright.compile(manhattan, inputs=inputs)
 print(model.explain("loops"))
 print(f"{report.speedup:.2f}x the default's speed; nearest points: {model.run(inputs)['out'].argmin(1)[:4]}")

@@ -59,7 +59,9 @@ class Converter:
         counted = [name + f" ({n} nodes)" * (n > 1) for name, n in sorted(self.unsupported_operators.items())]
         kinds = {"operators": counted, "types": sorted(self.unsupported_types)}
         if found := [f"unsupported {kind}: {', '.join(names)}" for kind, names in kinds.items() if names]:
-            raise ModelError(f"the model uses {'; and '.join(found)}", "export it with those in docs/operators.md")
+            remedy = "export it with those in docs/operators.md"
+            remedy += ", or define your own as in docs/kernels.md" * bool(counted)
+            raise ModelError(f"the model uses {'; and '.join(found)}", remedy)
 
     def graph(self, proto: GraphProto, context: Context) -> Body:
         constants = {text(t.name): self._tensor(t, f"initializer {text(t.name)!r}") for t in proto.initializer}

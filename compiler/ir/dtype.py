@@ -39,11 +39,11 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self not in (DType.I4, DType.U4, DType.BF16):
-            return np.dtype(self.value)
-        import ml_dtypes  # noqa: PLC0415 - it takes half a second, in every worker, and few models have these types
-
-        return np.dtype(getattr(ml_dtypes, self.value))
+        if self in (DType.I4, DType.U4, DType.BF16):
+            # This teaches NumPy their names. It takes half a second, in every worker, and few models have these types.
+            import ml_dtypes  # noqa: F401, PLC0415
+        dtype: np.dtype[Any] = np.dtype(self.value)
+        return dtype
 
     @cached_property
     def size(self) -> int:

@@ -71,7 +71,7 @@ def test_tuning_workers_see_it_and_its_plan_serves_no_other_formula():
         ("y = my.ops.Take<column = 1>(x)", "'column' is no input of its kernel"),
         ("y = my.ops.Take<row = 1.5>(x)", "numbers of the type int64"),
         ('y = my.ops.Take<row = "one">(x)', "numbers of the type int64"),
-        ("y = my.ops.Take<row = [1, 2]>(x)", "'row' must be a int64[], but has the rank 1"),
+        ("y = my.ops.Take<row = [1, 2]>(x)", "'row' must be int64[], but has the rank 1"),
         ("y = my.ops.Take<row = 4>(x)", "an index is outside axis 0 of 'x'"),
         ("h = Cast<to = 10>(x)  y = my.ops.Take<row = 1>(h)", "not of float16"),
     ],

@@ -95,6 +95,7 @@ def test_a_window_over_a_border():
         lambda i, n, clamp: (i - 3) % n,
         lambda i, n, clamp: n - 1 - (2 * i + 1) % n,
         lambda i, n, clamp: clamp((i - 5) // 2 + 1, 0, n - 1),
+        lambda i, n, clamp: i - i % 4,
         lambda i, n, clamp: abs(n - 1 - 2 * i),
     ],
 )
@@ -109,11 +110,12 @@ def test_index_arithmetic_is_pythons(position):
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint8, np.float32])
 def test_division_rounds_down(dtype):
-    a, b = integers(-100, 100, 40).astype(dtype), np.resize([-7, -2, 1, 3, 8], 40).astype(dtype)
+    a, b = integers(-100, 100, 40).astype(dtype), np.resize([-7, -2, 0, 1, 3, 8], 40).astype(dtype)
     both = declared(lambda a, b: {"quotient": a // b, "rest": a % b}, {"a": a, "b": b})
     found = tilewright.compile(both).run({"a": a, "b": b})
-    np.testing.assert_array_equal(found["quotient"], a // b, strict=True)
-    np.testing.assert_array_equal(found["rest"], a % b, strict=True)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(found["quotient"], a // b, strict=True)
+        np.testing.assert_array_equal(found["rest"], a % b, strict=True)
 
 
 def test_numbers_and_indices_take_the_type_that_they_meet():
@@ -227,7 +229,7 @@ def test_a_bad_declaration_is_refused(declaration):
 
 
 def test_sizes_of_one_name_must_agree():
-    with pytest.raises(TilewrightError, match=r"'b' must be a float32\[k, n\] where k is 3, but has the shape 4 x 5"):
+    with pytest.raises(TilewrightError, match=r"'b' must be float32\[k, n\] where k is 3, but has the shape 4 x 5"):
         tilewright.compile(tropical).run({"a": floats(2, 3), "b": floats(4, 5)})
 
 

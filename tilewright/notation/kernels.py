@@ -31,7 +31,8 @@ class Kernel:
             formula = _formula(parameters, list(results.values()))
         except OperandError as error:
             raise NotationError(f"the kernel {self._name!r}: {error}") from None
-        constants = {name: array for name in names if isinstance(array := declarations[name], np.ndarray)}
+        given = [(each, declarations[each.name]) for each in parameters]
+        constants = {each.name: np.asarray(x, each.dtype.numpy) for each, x in given if isinstance(x, np.ndarray)}
         self._model = formula.to_onnx(self._name, list(results), constants)
         self._signature = f"({', '.join(f'{each.name}: {each}' for each in parameters)}) -> {', '.join(results)}"
         self.__doc__ = function.__doc__

@@ -170,7 +170,7 @@ def as_value(operand: object) -> Value:
 
 def element_type(dtype: DTypeLike) -> DType:
     try:
-        return DType(dtype) if dtype in [each.value for each in DType] and isinstance(dtype, str) else DType.of(dtype)
+        return DType(dtype) if isinstance(dtype, str) else DType.of(dtype)
     except (TypeError, ValueError):
         raise NotationError(f"{dtype!r} is no element type", "float32, float16, int64, uint8 or bool") from None
 

@@ -38,16 +38,16 @@ def Formula(*inputs: Tensor, formula: str) -> tuple[Tensor, ...]:
 def _argument(parameter: Parameter, x: Tensor, sizes: dict[str, Dims]) -> Tensor:
     """`x`, with its leading axes as one. `sizes` has what each name stands for, from where it first appears."""
     if x.dtype is not parameter.dtype:
-        raise OperandTypeError(f"{parameter.name!r} must be a {parameter}, not of {x.dtype.value}")
+        raise OperandTypeError(f"{parameter.name!r} must be {parameter}, not of {x.dtype.value}")
     count = x.rank - len(parameter.shape) + 1
     if count < 0 or (count != 1 and not parameter.has_leading):
-        raise OperandError(f"{parameter.name!r} must be a {parameter}, but has the rank {x.rank}")
+        raise OperandError(f"{parameter.name!r} must be {parameter}, but has the rank {x.rank}")
     groups = [x.shape[:count], *zip(x.shape[count:])] if parameter.shape else []
     for size, found in zip(parameter.shape, groups, strict=True):
         wanted = sizes.setdefault(size, found) if isinstance(size, str) else (size,)
         if len(wanted) != len(found) or not all(map(guards.same, wanted, found)):
             known = f" where {size} is {_show(wanted)}" if isinstance(size, str) else ""
-            raise OperandError(f"{parameter.name!r} must be a {parameter}{known}, but has the shape {_show(x.shape)}")
+            raise OperandError(f"{parameter.name!r} must be {parameter}{known}, but has the shape {_show(x.shape)}")
     return x if count == 1 else tensors.reshape(x, map(dim.product, groups))
 
 
@@ -108,8 +108,7 @@ class _Builder:
             case "pad", (x, fill, *widths), None:
                 return self._padded(self._tensor(x), self._element(fill), tuple(map(self._size, widths)))
             case "cast", (x,), str(dtype):
-                value = self.values[x]
-                return value.cast(DType(dtype)) if isinstance(value, Tensor) else Element(value.expr.cast(DType(dtype)))
+                return _cast(self.values[x], DType(dtype))
         return self._arithmetic(number, step)
 
     def _tensor(self, number: int) -> Tensor:
@@ -198,17 +197,25 @@ class _Builder:
                 raise OperandError(f"it reads {where}, which is empty")
             return value.checked((value >= 0) & (value < extent), f"an index is outside {where}").as_index(extent)
         envelope = as_dim(self.envelopes.get(index, index).expr)
-        low, high = _reach(position if envelope is None else envelope)
-        if low is None or high is None:
-            raise OperandError(f"its index into {where} has no clear bounds: {_OUTSIDE}")
-        if not (guards.at_most(0, low) and guards.at_most(high, extent - 1)):
-            first, last, size = map(dim.value_of, (low, high, extent))
-            raise OperandError(f"it may read {where} from {first} to {last}, but the size there is {size}: {_OUTSIDE}")
+        _require_inside([position] if envelope is None else [envelope, position], extent, where)
         return position
 
 
-def _reach(index: Dim) -> tuple[Dim | None, Dim | None]:
-    """Bounds in terms of sizes, or else as numbers."""
-    numbers = [int(bound) if math.isfinite(bound) else None for bound in dim.bounds(index)]
-    low, high = dim.extreme(index, upper=False), dim.extreme(index, upper=True)
-    return numbers[0] if low is None else low, numbers[1] if high is None else high
+def _cast(x: Tensor | Element, dtype: DType) -> Tensor | Element:
+    return x.cast(dtype) if isinstance(x, Tensor) else Element(x.expr.cast(dtype))
+
+
+def _require_inside(forms: Sequence[Dim], extent: Dim, where: str) -> None:
+    """A bound of any of the `forms` of an index is a bound of that index."""
+    lows, highs = ([b for form in forms if (b := _bound(form, upper)) is not None] for upper in (False, True))
+    if not lows or not highs:
+        raise OperandError(f"its index into {where} has no clear bounds: {_OUTSIDE}")
+    if not (any(guards.at_most(0, low) for low in lows) and any(guards.at_most(high, extent - 1) for high in highs)):
+        first, last, size = max(map(dim.value_of, lows)), min(map(dim.value_of, highs)), dim.value_of(extent)
+        raise OperandError(f"it may read {where} from {first} to {last}, but the size there is {size}: {_OUTSIDE}")
+
+
+def _bound(index: Dim, upper: bool) -> Dim | None:
+    """In terms of sizes, or else as a number."""
+    bound, number = dim.extreme(index, upper), dim.bounds(index)[upper]
+    return int(number) if bound is None and math.isfinite(number) else bound

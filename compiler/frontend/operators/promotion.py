@@ -48,8 +48,9 @@ def _modulo(a: Expr, b: Expr) -> Expr:
 def _floor_divide(a: Expr, b: Expr) -> Expr:
     if (index := as_dim(a)) is not None and (size := positive_size(b)) is not None:
         return as_expr(index // size)
-    quotient = (a - a.rem(b)) / b
-    return _modulo(a, b).eq(a.rem(b)).where(quotient.round(), quotient.round() - 1)
+    rest = a.rem(b)
+    truncated = ((a - rest) / b).round()
+    return b.eq(0).where(a / b, _modulo(a, b).eq(rest).where(truncated, truncated - 1))
 
 
 _COMPOUND: dict[str, Callable[[Expr, Expr], Expr]] = {"mod": _modulo, "floordiv": _floor_divide}
