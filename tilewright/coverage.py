@@ -58,7 +58,7 @@ def coverage(
     target: str | None,
     precision: Precision,
 ) -> Coverage:
-    source, inputs = resolve(given, inputs)
+    source, inputs = resolve(given, inputs, shapes)
     check_by_input_name(shapes=shapes, inputs=inputs)
     loaded, inputs = load(source), inputs or {}
     size, *others = sizes_to_tune(loaded, shapes, inputs, purpose="coverage")

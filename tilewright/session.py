@@ -101,7 +101,7 @@ class InferenceSession:
         _check_providers(providers)
         keywords = {name: value for name, value in keywords.items() if name not in _IDLE_KEYWORDS}
         keywords.setdefault("threads", self._options.intra_op_num_threads or None)
-        source, keywords["inputs"] = sources.resolve(path_or_bytes, keywords.get("inputs"))
+        source, keywords["inputs"] = sources.resolve(path_or_bytes, keywords.get("inputs"), keywords.get("shapes"))
         self._model = api.compile(source, **keywords)
         self._description = describe(outline(source))
 

@@ -23,7 +23,8 @@ class _Format:
 
 
 _TF2ONNX = "pip install tf2onnx, and then python -m tf2onnx.convert {} --output model.onnx"
-_KERAS = 'pip install tf2onnx, and then keras.saving.load_model(FILE).export("model.onnx", format="onnx")'
+_SAVED_MODEL = _TF2ONNX.format("--saved-model FOLDER")
+_KERAS = f"keras.saving.load_model(FILE).export(FOLDER), {_SAVED_MODEL}"
 _PADDLE2ONNX = (
     "pip install paddle2onnx, and then paddle2onnx --model_dir FOLDER --model_filename NAME.json (or NAME.pdmodel) "
     "--params_filename NAME.pdiparams --save_file model.onnx"
@@ -37,7 +38,7 @@ _FORMATS = (
     _Format("a Keras model", _KERAS, _ZIP + rb"metadata\.json", (".keras",)),
     _Format("an HDF5 file, as Keras writes them", _KERAS, rb"\x89HDF", (".h5", ".hdf5")),
     _Format("a TensorFlow Lite model", _TF2ONNX.format("--tflite FILE"), rb".{4}TFL3", (".tflite",)),
-    _Format("a TensorFlow SavedModel", _TF2ONNX.format("--saved-model FOLDER"), members=("saved_model.pb*",)),
+    _Format("a TensorFlow SavedModel", _SAVED_MODEL, members=("saved_model.pb*",)),
     _Format(
         "a TensorFlow graph",
         _TF2ONNX.format("--graphdef FILE --inputs NAME:0 --outputs NAME:0"),
@@ -60,6 +61,19 @@ _FORMATS = (
     _Format("a NumPy array", _ONNX_FILE, rb"\x93NUMPY"),
     _Format("a web page", _ONNX_FILE, rb"<"),
 )
+
+# For a model that is an object of one of these packages.
+_EXPORTS = {
+    "keras": f"model.export(FOLDER), {_SAVED_MODEL}",
+    "tensorflow": f"tf.saved_model.save(model, FOLDER), {_SAVED_MODEL}",
+    "paddle": f'paddle.jit.save(model, "FOLDER/NAME", input_spec=...), {_PADDLE2ONNX}',
+}
+
+
+def how_to_export(model: object) -> str:
+    """Empty if the object is of no framework that is known here."""
+    packages = (base.__module__.partition(".")[0] for base in type(model).__mro__)
+    return next((_EXPORTS[package] for package in packages if package in _EXPORTS), "")
 
 
 def refuse_by_content(start: bytes, what: str) -> None:

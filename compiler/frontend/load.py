@@ -46,7 +46,8 @@ def load(source: ModelSource, operators: custom.Definitions | None = None) -> Mo
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_storage(Memory(bytes(source)), None, operators)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+        kinds = "a path, bytes, an onnx.ModelProto, a torch.nn.Module or a kernel"
+        raise InputError(f"a model is {kinds}, not {type(source).__name__}", foreign.how_to_export(source))
     path = Path(os.fsdecode(source))
     with _reading(path):
         return _from_storage(open_storage(path), path, operators)

@@ -11,6 +11,7 @@ from tilewright.compiler.passes.integers import multiply_levels
 from tilewright.compiler.passes.lanes import pack_lanes
 from tilewright.compiler.passes.layout import choose_layout
 from tilewright.compiler.passes.narrow_weights import keep_weights_packed, round_to_bfloat16
+from tilewright.compiler.passes.one_hot import look_up_one_hot
 from tilewright.compiler.passes.rewriting import Pass, rules
 from tilewright.compiler.passes.sequence import sequence
 from tilewright.compiler.passes.siblings import merge_siblings
@@ -31,7 +32,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     merge_siblings,
     rules(sink_views),
     fuse,
-    rules(sink_views, sink_views_into_pieces, choose_layout),
+    rules(sink_views, sink_views_into_pieces, look_up_one_hot, choose_layout),
     rules(sink_views, fuse_by_bands),
     rules(sink_views, use_winograd, round_to_bfloat16, pack_lanes),
 )

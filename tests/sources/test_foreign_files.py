@@ -57,3 +57,12 @@ def test_a_folder_with_a_model_in_it_points_there(tmp_path):
 def test_an_onnx_model_may_have_any_name(tmp_path):
     (tmp_path / "saved_model.pb").write_bytes(parse("g (float x) => (float y) { y = Neg(x) }").SerializeToString())
     assert tilewright.compile(tmp_path / "saved_model.pb").run({"x": 2.0})["y"] == -2
+
+
+@pytest.mark.parametrize(("module", "advice"), [("keras.src.models", "tf2onnx"), ("paddle.nn.layer", "paddle2onnx")])
+def test_an_object_by_the_package_of_its_base(module, advice):
+    class Own(type("Layer", (), {"__module__": module})):
+        pass
+
+    with pytest.raises(tilewright.TilewrightError, match=f"(?s)not Own.*{advice}"):
+        tilewright.compile(Own())

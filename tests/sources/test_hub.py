@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import runpy
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -138,6 +139,7 @@ def test_nothing_is_fetched_from_outside_the_folder_of_the_model(hub, location):
     ("name", "cause"),
     [
         ("hf://", "OWNER/REPOSITORY/FILE"),
+        ("https://hub.invalid/acme/dense/whole.onnx", "web address"),
         ("hf://acme/dense", "OWNER/REPOSITORY/FILE"),
         ("hf://acme/dense/../other/m.onnx", "OWNER/REPOSITORY/FILE"),
         ("hf://ac me/dense/whole.onnx", "no valid name"),
@@ -180,3 +182,9 @@ def test_a_model_is_tuned_and_found_by_the_name():
     name = "hf://acme/dense/onnx/split.onnx"
     tilewright.tune(name, budget="2m", trials=1, threads=1)
     assert len(tilewright.TuningLog().jobs(model=name)) == 1
+
+
+def test_the_example_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["from_the_hub.py", "hf://acme/dense/whole.onnx"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/from_the_hub.py"))
+    assert "matmul" in capsys.readouterr().out

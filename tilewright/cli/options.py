@@ -18,7 +18,10 @@ MODEL_HELP = "An ONNX file, or hf://OWNER/REPOSITORY/FILE.onnx."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Db = Annotated[
     str | None,
-    Option(metavar="PATH|URL", help="The tuning log. Left out, it is $TILEWRIGHT_DB, else a per-user file."),
+    Option(
+        metavar="PATH|URL",
+        help="The tuning log, or to compile a service's URL. Left out, $TILEWRIGHT_DB, else a per-user file.",
+    ),
 ]
 Shape = Annotated[
     list[str] | None, Option(metavar="NAME=1x128", help="An input's shape, for its free dimensions. Repeatable.")

@@ -13,7 +13,7 @@ from tilewright.cli.output import print_json, print_table, tell
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import read_inputs
 from tilewright.compiler.ir.dtype import Array
-from tilewright.db.location import Location
+from tilewright.db.location import Location, service_url
 from tilewright.explanation import census, entries_of
 from tilewright.sources import locate
 from tilewright.text import show_shape
@@ -35,7 +35,7 @@ def run(
     """Compile a model and run it once."""
     model = locate(model)
     if output is not None:
-        read = (model, inputs, Location.of(db).address)
+        read = (model, inputs, None if service_url(db) else Location.of(db).address)
         archives.check_destination(output, [path for path in read if isinstance(path, Path)])
     values = read_inputs(model, inputs)
     compiled = api.compile(
