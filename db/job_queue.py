@@ -148,7 +148,8 @@ def _get(connection: Connection, uid: str) -> Submission:
 
 def _submission(row: Mapping[Any, Any]) -> Submission:
     values = {name: value.replace(tzinfo=UTC) if isinstance(value, datetime) else value for name, value in row.items()}
-    return Submission(**values | {name: json.loads(row[name]) for name in ("request", "reports")})
+    parsed: Json = values | {name: json.loads(row[name]) for name in ("request", "reports")}
+    return Submission(**parsed)
 
 
 def _change(connection: Connection, uid: str, **values: object) -> None:

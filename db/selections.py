@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
@@ -21,11 +22,11 @@ _READING_ORDER = {
 }
 
 
-def current_plans() -> Select[Any]:
+def current_plans(*among: ColumnElement[bool]) -> Select[Any]:
     """The ids of the plans that `compile` uses: the newest of each model, size and setting."""
     alike = models.c.structure, *plans.c["target_id", "threads", "codegen", "shapes", "symbolic"]
     age = func.row_number().over(partition_by=alike, order_by=(plans.c.created_at.desc(), plans.c.id.desc()))
-    ranked = select(plans.c.id, age.label("age")).join(models).subquery()
+    ranked = select(plans.c.id, age.label("age")).join(models).where(*among).subquery()
     return select(ranked.c.id).where(ranked.c.age == 1)
 
 
@@ -42,7 +43,7 @@ def selection(*, best: bool, model_ids: Sequence[int] | None) -> Selection:
     is_trial = trials.c.id.in_(_all(records.c.trial_id, is_record)) if best else trials.c.kernel_id.in_(kernel_ids)
     is_plan: ColumnElement[bool] = plans.c.model_id.in_(chosen.correlate(None))
     if best:
-        is_plan &= plans.c.id.in_(current_plans())
+        is_plan = plans.c.id.in_(current_plans(is_plan))
     is_job = jobs.c.id.in_(union(_all(trials.c.job_id, is_trial), _all(plans.c.job_id, is_plan)))
     return {
         "target": metadata.tables["targets"].c.id.in_(_all(jobs.c.target_id, is_job)),
@@ -63,7 +64,7 @@ def entries_of(
     """`brief` entries lack their details, and come in an order that does not depend on the log that holds them."""
     for kind in KINDS.values():
         fields = [(name, form.show) for name, form in kind.fields.items() if not (brief and name in kind.details)]
-        query, places = _query(kind, [name for name, _ in fields], brief, connection.dialect.name)
+        query, places = _query(kind, tuple(name for name, _ in fields), brief, connection.dialect.name)
         if kind.name in wanted:
             query = query.where(wanted[kind.name])
         with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
@@ -76,8 +77,9 @@ def entries_of(
                 yield entry
 
 
+@functools.cache
 def _query(
-    kind: Kind, fields: Sequence[str], ordered: bool, dialect: str
+    kind: Kind, fields: tuple[str, ...], ordered: bool, dialect: str
 ) -> tuple[Select[*tuple[Any, ...]], dict[str, tuple[int, int]]]:
     """It selects the fields, and then for each reference so many columns from such a place."""
     table = metadata.tables[kind.table]

@@ -102,7 +102,7 @@ def test_bad_models_fail_their_own_jobs_and_the_next_one_is_tuned(service, tmp_p
 
 def test_a_job_resumes_after_a_kill_and_a_restart_until_it_is_cancelled(service):
     uid, waiting = submit(service, name="resumed", **ENDLESS), submit(service, b"no model", name="junk")
-    seen, trials = [], 0
+    trials, log = 0, TuningLog(service.db)
     for end in (service.kill, service.stop):
         job, seen = follow(service, uid, until=lambda job, trials=trials: job["trials"] > trials + 1)
         child = job_process(service)
@@ -110,13 +110,12 @@ def test_a_job_resumes_after_a_kill_and_a_restart_until_it_is_cancelled(service)
         service.start()
         assert words(Path(f"/proc/{child}/cmdline")) == [], "the old attempt is over before the next begins"
         trials = ask(service, "GET", f"jobs/{uid}")["trials"]
-    follow(service, uid, until=lambda job: job["trials"] > trials)
+    follow(service, uid, until=lambda job: job["attempts"] == 3)
     assert ask(service, "POST", f"jobs/{uid}/cancel")["cancelling"]
 
     job, events = follow(service, uid)
     assert (job["status"], job["attempts"], events[: len(seen)]) == ("cancelled", 3, seen)
     assert [event["number"] for event in events if event["type"] == "trial"] == list(range(1, job["trials"] + 1))
-    log = TuningLog(service.db)
     schedules = [(trial.kernel, trial.schedule) for trial in log.trials(model="resumed")]
     assert len(set(schedules)) == len(schedules) >= job["trials"]
     assert follow(service, waiting)[0]["error"].startswith("'junk.onnx' is not an ONNX model")
@@ -126,6 +125,7 @@ def test_a_job_resumes_after_a_kill_and_a_restart_until_it_is_cancelled(service)
 @pytest.mark.parametrize(("spent", "searched", "left"), [(40, True, 60), (99, True, 15), (40, False, 100)])
 def test_a_resumed_job_gets_the_rest_of_its_budget_and_always_time_to_confirm(spent, searched, left):
     submission = SimpleNamespace(request={"budget": "100s", "trials": 10}, elapsed=spent, trials=4)
-    earlier = [{"type": "phase", "phase": "searching", "elapsed": 5}, *[{"type": "trial", "target": ""}] * 4]
-    story = Story(submission, earlier if searched else [])
+    search = {"type": "phase", "phase": "searching", "elapsed": 5, "target": "avx2-0"}
+    story = Story(submission, [search, *[{"type": "trial", "target": "avx2-0"}] * 4] if searched else [])
+    assert story.earlier_targets == ["avx2-0"] * searched
     assert (story.budget_left, story.trials_left) == (left, 6 if searched else 10)

@@ -71,7 +71,7 @@ class Access:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         parts = _AUTHORITY.fullmatch(host)
         name = (parts["address"] or parts["name"] or "") if parts else ""
-        if (self.is_loopback or self.hosts) and not _is_local(name) and name not in self.hosts:
+        if self.is_loopback and not _is_local(name) and name not in self.hosts:
             raise RefusalError(403, f"the service does not answer to the Host {host!r}", "serve --allow-host NAME")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             raise RefusalError(403, f"the service refuses requests from pages of the Origin {origin!r}")

@@ -42,7 +42,8 @@ def _operation(method: str, path: str, operation: Schema) -> Markup:
         for each in operation.get("parameters", [])
     ]
     bodies = {"body": operation["requestBody"]} if "requestBody" in operation else {}
-    for label, body in (bodies | operation["responses"]).items():
+    bodies |= {status: answer for status, answer in operation["responses"].items() if status.isdigit()}
+    for label, body in bodies.items():
         kinds = [
             _type(each["schema"]) if each.get("schema") else name for name, each in body.get("content", {}).items()
         ]

@@ -19,7 +19,8 @@ from tilewright.service.uploads import Uploads
 from tilewright.service.web.routes import router as page_routes
 
 _DESCRIPTION = """Upload a model, submit a job, follow its events, and download the records. Where the service has
-tokens, send `Authorization: Bearer TOKEN`: either token for GET, and the write token for POST."""
+tokens, send `Authorization: Bearer TOKEN`: either token for GET, and the write token for POST. A bad request gets a 4xx
+status and a `Problem`."""
 _PROBLEMS: dict[int | str, Any] = {
     "4XX": {"model": Problem, "description": "The request is refused"},
     "5XX": {"model": Problem, "description": "The log, the cluster or the disk has failed"},

@@ -14,7 +14,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from tilewright.arguments import budget_seconds
 from tilewright.batch.run import WORTHWHILE_TURN
@@ -86,7 +85,9 @@ class Story:
     def __init__(self, submission: Submission, earlier: Sequence[Json]) -> None:
         self._submission, self._started = submission, time.monotonic()
         self._whole_budget = budget_seconds(submission.request["budget"])
-        self._done = Counter(event["target"] for event in earlier if event["type"] == "trial")
+        self.earlier_targets = sorted({event["target"] for event in earlier} - {""})
+        self._earlier_trials = [event for event in earlier if event["type"] == "trial"]
+        self._done = Counter(trial["target"] for trial in self._earlier_trials)
         searches = (event["elapsed"] for event in earlier if event.get("phase") == "searching")
         self._preparing_seconds: float = next(searches, self._whole_budget)
         self._speedups: dict[str, float] = {}
@@ -126,14 +127,18 @@ class Story:
                 events.append(message | {"elapsed": self._submission.elapsed + message["elapsed"]})
         return events
 
-    def conclusion(self, reports: Sequence[Json]) -> dict[str, Any]:
+    def conclusion(self, reports: Sequence[Json]) -> Json:
         """The fields of a submission that has ended with these reports of its last attempt."""
-        whole = [
-            report
-            | {"budget": self._whole_budget, "elapsed": self._submission.elapsed + report["elapsed"]}
-            | {"trials": report["trials"] + self._done[""] + self._done[report["target_key"]]}
-            for report in reports
-        ]
         speedups = [report["speedup"] for report in reports if report["results"]]
         speedup = statistics.geometric_mean(speedups) if speedups else None
-        return self.progress | {"reports": whole, "phase": None, "speedup": speedup}
+        return self.progress | {"reports": list(map(self._whole, reports)), "phase": None, "speedup": speedup}
+
+    def _whole(self, report: Json) -> Json:
+        own = [trial for trial in self._earlier_trials if trial["target"] in ("", report["target_key"])]
+        return report | {
+            "log": "the service's log",
+            "budget": self._whole_budget,
+            "elapsed": self._submission.elapsed + report["elapsed"],
+            "trials": report["trials"] + len(own),
+            "failures": report["failures"] + sum(trial["status"] != "ok" for trial in own),
+        }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tilewright.cluster.connection import connect
 from tilewright.cluster.settings import Cluster, ClusterError
 from tilewright.compiler.backend.host import runnable_targets
 from tilewright.service.errors import RefusalError
@@ -20,6 +19,8 @@ class Fleet:
     def pools(self) -> list[Pool]:
         if self.cluster is None:
             return [Pool(target=target.name, key=target.key, workers=1) for target in runnable_targets()]
+        from tilewright.cluster.connection import connect  # noqa: PLC0415 - slow to import
+
         try:
             with connect(replace(self.cluster, wait=_CONNECTING_SECONDS)) as connection:
                 return [Pool(target=pool.name, key=pool.key, workers=pool.workers) for pool in connection.targets()]

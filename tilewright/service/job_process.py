@@ -40,11 +40,10 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Order:
-    """`options` are keywords of `tune`. The system ends a process that still runs after `longest` seconds."""
+    """`options` are keywords of `tune` or `tune_targets`. The system ends the process after `longest` seconds."""
 
     model: Path
     inputs: Path | None
-    every_target: bool
     cluster: Cluster | None
     options: Json
     longest: float
@@ -112,8 +111,8 @@ def _tune(order: Order, tell: Callable[[Json], None]) -> Report | FleetReport:
     tell({"type": "model", "structure": model.structure})
     inputs = order.inputs and archives.read_inputs(model.inputs, order.inputs)
     del model
-    keywords = order.options | {"inputs": inputs, "progress": progress, "cluster": order.cluster}
-    return api.tune_targets(order.model, **keywords) if order.every_target else api.tune(order.model, **keywords)
+    keywords: Json = order.options | {"inputs": inputs, "progress": progress, "cluster": order.cluster}
+    return api.tune_targets(order.model, **keywords) if "targets" in keywords else api.tune(order.model, **keywords)
 
 
 def _reports(report: Report | FleetReport) -> list[Json]:

@@ -132,7 +132,7 @@ def query_routes(log: ServedLog) -> APIRouter:
         def route(where: Where) -> Any:
             return list(query(**where.model_dump()))
 
-        summary = query.__doc__.partition(". ")[0].rstrip(".") + "."
+        summary = (query.__doc__ or "").partition(". ")[0].rstrip(".") + "."
         router.add_api_route(path, route, response_model=rows, name=f"list_{path[1:]}", description=summary)
 
     answer("/models", log.models, list[TunedModel])
@@ -153,6 +153,7 @@ def query_routes(log: ServedLog) -> APIRouter:
 def operator_routes(jobs: Jobs, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["Operations"])
 
+    @router.head(HEALTH, include_in_schema=False)
     @router.get(HEALTH, openapi_extra={"security": []})
     def health() -> Health:
         """Needs no token. It gives 503 while the log cannot be read."""

@@ -124,14 +124,15 @@ class Runner:
         return outcome
 
     def _order(self, request: JobRequest, folder: Path, story: Story) -> Order:
-        every_target = request.target == EVERY_TARGET and self._cluster is not None
         options = request.model_dump(include=_PASSED_ON)
         options |= {"db": self._log.address, "budget": story.budget_left, "trials": story.trials_left}
         if request.target != EVERY_TARGET:
             options["target"] = request.target
+        elif self._cluster is not None:  # The workers of an earlier attempt's target may not have rejoined yet.
+            options["targets"] = [*story.earlier_targets, EVERY_TARGET]
         inputs = self._uploads.path(request.inputs) if request.inputs else None
         longest = story.budget_left * (1 + _OVERTIME_SHARE) + _OVERTIME_SECONDS
-        return Order(folder / request.model_file, inputs, every_target, self._cluster, options, longest)
+        return Order(folder / request.model_file, inputs, self._cluster, options, longest)
 
     def _follow(self, uid: str, process: JobProcess, story: Story) -> Json:
         recorded = time.monotonic()

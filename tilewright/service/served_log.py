@@ -40,10 +40,10 @@ class ServedLog(TuningLog):
         """Never stale: each call asks the log whether they have changed, which costs far less than an export."""
         with self._log.reading() as connection:
             stamp = model_records.stamp(connection, structure)
-            if (found := self._cached(structure, stamp)) is not None:
-                return found
-            with self._building:  # When a whole fleet starts at once, one request builds and the others wait.
-                return self._cached(structure, stamp) or self._built(connection, structure, stamp)
+        if (found := self._cached(structure, stamp)) is not None:
+            return found
+        with self._building:  # When a whole fleet starts at once, one request builds and the others wait.
+            return self._cached(structure, stamp) or self._built(structure)
 
     def _cached(self, structure: str, stamp: str) -> Records | None:
         found = self._records.get(structure)
@@ -52,8 +52,10 @@ class ServedLog(TuningLog):
         self._metrics.lookups.labels("cached").inc()
         return found
 
-    def _built(self, connection: Connection, structure: str, stamp: str) -> Records:
-        export = model_records.export(connection, structure).encode()
+    def _built(self, structure: str) -> Records:
+        with self._log.reading() as connection:
+            stamp = model_records.stamp(connection, structure)
+            export = model_records.export(connection, structure).encode()
         self._records[structure] = built = Records(stamp, export, f'"{hashlib.sha256(export).hexdigest()[:32]}"')
         self._records.move_to_end(structure)
         if len(self._records) > _MOST_MODELS:

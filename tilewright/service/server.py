@@ -94,6 +94,8 @@ class _Server(uvicorn.Server):
         if not self.should_exit:
             self.should_exit = True
             self._runner.stop()
+        elif sig == signal.SIGINT:
+            os._exit(128 + sig)  # The user has lost patience. Jobs resume from this as from a kill.
 
 
 def _config(app: FastAPI, settings: Settings) -> uvicorn.Config:
