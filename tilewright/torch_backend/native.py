@@ -7,101 +7,95 @@ faster than those that arrive as inputs, so each set of them is compiled into a 
 from __future__ import annotations
 
 import threading
-import weakref
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from tilewright.api import Model
 from tilewright.compiler.errors import ModelError
+from tilewright.compiler.runtime.variant import REMEMBERED_SIZES
 from tilewright.torch_backend.options import Options
-from tilewright.torch_backend.split import Arithmetic
+from tilewright.torch_backend.split import Arithmetic, value_of
 from tilewright.torch_backend.translation import Translation
-from tilewright.torch_backend.weights import Watch
-
-# A weight becomes an input once it has outdated this many models in a row, each of them within a few calls.
-_MOST_STRIKES = 3
-_FEW_CALLS = 4
+from tilewright.torch_backend.weights import Constants, Watch
+from tilewright.torch_export.assumptions import shape_of
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Bound:
     """A model with the values of some weights in it."""
 
-    translation: Translation
     model: Model
     fed: list[tuple[int, str]]  # The position and the name of each input that a run is given.
     watch: Watch
-    references: list[weakref.ref[Tensor]]
-    calls: int = 0
 
 
 class Native:
     def __init__(self, arithmetic: Arithmetic, options: Options) -> None:
         self._arithmetic, self._options = arithmetic, options
-        self._is_symbolic = True  # Until the exporter fails to keep the sizes free.
-        self._constant = list(range(len(arithmetic.weights)))
-        self._translations: dict[Hashable, Translation] = {}
+        self._has_free_sizes = has_free_symbols([value_of(node) for node in arithmetic.operands])
+        self._constants = Constants(len(arithmetic.weights))
+        self._translations: list[Translation] = []
+        self._by_sizes: dict[Hashable, Translation] = {}
         self._bound: dict[Hashable, _Bound] = {}
-        self._strikes: Counter[int] = Counter()
         self._tuned: set[Translation] = set()
         self._lock = threading.RLock()
 
     def __call__(self, operands: list[Any], weights: list[Tensor]) -> list[Tensor]:
-        inputs = operands + weights
-        bound = self._find(operands, weights) or self._compile(operands, weights)
-        bound.calls += 1
-        translation = bound.translation
+        inputs, sizes = operands + weights, tuple(map(shape_of, operands)) if self._has_free_sizes else ()
+        translation = self._by_sizes.get(sizes) or self._translate(inputs, sizes)
+        bound = self._find(translation, weights) or self._compile(translation, inputs, weights)
         return translation.tensors(bound.model.run({name: translation.array(at, inputs[at]) for at, name in bound.fed}))
 
-    def _find(self, operands: Sequence[Any], weights: Sequence[Tensor]) -> _Bound | None:
-        constant = self._constant
-        tensors = [weights[at] for at in constant]
-        key = self._key(operands, tensors)
-        bound = self._bound.get(key)
-        if bound is not None and (changed := bound.watch.changed(tensors)):
-            self._drop(key, [constant[at] for at in changed])
-            return None
-        return bound
-
-    def _key(self, operands: Sequence[Any], tensors: Sequence[Tensor]) -> Hashable:
-        return self._sizes(operands), tuple(map(id, tensors))
-
-    def _sizes(self, operands: Sequence[Any]) -> Hashable:
-        return () if self._is_symbolic else tuple(getattr(operand, "shape", operand) for operand in operands)
-
-    def _drop(self, key: Hashable, changed: Iterable[int]) -> None:
-        if (bound := self._bound.pop(key, None)) is not None:
-            self._strikes = Counter({at: self._strikes[at] + 1 for at in changed if bound.calls <= _FEW_CALLS})
-
-    def _compile(self, operands: list[Any], weights: list[Tensor]) -> _Bound:
+    def _translate(self, inputs: Sequence[Any], sizes: Hashable) -> Translation:
         with self._lock:
-            if (found := self._find(operands, weights)) is not None:
+            found = next((each for each in self._translations if each.serves(inputs)), None)
+            if found is None:
+                if self._has_free_sizes:
+                    with suppress(ModelError):  # The exporter translates some operators only at known sizes.
+                        found = Translation(self._arithmetic, inputs, is_symbolic=True)
+                found = found or Translation(self._arithmetic, inputs, is_symbolic=False)
+                self._translations.append(found)
+            if len(self._by_sizes) >= REMEMBERED_SIZES:
+                self._by_sizes = {}
+            self._by_sizes[sizes] = found
+            return found
+
+    def _find(self, translation: Translation, weights: Sequence[Tensor]) -> _Bound | None:
+        tensors = [weights[at] for at in self._constants.positions]
+        key = _key(translation, tensors)
+        if (bound := self._bound.get(key)) is None or bound.watch.holds(tensors):
+            return bound
+        self._drop(key)
+        return None
+
+    def _drop(self, key: Hashable) -> None:
+        if (bound := self._bound.pop(key, None)) is not None:
+            self._constants.note_outdated(bound.watch)
+
+    def _compile(self, translation: Translation, inputs: Sequence[Any], weights: Sequence[Tensor]) -> _Bound:
+        with self._lock:
+            if (found := self._find(translation, weights)) is not None:
                 return found
-            self._constant = [at for at in self._constant if self._strikes[at] < _MOST_STRIKES]
-            inputs, tensors = operands + weights, [weights[at] for at in self._constant]
-            translation = self._translate(operands, inputs)
-            constants = {len(operands) + at: weights[at] for at in self._constant}
+            if self._constants.give_up_on_restless(weights):
+                self._bound.clear()
+            constants = {len(inputs) - len(weights) + at: weights[at] for at in self._constants.positions}
+            tensors = list(constants.values())
+            key = _key(translation, tensors)
+            # The death of a weight frees its packed copy, and its `id` for another tensor to have.
+            watch, model = Watch(tensors, partial(self._drop, key)), translation.model_with(constants)
             fed = [(at, name) for at, name in translation.names.items() if at not in constants]
-            key, watch, model = self._key(operands, tensors), Watch(tensors), translation.model_with(constants)
             if translation not in self._tuned:
                 self._options.tune(model, {name: translation.array(at, inputs[at]) for at, name in fed})
                 self._tuned.add(translation)
-            # The death of a weight frees the packed copy, and with it the key, since its `id` may be used again.
-            references = [weakref.ref(weights[at], lambda _, at=at: self._drop(key, [at])) for at in self._constant]
-            bound = self._bound[key] = _Bound(translation, self._options.compile(model), fed, watch, references)
+            bound = self._bound[key] = _Bound(self._options.compile(model), fed, watch)
             return bound
 
-    def _translate(self, operands: Sequence[Any], inputs: Sequence[Any]) -> Translation:
-        if self._sizes(operands) not in self._translations:
-            try:
-                translation = Translation(self._arithmetic, inputs, self._is_symbolic)
-            except ModelError:
-                if not self._is_symbolic or not self._arithmetic.has_free_sizes:
-                    raise
-                translation, self._is_symbolic = Translation(self._arithmetic, inputs, is_symbolic=False), False
-            self._translations[self._sizes(operands)] = translation
-        return self._translations[self._sizes(operands)]
+
+def _key(translation: Translation, tensors: Sequence[Tensor]) -> Hashable:
+    return translation, *map(id, tensors)

@@ -12,6 +12,7 @@ from tilewright import api
 from tilewright.arguments import budget_seconds, thread_count
 from tilewright.choices import Precision, Records
 from tilewright.compiler.errors import InputError
+from tilewright.compiler.frontend.load import ModelSource
 from tilewright.compiler.ir.dtype import Array
 from tilewright.db.location import Where
 from tilewright.tuner.events import Progress
@@ -41,11 +42,11 @@ class Options:
                 raise InputError("records='ignore' would leave unused what the budget is spent on", "leave one out")
         return given
 
-    def tune(self, model: Any, inputs: Mapping[str, Array]) -> None:
+    def tune(self, model: ModelSource, inputs: Mapping[str, Array]) -> None:
         if self.budget is not None:
             api.tune(model, inputs=inputs, budget=self.budget, progress=self.progress, **self._setting())
 
-    def compile(self, model: Any) -> api.Model:
+    def compile(self, model: ModelSource) -> api.Model:
         return api.compile(model, records=self.records, **self._setting())
 
     def _setting(self) -> dict[str, Any]:

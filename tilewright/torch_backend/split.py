@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,6 @@ class Arithmetic:
     operands: Sequence[fx.Node]
     weights: Sequence[fx.Node]
     results: Sequence[fx.Node]
-
-    @property
-    def has_free_sizes(self) -> bool:
-        return has_free_symbols([value_of(node) for node in self.operands])
 
 
 def value_of(node: fx.Node) -> Any:

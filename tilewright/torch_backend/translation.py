@@ -15,18 +15,20 @@ from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from tilewright.compiler.errors import ModelError
+from tilewright.compiler.frontend.load import ModelSource
 from tilewright.compiler.ir.dtype import Array
 from tilewright.torch_backend.replacements import REPLACEMENTS
 from tilewright.torch_backend.split import Arithmetic, value_of
-from tilewright.torch_export.exporter import serialize, trace, translate
-from tilewright.torch_export.tensors import as_array, as_tensor, memory_order, require_plain
+from tilewright.torch_export.assumptions import Assumptions, shape_of
+from tilewright.torch_export.exporter import as_proto, trace, translate
+from tilewright.torch_export.tensors import as_array, as_tensor, blank, memory_order, require_plain
 
 aten = torch.ops.aten
 Order = tuple[int, ...] | None
 
 
 class Translation:
-    """It serves every size if `is_symbolic`, and else only those of `inputs`: the operands, and then the weights.
+    """For `inputs`, which are the operands and then the weights. If `is_symbolic`, it may serve other sizes too.
 
     The weights are inputs of the model too, until `model_with` gives them values.
     """
@@ -45,6 +47,13 @@ class Translation:
         samples = [_sample(inputs[at], self._orders[at]) for at in fed]
         program = trace(module, samples, [_free(nodes[at], self._orders[at]) if is_symbolic else None for at in fed])
         self._model = translate(program, list(self.names.values()), [f"output_{n}" for n in range(len(self._inverses))])
+        self._assumptions = Assumptions(program)
+        self._fixed = {nodes.index(node): value for node, value in fixed.items()}
+
+    def serves(self, inputs: Sequence[Any]) -> bool:
+        shapes = [_permuted(shape_of(inputs[at]), self._orders[at]) for at in self.names]
+        sizes = {(at, axis): size for at, shape in enumerate(shapes) for axis, size in enumerate(shape)}
+        return all(inputs[at] == value for at, value in self._fixed.items()) and self._assumptions.admit(sizes)
 
     def array(self, at: int, value: Tensor | int) -> Array:
         if not isinstance(value, Tensor):
@@ -56,16 +65,10 @@ class Translation:
         pairs = zip(outputs.values(), self._inverses, strict=True)
         return [as_tensor(array if inverse is None else array.transpose(inverse)) for array, inverse in pairs]
 
-    def model_with(self, constants: Mapping[int, Tensor]) -> Any:
-        """A `ModelProto` in which the inputs at these positions are constants."""
-        import onnx_ir  # noqa: PLC0415 - it comes with ONNX Script, whose absence `translate` explains
-
-        model, arrays = self._model.clone(), {self.names[at]: self.array(at, each) for at, each in constants.items()}
-        for value in [value for value in model.graph.inputs if value.name in arrays]:
-            model.graph.inputs.remove(value)
-            value.const_value = onnx_ir.Tensor(arrays[value.name], name=value.name)
-            model.graph.register_initializer(value)
-        return serialize(model, "torch.compile")
+    def model_with(self, constants: Mapping[int, Tensor]) -> ModelSource:
+        """One in which the inputs at these positions are constants."""
+        arrays = {self.names[at]: self.array(at, tensor) for at, tensor in constants.items()}
+        return as_proto(self._model, "torch.compile", arrays)
 
 
 def _as_module(
@@ -111,6 +114,10 @@ def _order(node: fx.Node) -> Order:
     return memory_order(value_of(node)) if _is_tensor(node) else None
 
 
+def _permuted(shape: Sequence[Any], order: Order) -> Sequence[Any]:
+    return shape if order is None else [shape[axis] for axis in order]
+
+
 def _inverse(order: Order) -> Order:
     return None if order is None else tuple(map(order.index, range(len(order))))
 
@@ -125,12 +132,11 @@ def _sizes(inputs: Sequence[fx.Node]) -> dict[fx.Node, tuple[fx.Node, int]]:
 def _sample(value: Tensor | int, order: Order) -> Tensor | int:
     if not isinstance(value, Tensor):
         return value
-    with torch.inference_mode(False):
-        return torch.empty(value.shape if order is None else [value.shape[axis] for axis in order], dtype=value.dtype)
+    return blank(_permuted(value.shape, order), value.dtype)
 
 
 def _free(node: fx.Node, order: Order) -> Any:
     if not _is_tensor(node):
         return Dim.DYNAMIC
-    shape = value_of(node).shape
-    return {at: Dim.DYNAMIC for at, axis in enumerate(order or range(len(shape))) if not is_concrete_int(shape[axis])}
+    sizes = _permuted(value_of(node).shape, order)
+    return {axis: Dim.AUTO for axis, size in enumerate(sizes) if not is_concrete_int(size)}

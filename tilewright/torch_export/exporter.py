@@ -5,9 +5,8 @@ from __future__ import annotations
 import logging
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -15,10 +14,21 @@ from torch import fx, nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tilewright.compiler.errors import ModelError
+from tilewright.compiler.frontend.load import ModelSource
+from tilewright.compiler.ir.dtype import Array
 from tilewright.errors import TilewrightError
 from tilewright.torch_export.attention import ExactAttention
 
-_OPSET = 20  # The first with Gelu as one operator. The exporter raises later ones by conversion.
+try:
+    import onnx_ir
+    import onnxscript  # noqa: F401 - the exporter would import it much later
+    from onnx_ir.passes import common as passes
+except ImportError as error:
+    raise TilewrightError(
+        f"PyTorch's exporter needs {error.name}, which is missing", 'pip install ".[torch]"'
+    ) from None
+
+_OPSET = 20  # The first with Gelu as one operator.
 _TRACING = threading.RLock()  # PyTorch's tracers patch process-wide state.
 _LEAVE_OUT = "keep that part out of the compiled module, or mark it with @torch.compiler.disable for torch.compile"
 
@@ -32,14 +42,10 @@ def trace(module: nn.Module, args: Sequence[Any], dynamic_shapes: Sequence[Any])
     return program
 
 
-def translate(program: torch.export.ExportedProgram, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
-    """An `onnx_ir.Model`, with these names for its inputs and outputs. Optimizing it is left to our own passes."""
-    if find_spec("onnxscript") is None:
-        raise TilewrightError("PyTorch's exporter needs ONNX Script, which is not installed", 'pip install ".[torch]"')
+def translate(program: torch.export.ExportedProgram, inputs: Sequence[str], outputs: Sequence[str]) -> onnx_ir.Model:
+    """With these names for its inputs and outputs. Optimizing it is left to our own passes."""
     with _exporting():
-        translated = torch.onnx.export(
-            program, input_names=inputs, output_names=outputs, opset_version=_OPSET, optimize=False, verbose=False
-        )
+        translated = torch.onnx.export(program, opset_version=_OPSET, optimize=False, verbose=False)
     assert translated is not None and translated.exported_program is not None
     signature = translated.exported_program.graph_signature
     for name in (*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()):
@@ -47,23 +53,31 @@ def translate(program: torch.export.ExportedProgram, inputs: Sequence[str], outp
             f"the module changes its own {name!r} as it runs, and a compiled model keeps no state",
             'make it an input and an output, or use torch.compile(module, backend="tilewright")',
         )
-    return translated.model
+    model: onnx_ir.Model = translated.model
+    passes.OutputFixPass()(model)  # Gives an output that is also an input, or another output, a value of its own.
+    for value, name in zip((*model.graph.inputs, *model.graph.outputs), (*inputs, *outputs), strict=True):
+        value.name = name
+    passes.NameFixPass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.ClearMetadataAndDocStringPass()(model)  # Stack traces would tie the code cache to the path of a script.
+    return model
 
 
-def serialize(model: Any, name: str) -> Any:
-    """The `ModelProto` of what `translate` gave, less the stack traces: they would tie the cache to a file's path."""
-    import onnx_ir  # noqa: PLC0415 - it comes with ONNX Script, whose absence `translate` explains
-    from onnx_ir.passes import common  # noqa: PLC0415
-
+def as_proto(model: onnx_ir.Model, name: str, constants: Mapping[str, Array]) -> ModelSource:
+    """The inputs that `constants` names become weights with those values."""
+    model = model.clone()
     model.graph.name = name
-    common.RemoveUnusedNodesPass()(model)
-    common.ClearMetadataAndDocStringPass()(model)
+    for value in list(model.graph.inputs):
+        if value.name in constants:
+            model.graph.inputs.remove(value)
+            value.const_value = onnx_ir.Tensor(constants[value.name], name=value.name)
+            model.graph.register_initializer(value)
     return onnx_ir.to_proto(model)
 
 
 @contextmanager
 def _exporting() -> Iterator[None]:
-    """Silences what the exporter says of its own internals, and turns its failures into one line."""
+    """Leaves the caller's modes, silences what the exporter says of its internals, and puts a failure in one line."""
     logger = logging.getLogger("torch.onnx")
     with _TRACING, warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad(), _disable_current_modes():
         warnings.simplefilter("ignore")
@@ -71,6 +85,8 @@ def _exporting() -> Iterator[None]:
         logger.setLevel(logging.ERROR)
         try:
             yield
+        except TilewrightError:
+            raise
         except Exception as error:  # Its errors have no common base, and those of the user's `forward` pass through.
             raise ModelError(f"PyTorch cannot export this to ONNX: {_first_cause(error)}", _LEAVE_OUT) from error
         finally:
@@ -80,7 +96,7 @@ def _exporting() -> Iterator[None]:
 def _first_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def _require_inference(node: fx.Node) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,45 +12,52 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from tilewright.compiler.errors import InputError, ModelError
+from tilewright.compiler.frontend.load import ModelSource
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.runtime.inputs import require_known
-from tilewright.torch_export.exporter import serialize, trace, translate
-from tilewright.torch_export.tensors import as_array, as_tensor, require_plain
+from tilewright.torch_export.assumptions import Assumptions
+from tilewright.torch_export.exporter import as_proto, trace, translate
+from tilewright.torch_export.sizes import free_sizes, require_served
+from tilewright.torch_export.tensors import as_array, as_tensor, blank, require_plain
 
 
-def to_onnx(module: nn.Module, inputs: Any, shapes: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Array]]:
+def to_onnx(module: nn.Module, inputs: Any, shapes: Any = None) -> tuple[ModelSource, dict[str, Array]]:
     """The module as a `ModelProto`, and the tensors among `inputs` as arrays, named after `forward`'s parameters.
 
     `inputs` is a tensor, a tuple of positional arguments or a dict of keywords. Whatever in it is no tensor is fixed.
     The dimensions for which `shapes` gives anything but the sample's size are free.
     """
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ModelError("a TorchScript module cannot be traced again", "the module that it was made from")
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` returned stands for the module in it.
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         require_plain(tensor, f"the module's {name!r}")
-    arguments = _Arguments(module, inputs)
-    free = _free_axes(arguments.tensors, shapes if isinstance(shapes, Mapping) else {})
-    outputs: list[str] = []
-
-    class Call(nn.Module):
-        """Takes only tensors, and returns only tensors."""
-
-        def __init__(self) -> None:
-            super().__init__()
-            self.module = module
-
-        def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-            args, kwargs = arguments.holding(tensors)
-            result = self.module(*args, **kwargs)
-            named = _named_tensors(result.items() if isinstance(result, Mapping) else [("output", result)])
-            outputs[:] = [f"{name}_out" if name in arguments.tensors else name for name in named]
-            return list(named.values())
-
-    samples = [_sample(tensor, free[name]) for name, tensor in arguments.tensors.items()]
-    program = trace(Call(), [samples], [[dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free.values()]])
+    arguments, outputs = _Arguments(module, inputs), list[str]()
+    tensors = arguments.tensors
+    free = free_sizes(tensors, shapes)
+    samples = [_sample(tensor, free[name]) for name, tensor in tensors.items()]
+    dynamic = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free.values()]
+    program = trace(_Call(module, arguments, outputs.append), [samples], [dynamic])
     if not outputs:
         raise ModelError(f"{type(module).__name__} returns no tensor", "a tensor, or a tuple or dict of tensors")
-    model = serialize(translate(program, list(arguments.tensors), outputs), type(module).__name__)
-    return model, {name: as_array(tensor) for name, tensor in arguments.tensors.items()}
+    model = translate(program, list(tensors), [f"{name}_out" if name in tensors else name for name in outputs])
+    require_served(Assumptions(program), free)
+    return as_proto(model, type(module).__name__, {}), {name: as_array(tensor) for name, tensor in tensors.items()}
+
+
+class _Call(nn.Module):
+    """Takes only tensors and returns only tensors. It reports their names, since tracing undoes what a module keeps."""
+
+    def __init__(self, module: nn.Module, arguments: _Arguments, report: Callable[[str], None]) -> None:
+        super().__init__()
+        self.module, self._arguments, self._report = module, arguments, report
+
+    def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        args, kwargs = self._arguments.holding(tensors)
+        result = self.module(*args, **kwargs)
+        named = _named_tensors(result.items() if isinstance(result, Mapping) else [("output", result)])
+        for name in named:
+            self._report(name)
+        return list(named.values())
 
 
 class _Arguments:
@@ -59,9 +66,9 @@ class _Arguments:
     def __init__(self, module: nn.Module, inputs: Any) -> None:
         if inputs is None:
             raise InputError("a PyTorch module needs sample inputs to be traced with", "inputs=(torch.randn(1, 3),)")
-        inputs = pytree.tree_map_only(np.ndarray, lambda array: as_tensor(np.array(array)), inputs)
         kwargs = dict(inputs) if isinstance(inputs, Mapping) else {}
         args = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+        args, kwargs = pytree.tree_map_only(np.ndarray, lambda array: as_tensor(np.array(array)), (args, kwargs))
         signature = inspect.signature(module.forward)
         try:
             bound = signature.bind(*args, **kwargs)
@@ -71,6 +78,8 @@ class _Arguments:
         self._call = bound.args, bound.kwargs
         names = [each for name, value in bound.arguments.items() for each in _names(signature.parameters[name], value)]
         self.tensors = _named_tensors(zip(names, (*bound.args, *bound.kwargs.values()), strict=True))
+        if not self.tensors:
+            raise InputError("there is no tensor among the sample `inputs`", "torch.tensor(...) in place of a list")
         for name, tensor in self.tensors.items():
             require_plain(tensor, f"the input {name!r}")
 
@@ -100,22 +109,6 @@ def _named_tensors(values: Iterable[tuple[object, Any]]) -> dict[str, torch.Tens
     return named
 
 
-def _free_axes(tensors: Mapping[str, torch.Tensor], shapes: Mapping[str, Any]) -> dict[str, list[int]]:
-    """An entry of `shapes` is a shape, whose sizes may be ranges or lists, or else a list of shapes."""
-    require_known(shapes, tensors, "input")
-    free: dict[str, list[int]] = {}
-    for name, tensor in tensors.items():
-        entry = shapes.get(name, tuple(tensor.shape))
-        is_several = isinstance(entry, list) and all(isinstance(item, tuple | list) for item in entry)
-        options = entry if is_several else [entry]
-        if not all(isinstance(shape, tuple | list) and len(shape) == tensor.ndim for shape in options):
-            raise InputError(f"{entry!r} is no shape for the input {name!r}, whose sample is {list(tensor.shape)}")
-        free[name] = [axis for axis, size in enumerate(tensor.shape) if any(shape[axis] != size for shape in options)]
-    return free
-
-
-def _sample(tensor: torch.Tensor, free: Sequence[int]) -> torch.Tensor:
-    """Tracing reads no data. It takes a size of 0 or 1 to be fixed, and a tensor that comes twice to be one input."""
-    shape = [max(size, 2) if axis in free else size for axis, size in enumerate(tensor.shape)]
-    with torch.inference_mode(False):
-        return torch.empty(shape, dtype=tensor.dtype)
+def _sample(tensor: torch.Tensor, free: Collection[int]) -> torch.Tensor:
+    """Tracing takes a size of 0 or 1 to be fixed."""
+    return blank([max(size, 2) if axis in free else size for axis, size in enumerate(tensor.shape)], tensor.dtype)

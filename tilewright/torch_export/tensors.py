@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import ml_dtypes
 import numpy as np
 import torch
@@ -24,6 +26,12 @@ def as_tensor(array: Array) -> torch.Tensor:
     if array.dtype == _BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def blank(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """One to trace with. Tracing reads no data, and would take a tensor that is passed twice for a single input."""
+    with torch.inference_mode(False):
+        return torch.empty(shape, dtype=dtype)
 
 
 def memory_order(tensor: torch.Tensor) -> tuple[int, ...] | None:

@@ -1,0 +1,56 @@
+"""The dimensions of a module's inputs that `shapes` leaves free."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from tilewright.arguments import check_by_input_name
+from tilewright.compiler.errors import InputError, ModelError
+from tilewright.compiler.runtime.inputs import require_known
+from tilewright.torch_export.assumptions import Assumptions
+
+_CHECKED_SIZES = 32  # From each end of a range.
+
+Free = dict[str, dict[int, list[int]]]  # For each input and each of its free axes, sizes that it must serve.
+
+
+def free_sizes(tensors: Mapping[str, torch.Tensor], shapes: Any) -> Free:
+    """An entry of `shapes` is a shape, whose sizes may be ranges or lists, or else a list of shapes."""
+    check_by_input_name(shapes=shapes)
+    require_known(shapes or {}, tensors, "input")
+    return {name: _free_axes(name, each, (shapes or {}).get(name, each.shape)) for name, each in tensors.items()}
+
+
+def require_served(assumptions: Assumptions, free: Free) -> None:
+    """Tracing also assumes sizes from 2 up, but what it concludes from that is meant to hold below too."""
+    for at, (name, axes) in enumerate(free.items()):
+        for axis, size in ((axis, size) for axis, sizes in axes.items() for size in sizes):
+            if size >= 2 and not assumptions.admit({(at, axis): size}):
+                raise ModelError(
+                    f"the module, as traced for the samples, does not hold where axis {axis} of {name!r} is {size}",
+                    "list in `shapes` every input that has this size, or else compile for each size apart",
+                )
+
+
+def _free_axes(name: str, sample: torch.Tensor, entry: Any) -> dict[int, list[int]]:
+    is_several = isinstance(entry, list) and all(isinstance(item, tuple | list) for item in entry)
+    shapes = entry if is_several else [entry]
+    if not all(isinstance(shape, tuple | list) and len(shape) == sample.ndim for shape in shapes):
+        raise InputError(f"{entry!r} is no shape for the input {name!r}, whose sample is {list(sample.shape)}")
+    return {
+        axis: list(itertools.chain.from_iterable(_sizes(shape[axis]) for shape in shapes))
+        for axis, size in enumerate(sample.shape)
+        if any(shape[axis] != size for shape in shapes)
+    }
+
+
+def _sizes(entry: Any) -> Iterable[int]:
+    """What is no size is passed over: `compile` and `tune` explain what they take."""
+    if isinstance(entry, range):
+        return (*entry[:_CHECKED_SIZES], *entry[-_CHECKED_SIZES:])
+    return [int(size) for size in (entry if isinstance(entry, list | tuple) else [entry]) if isinstance(size, Integral)]
