@@ -58,7 +58,7 @@ def service(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def submitted(service, model):
-    flags = "--wait --shape x=8x32 --threads 1 --trials 3 --budget 5m --strategy random".split()
+    flags = ["--wait", "--shape=x=8x32", "--threads=1", "--trials=3", "--budget=5m", "--strategy=random"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_TOKEN", WRITE)
         program = [sys.executable, "-m", "tilewright", "submit", model, "--server", service.url, *flags]

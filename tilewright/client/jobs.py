@@ -41,7 +41,10 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
 
 
 def submit(service: Service, request: Mapping[str, object]) -> Job:
-    return _job(service, service.ask("POST", "/v1/jobs", request))
+    job = service.ask("POST", "/v1/jobs", request)
+    if not isinstance(job, dict) or not {"id", "status", "budget"} <= job.keys():
+        raise service.stranger()
+    return job
 
 
 def follow(service: Service, job: Job, show: Callable[[dict[str, Any]], None], tell: Callable[[str], None]) -> Job:
@@ -49,12 +52,11 @@ def follow(service: Service, job: Job, show: Callable[[dict[str, Any]], None], t
     seen = 0
     while True:
         news = _patiently(service, f"/v1/jobs/{job['id']}/events?after={seen}&wait={_POLL_SECONDS}", tell)
-        job = news["job"]
         for event in news["events"]:
             seen = event["sequence"]
             show(event)
-        if job["status"] in ENDINGS and not news["events"]:
-            return job
+        if news["job"]["status"] in ENDINGS and not news["events"]:
+            return dict(news["job"])
 
 
 def _patiently(service: Service, path: str, tell: Callable[[str], None]) -> Any:
@@ -69,9 +71,3 @@ def _patiently(service: Service, path: str, tell: Callable[[str], None]) -> Any:
             elif time.monotonic() > deadline:
                 raise UnavailableError(error.message, "restart the service, and the job will go on") from None
         time.sleep(RETRY_SECONDS)
-
-
-def _job(service: Service, answer: object) -> Job:
-    if not isinstance(answer, dict) or not {"id", "status", "budget"} <= answer.keys():
-        raise service.stranger()
-    return answer

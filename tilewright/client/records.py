@@ -91,5 +91,10 @@ def _replace(service: Service, content: bytes, copy: Path) -> Path:
 @functools.cache
 def _temporary_folder() -> Path:
     folder, owner = Path(tempfile.mkdtemp(prefix="tilewright-records-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))  # Not a forked child.
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child leaves it to its parent.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder

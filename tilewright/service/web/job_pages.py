@@ -10,7 +10,7 @@ from tilewright.report import charts, figures
 from tilewright.report.page import legend, section
 from tilewright.report.svg import Markup, tag
 from tilewright.service.messages import Job
-from tilewright.service.web.layout import Page, badge, facts, field, link, live, moment, note, table
+from tilewright.service.web.layout import Page, badge, facts, failure, field, link, live, moment, note, table
 from tilewright.service.web.story import Event, Story
 from tilewright.text import show_count, show_duration, show_gain, show_shape
 
@@ -20,7 +20,7 @@ def queue(jobs: Sequence[Job]) -> Page:
         jobs,
         {
             "Model": lambda job: link(job.name, "jobs", job.id),
-            "Status": lambda job: badge(job.status),
+            "Status": _status,
             "Budget used": _progress,
             "Target": lambda job: job.request.target or "default",
             ">Trials": lambda job: job.trials,
@@ -55,6 +55,10 @@ def _form() -> Markup:
     return tag("form", main, details, tag("datalist", id="targets"), tag("output"), id="submit", class_="card")
 
 
+def _status(job: Job) -> Markup:
+    return badge("stopping" if job.cancelling and job.status == "running" else job.status)
+
+
 def _progress(job: Job) -> Markup:
     used = show_duration(job.elapsed) if job.elapsed >= 1 else "0s"
     bar = tag("progress", value=100 * job.elapsed / job.budget, max=100, aria_label="Budget used")
@@ -65,7 +69,7 @@ def one_job(job: Job, story: Story) -> Page:
     is_open = job.status in ("queued", "running")
     lines, curves = story.so_far()
     summary = {
-        "Status": tag("span", badge(job.status), f" {job.phase or ''}" if job.status == "running" else ""),
+        "Status": tag("span", _status(job), f" {job.phase or ''}" if job.status == "running" else ""),
         "Budget used": _progress(job),
         "Trials": job.trials,
         "Speed-up" if job.status == "finished" else "Estimated speed-up": show_gain(job.speedup),
@@ -77,13 +81,13 @@ def one_job(job: Job, story: Story) -> Page:
         about.append(link("All results of this model", "models", job.structure))
     parts = [note(*about), facts(summary)]
     if job.error:
-        parts.append(tag("p", tag("strong", job.error), tag("span", job.remedy or ""), role="alert", class_="failure"))
+        parts.append(failure(job.error, job.remedy or ""))
     parts += [_result(report, result) for report in job.reports for result in report["results"]]
     parts += [note(text) for text in dict.fromkeys(t for each in job.reports for t in (each["ending"], *each["notes"]))]
     columns = [_convergence(curves)] if curves else []
     parts.append(tag("div", *columns, *([_news(lines)] if lines else []), class_="columns"))
     # Apart, so that a refresh does not replace the button between a press and its release.
-    cancel = [tag("button", "Cancel job", data_cancel=job.id), tag("output")] if is_open else []
+    cancel = [tag("button", "Cancel job", data_cancel=job.id), tag("output")] if is_open and not job.cancelling else []
     return Page("Jobs", job.name, [live("actions", *cancel, changing=is_open), live("job", *parts, changing=is_open)])
 
 
@@ -92,7 +96,7 @@ def _result(report: Mapping[str, Any], result: Mapping[str, Any]) -> Markup:
     kernels = [charts.Change(kernel["description"], kernel["before"], kernel["after"]) for kernel in result["kernels"]]
     changes = [charts.Change("whole model", result["before"], result["after"]), *figures.slowest(kernels)]
     return section(
-        f"{report['target']}, {show_count(report['threads'], 'thread')}",
+        f"{report['target_key']}, {show_count(report['threads'], 'thread')}",
         f"At {shapes or 'its one size'}: {result['verdict']}.",
         legend({"before": "untuned", "after": "tuned"}),
         tag("div", charts.before_and_after(changes), class_="wide"),

@@ -62,6 +62,10 @@ def note(*text: str) -> Markup:
     return tag("p", *text, class_="note")
 
 
+def failure(cause: str, remedy: str) -> Markup:
+    return tag("p", tag("strong", cause), tag("span", remedy and f"Try: {remedy}"), role="alert", class_="failure")
+
+
 def listing(text: str) -> Markup:
     return tag("pre", *(part for line in text.splitlines() for part in (line, Markup("\n"))))
 

@@ -7,12 +7,24 @@ from typing import Any
 
 from tilewright.compiler.target import Target
 from tilewright.db.answers import Best, BestWithLoops, Cpu, TimedTrial
-from tilewright.db.errors import LogError
+from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.filters import SHOWN_DIGEST
 from tilewright.report import charts, figures
 from tilewright.report.page import results, section, speedups
 from tilewright.report.svg import Markup, tag
-from tilewright.service.web.layout import MOST_ROWS, Page, badge, facts, field, link, listing, moment, note, table
+from tilewright.service.web.layout import (
+    MOST_ROWS,
+    Page,
+    badge,
+    facts,
+    failure,
+    field,
+    link,
+    listing,
+    moment,
+    note,
+    table,
+)
 from tilewright.text import show_count, show_gain, show_seconds
 from tilewright.tuning_log import TuningLog, readable_schedule
 
@@ -76,8 +88,10 @@ def kernels(log: TuningLog, query: Mapping[str, str]) -> Page:
     try:
         nothing = "No record fits these filters." if filters else "No kernel has been tuned yet."
         rows = table(log.best(limit=MOST_ROWS + 1, **filters), _RECORD_COLUMNS, nothing)
+    except UnavailableLogError:
+        raise
     except LogError as error:
-        rows = tag("p", tag("strong", error.message), tag("span", error.remedy), role="alert", class_="failure")
+        rows = failure(error.message, error.remedy)
     return Page("Kernels", "Kernels", [note("Each kernel's best schedule, with times for one call."), form, rows])
 
 

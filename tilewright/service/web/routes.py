@@ -10,12 +10,12 @@ from importlib import resources
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
+from tilewright.db.errors import UnavailableLogError
 from tilewright.errors import TilewrightError
 from tilewright.report import page as report
-from tilewright.report.svg import tag
 from tilewright.service.jobs import Jobs
 from tilewright.service.web import job_pages, log_pages
-from tilewright.service.web.layout import MOST_ROWS, Page, note
+from tilewright.service.web.layout import MOST_ROWS, Page, failure
 from tilewright.service.web.story import Story
 from tilewright.tuning_log import TuningLog
 
@@ -53,10 +53,10 @@ def _showing(page: Callable[[Request], Page]) -> Callable[[Request], Response]:
     def show(request: Request) -> Response:
         try:
             return HTMLResponse(page(request).html(), headers={"Cache-Control": "no-store"})
+        except UnavailableLogError:
+            raise  # The fault is the service's, which answers as its API does.
         except TilewrightError as error:
-            if not request.path_params:
-                raise  # The page exists, so the fault is the service's.
-            missing = Page("", "Nothing to show", [tag("p", error.message), note(error.remedy)])
+            missing = Page("", "Nothing to show", [failure(error.message, error.remedy)])
             return HTMLResponse(missing.html(), HTTPStatus.NOT_FOUND)
 
     return show

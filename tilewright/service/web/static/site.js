@@ -144,23 +144,34 @@ function element(name, ...children) {
 }
 
 // A cluster may be slow to answer, so no page waits for it.
-async function showFleet(choices, cards) {
+async function readFleet() {
   const response = await fetch(address("/v1/fleet"));
-  const fleet = await response.json();
-  if (!response.ok) return cards?.replaceChildren(fleet.error);
-  const names = new Set([...fleet.map((each) => each.target), "all"]);
-  choices?.replaceChildren(...[...names].map((name) => new Option(name)));
+  const answer = await response.json();
+  if (!response.ok) throw new Refusal(response.status, answer);
+  return answer;
+}
+
+async function offerTargets({ target: input }) {
+  const fleet = await readFleet().catch(() => []);
+  const names = new Set([...fleet.map((pool) => pool.target), "all"]);
+  input.list.replaceChildren(...[...names].map((name) => new Option(name)));
+}
+
+async function showFleet(cards) {
+  const fleet = await readFleet();
   const card = ({ key, workers }) =>
     element("div", element("dt", key), element("dd", `${workers} worker${workers === 1 ? "" : "s"}`));
-  cards?.replaceChildren(...(fleet.length ? fleet.map(card) : ["No worker has joined the cluster."]));
+  cards.replaceChildren(...(fleet.length ? fleet.map(card) : ["No worker has joined the cluster."]));
 }
 
 localizeTimes(document);
 const drawn = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.outerHTML]));
 stayFresh();
 
-const [choices, cards] = ["targets", "fleet"].map((id) => document.getElementById(id));
-if (choices || cards) showFleet(choices, cards).catch(() => cards?.replaceChildren("The service does not answer."));
+const cards = document.getElementById("fleet");
+if (cards) showFleet(cards).catch((error) => cards.replaceChildren(error.message));
+
+document.querySelector("[list=targets]")?.addEventListener("focus", offerTargets, { once: true });
 
 document.getElementById("submit")?.addEventListener("submit", (event) => {
   const form = event.target;
@@ -170,8 +181,5 @@ document.getElementById("submit")?.addEventListener("submit", (event) => {
 
 document.addEventListener("click", ({ target: button }) => {
   if (!button.dataset?.cancel) return;
-  act(button, button.nextElementSibling, async (say) => {
-    await post(`/v1/jobs/${button.dataset.cancel}/cancel`, {});
-    say("Stopping.");
-  });
+  act(button, button.nextElementSibling, () => post(`/v1/jobs/${button.dataset.cancel}/cancel`, {}));
 });
