@@ -27,7 +27,7 @@ _SAVED_MODEL = _TF2ONNX.format("--saved-model FOLDER")
 _KERAS = f"keras.saving.load_model(FILE).export(FOLDER), {_SAVED_MODEL}"
 _PADDLE2ONNX = (
     "pip install paddle2onnx, and then paddle2onnx --model_dir FOLDER --model_filename NAME.json (or NAME.pdmodel) "
-    "--params_filename NAME.pdiparams --save_file model.onnx"
+    "--params_filename NAME.pdiparams --optimize_tool None --save_file model.onnx"
 )
 _PYTORCH = "load it into its torch.nn.Module, and give that to tilewright.compile or to torch.onnx.export"
 _ONNX_FILE = "give an .onnx file"
