@@ -5,7 +5,7 @@ import sys
 
 from tilewright.errors import TilewrightError
 
-_MACHINES = ("x86_64", "aarch64")
+HOSTS = ("x86_64", "aarch64")
 
 
 class UnsupportedSystemError(TilewrightError):
@@ -14,9 +14,9 @@ class UnsupportedSystemError(TilewrightError):
 
 def require_supported_system() -> None:
     bits = sys.maxsize.bit_length() + 1
-    if sys.platform != "linux" or platform.machine() not in _MACHINES or bits != 64:
+    if sys.platform != "linux" or platform.machine() not in HOSTS or bits != 64:
         raise UnsupportedSystemError(
-            f"Tilewright needs 64-bit Linux on {' or '.join(_MACHINES)}, "
+            f"Tilewright needs 64-bit Linux on {' or '.join(HOSTS)}, "
             f"and this is {bits}-bit Python for {sys.platform} on {platform.machine()}",
             "a Linux container or virtual machine, or WSL 2. From there, `tilewright export` reaches other hardware",
         )

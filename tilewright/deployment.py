@@ -15,6 +15,7 @@ from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.presets import read_preset, typical_target
 from tilewright.compiler.runtime.picks import Advice, Advisor, Pick, Picker, cached_default_schedule
+from tilewright.compiler.system import HOSTS
 from tilewright.compiler.target import Target
 from tilewright.db.errors import MissingLogError
 from tilewright.db.location import Location, Where
@@ -46,6 +47,7 @@ def deployment(
         return any(serves(setting, setting_of(cpu, threads)) for setting in planned)
 
     def rank(cpu: Target) -> tuple[bool, bool, tuple[float, ...]]:
+        """A plan for other threads does not serve, but it explains more than none."""
         return not has_plan(cpu), all(setting.target != cpu.key for setting in planned), _unlikeness(cpu, wanted)
 
     kin = [cpu for cpu in cpus if preset and (cpu.name, cpu.precision) == (wanted.name, wanted.precision)]
@@ -57,11 +59,15 @@ def deployment(
     elif records == "ignore":
         provenance = "Default schedules: records are ignored."
     else:
-        provenance = _untuned(wanted, threads, lender if lender in cpus else None, planned)
+        provenance = f"Default schedules: {why_missing(planned, setting_of(lender, threads))}."
+        if lender in cpus and all(setting.target != lender.key for setting in planned):
+            provenance += f" Kernels that other models share may take records from {lender}."
     try:
         advice = advisor(model, db=location, target=lender, threads=threads, records=records)
     except NotTunedError as error:
         remedy = f"tune the model on a CPU with {wanted.name}, with the same shapes and threads"
+        if wanted.architecture not in HOSTS:
+            remedy = f"default schedules, since Tilewright cannot tune on {wanted.architecture}: do not require records"
         raise NotTunedError(error.message, remedy) from None
     return Deployment(wanted, advice if lender == wanted else _with_own_defaults(advice, wanted, threads), provenance)
 
@@ -97,12 +103,6 @@ def _unlikeness(cpu: Target, preset: Target) -> tuple[float, ...]:
     """Features come first, since they decide what kernels a quantized model has."""
     sizes = (cpu.l2_bytes, preset.l2_bytes), (cpu.l1_bytes, preset.l1_bytes)
     return len(cpu.features ^ preset.features), *(max(pair) / min(pair) for pair in sizes)
-
-
-def _untuned(wanted: Target, threads: int, lender: Target | None, planned: Sequence[Setting]) -> str:
-    reason = why_missing(planned, setting_of(lender or wanted, threads))
-    shared = f", but for kernels with a record from {lender}" if lender else ""
-    return f"Default schedules{shared}. For {wanted.name} with {show_count(threads, 'thread')}, the model is {reason}."
 
 
 def _with_own_defaults(lent: Advisor, target: Target, threads: int) -> Advisor:

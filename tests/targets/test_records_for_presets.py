@@ -74,7 +74,7 @@ def test_a_plan_counts_for_more_than_likeness(tuned, deploy):
     tuned(BOARD, 72, structure="another")
     found, pick = deploy("aarch64-neon")
     assert pick.schedule.grain == 72
-    assert f"kernels with a record from {BOARD}" in found.provenance
+    assert f"may take records from {BOARD}" in found.provenance
     tuned(SERVER, 71)
     assert deploy("aarch64-neon")[1].schedule.grain == 71
 
@@ -97,7 +97,7 @@ def test_without_records_a_preset_has_its_own_defaults_and_says_why(tuned, deplo
         default_schedule(kernel, found.target, options.get("threads", 1)),
     )
     assert found.provenance.startswith("Default schedules") and reason in found.provenance
-    with pytest.raises(NotTunedError, match=f"on a CPU with {found.target.name}"):
+    with pytest.raises(NotTunedError, match="cannot tune on riscv64" if "riscv" in name else "on a CPU with neon"):
         deploy(name, **options | {"records": "require", "threads": 2})
 
 
