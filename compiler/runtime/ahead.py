@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend.model import Model, Port
-from tilewright.compiler.ir.dim import Dim
+from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.runtime.coverage import Coverage
 from tilewright.compiler.runtime.model import CompiledModel, compiling
 from tilewright.compiler.runtime.picks import Advisor
 from tilewright.compiler.runtime.signature import ANY_SIZE
@@ -21,6 +25,7 @@ from tilewright.compiler.target import Target
 
 _MOST_OPEN_SIZES = 4  # Each triples the variants, since 0 and 1 get their own.
 _MOST_SPECIAL_VALUES = 8  # A size that needs code of its own at more values than these needs it at every value.
+_MOST_FOR_SMALL_SIZES = 16  # Variants. Beyond that, the sizes that ask for them are given up.
 _BOUND_THEM = "give sizes or ranges in `shapes`, as in --shape NAME=1x1..64"
 
 
@@ -29,7 +34,10 @@ class _ReadError(OperandError):
 
 
 class AheadOfTime(CompiledModel):
-    """A size that `shapes` gives as None, or that neither it nor the model fixes, is served at any value."""
+    """A size that `shapes` gives as None, or that neither it nor the model fixes, is served at any value.
+
+    Where that would take too many variants, `floors` names the sizes that are served only from some value up.
+    """
 
     def __init__(
         self,
@@ -51,10 +59,13 @@ class AheadOfTime(CompiledModel):
         super().__init__(model, target=target, threads=threads, shapes=pins, advisor=advisor, lazy=True)
         self._open = {f"{name}.{axis}" for name, pin in pins.items() for axis, e in enumerate(pin) if e is ANY_SIZE}
         self._equations: defaultdict[frozenset[str], set[Dim]] = defaultdict(set)
+        self.floors: dict[str, int] = {}
         expectation = Expectation(model.inputs, pins, {})
         self._limit_open_sizes(expectation)
         with compiling():
             self._compile_up_front(expectation)
+            # Only now, since tracing is quick and may yet show that there are too many.
+            self.executables = [variant.legs[0].region.executable for variant in self.variants]
 
     def _limit_open_sizes(self, expectation: Expectation) -> None:
         names = list(dict.fromkeys(e.name or e.place for e in expectation.form().free if e.place in self._open))
@@ -76,15 +87,13 @@ class AheadOfTime(CompiledModel):
             if not isinstance(position, int):
                 raise _unsupported(f"the output {name!r} is no tensor")
         self._require_general(variant)
-        _ = variant.legs[0].region.executable
         return variant
 
     def _require_general(self, variant: Variant) -> None:
         """Code for single values of an unbounded size can never serve them all."""
-        places = dict(zip(variant.entrance.names, variant.form.free, strict=True))
         slacks = {guard.slack for guard in variant.guards if not guard.nonzero}
         for guard in variant.guards:
-            unbounded = sorted(name for name in guard.names if places[name].place in self._open)
+            unbounded = sorted(guard.names & self._open_hints(variant).keys())
             if unbounded and not guard.nonzero and -guard.slack in slacks:
                 self._equations[guard.names].add(guard.slack)
                 if len(self._equations[guard.names]) > 2 * _MOST_SPECIAL_VALUES:  # Each is two inequalities.
@@ -93,6 +102,25 @@ class AheadOfTime(CompiledModel):
                         "export cannot leave that unbounded",
                         _BOUND_THEM,
                     )
+
+    def _cover(self, coverage: Coverage, variant: Variant) -> None:
+        """Each stride of a network makes some tensor one wide at another small size, and each such is a variant."""
+        super()._cover(coverage, variant)
+        if variant is not self.variants[0]:
+            return
+        hints = self._open_hints(variant)
+        steps = {name: [g for g in variant.guards if g.names == {name} and not g.holds({name: 2})] for name in hints}
+        if math.prod(3 + len(guards) for guards in steps.values()) > _MOST_FOR_SMALL_SIZES:
+            for name, guards in steps.items():
+                if guards and hints[name] > 2:
+                    floor = self.floors[name] = next(n for n in count(2) if all(g.holds({name: n}) for g in guards))
+                    coverage.cover(variant.entrance.names, (), [Guard(floor - 1 - Symbol(name, None, -math.inf))])
+
+    def _open_hints(self, variant: Variant) -> dict[str, int]:
+        """What the variant was traced for, by the name of each unbounded size."""
+        twins = dict(variant.twins)
+        sizes = enumerate(zip(variant.entrance.names, variant.form.free, variant.hints, strict=True))
+        return {name: hint for n, (name, free, hint) in sizes if free.place in self._open and n not in twins}
 
 
 def _pins(ports: Sequence[Port], shapes: Mapping[str, Any], inputs: Mapping[str, Any]) -> dict[str, Sequence[Any]]:

@@ -18,6 +18,7 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.program import Launch
 from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.runtime import workers
+from tilewright.compiler.runtime.coverage import Coverage
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.outputs import Outputs
 from tilewright.compiler.runtime.picks import Advice, Advisor, default_advisor
@@ -235,8 +236,8 @@ class CompiledModel:
         def keep(sizes: Sizes) -> None:
             if len(self.variants) + len(refusals) >= MOST_VARIANTS_UP_FRONT:
                 raise InputError(
-                    f"the ranges in `shapes` need more than {MOST_VARIANTS_UP_FRONT} variants of this model",
-                    "narrower ranges, or ranges with a step",
+                    f"the ranges of sizes need more than {MOST_VARIANTS_UP_FRONT} variants of this model",
+                    "narrower ranges in `shapes`, or ranges with a step",
                 )
             advice = self._advice(form, sizes)
             specializer = Specializer(self.model, self._regions, form, sizes, advice)
@@ -248,7 +249,7 @@ class CompiledModel:
             else:
                 variant.is_kept = True
                 self._add(variant)
-                coverage.cover(specializer.names, variant.twins, variant.entrance.guards)
+                self._cover(coverage, variant)
 
         while (sizes := coverage.uncovered()) is not None:
             keep(sizes)
@@ -259,6 +260,9 @@ class CompiledModel:
                 keep(sizes)
         if not self.variants and (self.on_miss == "error" or not expectation.has_made_up_data):
             raise refusals[0]
+
+    def _cover(self, coverage: Coverage, variant: Variant) -> None:
+        coverage.cover(variant.entrance.names, variant.twins, variant.entrance.guards)
 
 
 def _no_data(_: Leg) -> Sequence[Array]:

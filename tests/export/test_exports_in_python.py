@@ -158,6 +158,17 @@ def test_a_slice_to_the_end_is_no_overflow(tmp_path):
         check(model, graph, {"x": floats(n)})
 
 
+def test_strides_give_free_sizes_a_floor_instead_of_a_variant_for_each_small_size(tmp_path):
+    layers = " ".join(f"x{n + 1} = MaxPool<kernel_shape=[1, 1], strides=[2, 2]>(x{n})" for n in range(3))
+    graph = parse(f"g (float[1, 1, h, w] x0) => (float[1, 1, a, b] x3) {{ {layers} }}")
+    assert "1 variant, " in (summary := tilewright.export(graph, tmp_path).summary)
+    assert "It serves 'h' from 9 up and 'w' from 9 up." in summary
+    model = tilewright.load(tmp_path)
+    check(model, graph, {"x0": floats(1, 1, 9, 301)})
+    with pytest.raises(TilewrightError, match="not exported for"):
+        model.run({"x0": floats(1, 1, 8, 301)})
+
+
 def test_the_variant_that_was_tuned_nearest_is_preferred():
     target, model = host.resolve_target(), load(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"))
     short, long = (Advice(default_advisor(target, 1)({}).picker, shapes={"x": (n,)}) for n in (16, 256))

@@ -96,14 +96,16 @@ def _object(folder: Path, manifest: Manifest) -> bytes:
     return image
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _POINTER, _POINTER)
 def _at_fork(_before: int, _in_parent: int, in_child: int) -> int:
     """Stands in for pthread_atfork, which the GNU C library gives only to a static linker."""
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(in_child))
     return 0
 
 
+_AT_FORK = ctypes.CFUNCTYPE(ctypes.c_int, *[_POINTER] * 3)(_at_fork)
+
+
 @functools.cache
 def _link(image: bytes, names: tuple[str, ...]) -> jit.Library:
     """Each object once, and for good: its pool's workers live in it."""
-    return jit.Library([image], names, {"pthread_atfork": ctypes.cast(_at_fork, _POINTER).value or 0})
+    return jit.Library([image], names, {"pthread_atfork": ctypes.cast(_AT_FORK, _POINTER).value or 0})

@@ -50,11 +50,8 @@ class Manifest:
     variants: tuple[str, ...]  # What each asks of the inputs' sizes.
     files: dict[str, str] = dataclasses.field(default_factory=dict)  # The checksum of each, by its name.
 
-    def as_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
-
     def write(self, folder: Path) -> None:
-        content = self.as_dict()
+        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
         (folder / FILE).write_text(json.dumps(content | {"checksum": _checksum_of(content)}, indent=1) + "\n")
 
     @staticmethod
@@ -71,6 +68,7 @@ class Manifest:
             if content.pop("checksum") != _checksum_of(content):
                 raise ValueError
             fields = {field.name: content[field.name] for field in dataclasses.fields(Manifest)}
+            fields["features"], fields["variants"] = tuple(fields["features"]), tuple(fields["variants"])
             for side in ("inputs", "outputs"):
                 fields[side] = tuple(Tensor(each["name"], each["type"], tuple(each["shape"])) for each in fields[side])
         except OSError as error:
@@ -80,7 +78,7 @@ class Manifest:
             ) from None
         except (ValueError, LookupError, TypeError, RecursionError):
             raise InputError(f"{path} is damaged, or is not from `tilewright export`", EXPORT_AGAIN) from None
-        return Manifest(**fields | {"features": tuple(fields["features"]), "variants": tuple(fields["variants"])})
+        return Manifest(**fields)
 
 
 def checksum(content: bytes) -> str:

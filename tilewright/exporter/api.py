@@ -105,8 +105,8 @@ def export(
 
 def _write(model: AheadOfTime, manifest: Manifest, linker: Sequence[str] | None, folder: Path) -> None:
     name, example = manifest.name, _example_name(manifest.architecture)
-    weights = WeightsFile(variant.legs[0].region.executable for variant in model.variants)
-    image, weights_header = object_file(model.variants, manifest, model.target, weights)
+    weights = WeightsFile(model.executables)
+    image, weights_header = object_file(model, manifest, weights)
     write_example = source_files.example_in_c if example.endswith(".c") else source_files.example_in_javascript
     contents = {
         f"{name}.o": image,
@@ -148,7 +148,9 @@ def _checked(name: object) -> str:
 
 def _summary(model: AheadOfTime, manifest: Manifest) -> str:
     form = "freestanding" if manifest.freestanding else f"with {show_count(manifest.threads, 'thread')}"
-    variants = show_count(len(model.variants), "variant")
-    return (
-        f"{manifest.name} for {model.target}, {form}: {variants}, {census(entries_of(model))}.\n{manifest.provenance}"
-    )
+    contents = f"{show_count(len(model.variants), 'variant')}, {census(entries_of(model))}"
+    lines = [f"{manifest.name} for {model.target}, {form}: {contents}.", manifest.provenance]
+    if model.floors:
+        floors = " and ".join(f"{name!r} from {floor} up" for name, floor in model.floors.items())
+        lines.append(f"It serves {floors}. Smaller sizes need many more variants: to have them, give ranges.")
+    return "\n".join(lines)

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilewright.compiler.backend import jit
+from tilewright.compiler.runtime.ahead import AheadOfTime
 from tilewright.compiler.runtime.driver import MACHINE, driver_ir
 from tilewright.compiler.runtime.executable import Executable
 from tilewright.compiler.runtime.memory import ALIGNMENT, HUGE_PAGE
 from tilewright.compiler.runtime.script import Listing
-from tilewright.compiler.runtime.variant import Variant
 from tilewright.compiler.target import Target
 from tilewright.exported.abi import MESSAGES, Status, entry_points
 from tilewright.exported.manifest import Manifest
@@ -26,13 +26,11 @@ _MADV_HUGEPAGE = 14
 _NO_STATUS = "that is no status of this model"
 
 
-def object_file(
-    variants: Sequence[Variant], manifest: Manifest, target: Target, weights: WeightsFile
-) -> tuple[bytes, bytes]:
+def object_file(model: AheadOfTime, manifest: Manifest, weights: WeightsFile) -> tuple[bytes, bytes]:
     """The object, and the header of its weights file, which holds a digest of all that went into the object."""
-    executables = [variant.legs[0].region.executable for variant in variants]
+    target, executables = model.target, model.executables
     kernels = {name: source for each in executables for name, source in each.kernel_modules().items()}
-    scripts = [scripts_of(variant, manifest) for variant in variants]
+    scripts = [scripts_of(variant, manifest) for variant in model.variants]
     tables = _Tables(weights.offsets)
     for own, executable in zip(scripts, executables, strict=True):
         tables.add_variant(own, executable)
