@@ -67,7 +67,7 @@ class Network:
     @staticmethod
     def is_available():
         """It takes root, or the capabilities of root."""
-        trial = ["unshare", "--net", "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+        trial = ["unshare", "--net", "ip", "link", "add", "left", "type", "veth", "peer", "name", "right"]
         tools = all(map(shutil.which, ("unshare", "nsenter", "ip")))
         return tools and subprocess.run(trial, capture_output=True).returncode == 0
 
@@ -118,12 +118,16 @@ class Rig:
         self.workers = []
 
     def __enter__(self):
-        found = self.folder / "scheduler.json"
-        command = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", self._ip(0), "--port", "0"]
+        return self.start_scheduler(port=0)
+
+    def start_scheduler(self, port):
+        name = f"scheduler-{len(self._processes)}"
+        found = self.folder / name / "address.json"
+        command = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", self._ip(0), "--port", str(port)]
         command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", found]
         command += [flag + "-file" * (flag == "--tls-ca") for flag in self.flags]
         try:
-            self.scheduler = self._start("scheduler", 0, [*command, "--protocol", "tls" if self.tls else "tcp"])
+            self.scheduler = self._start(name, 0, [*command, "--protocol", "tls" if self.tls else "tcp"])
             wait_until(lambda: found.exists() and found.read_text().endswith("}"), "the scheduler")
         except BaseException:
             self.__exit__()

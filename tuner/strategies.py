@@ -28,6 +28,7 @@ MOST_WAITING = 96
 MOST_RELATIVES = 12
 TRUSTED_RELATIVES = 2  # The nearest in the log get a trial whatever the cost model says.
 STALLED = 12  # After so many fruitless trials, Optuna has a seat in each batch: the cost model may be sure and wrong.
+WIDE = 16  # A batch of so many reaches far down the cost model's ranking, and is spared the cost of that seat.
 FAILED = 3.0  # What Optuna is told of a failure, as a time over the default's.
 DRAWS = 200  # A space is used up if so many draws in a row are tried already.
 
@@ -118,7 +119,7 @@ class ByModel:
     def _outsiders(self, count: int) -> list[Candidate]:
         """Those that get a trial without the cost model's consent."""
         trusted, self._trusted = self._trusted[:count], self._trusted[count:]
-        if trusted or self._task.fruitless < STALLED or self._dice.random() > count / 4:
+        if trusted or self._task.fruitless < STALLED or count >= WIDE or self._dice.random() > count / 4:
             return trusted
         self._optuna = self._optuna or ByOptuna(self._task, self._dice)
         return self._optuna.propose(1)

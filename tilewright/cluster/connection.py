@@ -26,7 +26,7 @@ POLL_SECONDS = 0.5
 SILENT_POLLS = 30
 ANSWER_SECONDS = 15.0
 CLOSING_SECONDS = 2.0
-_EXPECTED = (TilewrightError, WorkerError, UntimeableError)
+_EXPECTED = (TilewrightError, WorkerError, UntimeableError, OSError)
 
 
 @contextmanager
@@ -45,6 +45,7 @@ class Connection:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.roster = cluster, Roster()
         self._dask, security = import_dask(), security_of(cluster)
+        self.troubles: frozenset[str] = frozenset()
         self._client: Any = None
         self._is_answering = True
         self._silences: dict[str, tuple[float, int]] = {}  # A worker's last heartbeat, and the polls since.
@@ -129,9 +130,12 @@ class Connection:
         try:
             future = self._submit(resources, errands.run, errand, *held)
             try:
-                result, error = pickle.loads(await future)
+                result, error, machine = pickle.loads(await future)
             finally:
                 future.release()
+            if isinstance(error, OSError):  # The machine is to blame, and another may do better.
+                self.troubles |= {f"a worker on {machine} has dropped its work: {error}"}
+                raise MachineLostError
         except (MachineLostError, self._dask.KilledWorker, CancelledError, OSError):
             await asyncio.sleep(POLL_SECONDS)  # The roster catches up meanwhile.
             raise MachineLostError from None
@@ -152,6 +156,7 @@ class Connection:
             raise ClusterError(f"cannot connect to the scheduler at {address}: {cause}", remedy) from None
 
     async def _close(self) -> None:
+        self._loop.set_exception_handler(lambda *_: None)  # What Dask leaves unfinished is of no more concern.
         if self._client is not None:
             with suppress(Exception):
                 await asyncio.wait_for(self._client.close(), CLOSING_SECONDS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import platform
 
 
 def hold(errand: bytes) -> object:
@@ -12,9 +13,9 @@ def hold(errand: bytes) -> object:
 
 
 def run(errand: bytes, *held: object) -> bytes:
-    """The pickled pair of a result and an error."""
+    """A result, an error, and the name of the machine, pickled."""
     function, arguments, expected = pickle.loads(errand)
     try:
-        return pickle.dumps((function(*held, *arguments), None))
+        return pickle.dumps((function(*held, *arguments), None, platform.node()))
     except expected as error:
-        return pickle.dumps((None, error))
+        return pickle.dumps((None, error, platform.node()))

@@ -32,7 +32,7 @@ class RemoteMeter:
         self._hire = Hire(uuid.uuid4().hex, setup.kernel_bench, setup.target, setup.threads)
         self._resources, self._parcel = resources_for(setup.target, setup.threads), Parcel(setup)
         self._addresses: set[str] | None = None
-        self._refusals: set[str] = set()
+        self._told: set[str] = set()
         self._host: tuple[Member, object] | None = None  # The model's worker, and the handle on its station.
         self._is_fresh = False
         self.width = min(MOST_WORKERS, *(member.cores for member in self._members()))
@@ -66,9 +66,9 @@ class RemoteMeter:
         members = self._connection.wait_for(
             lambda roster: roster.serving(target, threads), what, self._budget.left_at_most, self._tell
         )
-        for refusal in sorted(set(self._connection.roster.refusals) - self._refusals):
-            self._refusals.add(refusal)
-            self._tell(refusal)
+        for news in sorted({*self._connection.roster.refusals, *self._connection.troubles} - self._told):
+            self._told.add(news)
+            self._tell(news)
         now, count = {member.address for member in members}, show_count(len(members), "worker")
         if self._addresses is None:
             self._tell(f"Measuring on {count} for {target}")

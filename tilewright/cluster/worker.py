@@ -32,7 +32,7 @@ CHECK_SECONDS = 0.5
 JOINING_SECONDS = 10.0
 CLOSING_SECONDS = 3.0
 
-_DASK_CONFIGURATION = {
+DASK_CONFIGURATION = {
     "distributed.worker.profile.enabled": False,  # It would sample the stacks every 10 ms, while kernels are timed.
     "distributed.admin.tick.interval": "500ms",
     "distributed.worker.http.routes": [],  # Dask always opens an HTTP port, with no TLS. It serves nothing.
@@ -46,7 +46,7 @@ def work(cluster: Cluster, target: Target, host: str | None, port: int, tell: Ca
         require_protected(cluster, host)
     _check_machine(host, port)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # A broken line would fill the terminal with stacks.
-    with importlib.import_module("dask.config").set(_DASK_CONFIGURATION), suppress(asyncio.CancelledError):
+    with importlib.import_module("dask.config").set(DASK_CONFIGURATION), suppress(asyncio.CancelledError):
         asyncio.run(_Life(cluster, security, target, host, port, tell).run())
 
 
