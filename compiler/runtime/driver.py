@@ -301,9 +301,13 @@ _LOADING = threading.Lock()
 os.register_at_fork(before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release)
 
 
-def driver_ir(architecture: str) -> str:
+def hosted_machine(architecture: str) -> str:
     """The machine on a system with a C library. It still lacks `@argument` and `@imported`."""
     return pool_ir(architecture) + _LIBC_MEMORY + MACHINE
+
+
+def driver_ir(architecture: str) -> str:
+    return hosted_machine(architecture) + _PYTHON_ARGUMENTS
 
 
 def load_driver() -> Drive:
@@ -317,7 +321,7 @@ def load_driver() -> Drive:
 def _library() -> jit.Library:
     """There is one in a process, and it is never unloaded: the pool's workers live in it."""
     target = host.resolve_target()
-    ir = driver_ir(target.architecture) + _PYTHON_ARGUMENTS
+    ir = driver_ir(target.architecture)
     image = cache.fetch(cache.digest(ir, target.key), lambda: jit.compile_object(ir, target))
     library = jit.Library([image], ["tilewright_drive", "tilewright_forget_workers"])
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library["tilewright_forget_workers"]))

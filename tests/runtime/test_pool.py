@@ -11,7 +11,7 @@ from tilewright.compiler.backend import host, jit
 from tilewright.compiler.runtime.code import Interface
 from tilewright.compiler.runtime.driver import driver_ir
 from tilewright.compiler.runtime.script import ScriptWriter
-from tilewright.compiler.target import INSTRUCTION_SETS
+from tilewright.compiler.target import ARCHITECTURES, INSTRUCTION_SETS
 
 # For each task: counts[task] += 1, without atomics, and homes[task] = scratch. A negative count is fault 7.
 # The first task waits until the word at `gate` is not 0.
@@ -113,7 +113,7 @@ def test_concurrent_callers_with_more_threads_than_cores():
         assert list(callers.map(call, range(16))) == [{2000}] * 16
 
 
-@pytest.mark.parametrize("name", INSTRUCTION_SETS)
-def test_the_driver_compiles_for_every_target(name):
+@pytest.mark.parametrize("name", [n for n, s in INSTRUCTION_SETS.items() if ARCHITECTURES[s.architecture].has_system])
+def test_the_driver_compiles_for_every_target_with_threads(name):
     target = host.any_target(name)
     assert jit.compile_object(driver_ir(target.architecture), target)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.compiler.backend import jit
 from tilewright.compiler.runtime.ahead import AheadOfTime
-from tilewright.compiler.runtime.driver import MACHINE, driver_ir
+from tilewright.compiler.runtime.driver import MACHINE, hosted_machine
 from tilewright.compiler.runtime.executable import Executable
 from tilewright.compiler.runtime.memory import ALIGNMENT, HUGE_PAGE
 from tilewright.compiler.runtime.script import Listing
@@ -35,7 +35,7 @@ def object_file(model: AheadOfTime, manifest: Manifest, weights: WeightsFile) ->
     for own, executable in zip(scripts, executables, strict=True):
         tables.add_variant(own, executable)
     parts = [
-        MACHINE if manifest.freestanding else driver_ir(target.architecture),
+        MACHINE if manifest.freestanding else hosted_machine(target.architecture),
         cpu_check_ir(target, manifest.freestanding),
         _entry_points(manifest, target, weights, scripts, statuses=len(tables.messages)),
         tables.finish(),
