@@ -165,11 +165,13 @@ def test_types_that_numpy_lacks_and_results_that_are_copies():
     assert_close(compiled(function)(*inputs), function(*inputs), rtol=0, atol=0)
 
 
-def test_outside_no_grad_it_infers_and_refuses_gradients():
+def test_outside_no_grad_it_infers_and_refuses_gradients(models):
     module, x = nn.Linear(4, 3), torch.randn(2, 4)
     with torch.enable_grad():
-        result = compiled(module)(x)
+        fast = compiled(module)
+        assert_close(fast(x), result := fast(x))
         assert_close(result, module(x))
+        assert len(models) == 1
         with pytest.raises(TilewrightError, match="computes no gradients"):
             (result.relu_().sum() + module.weight.sum()).backward()
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._guards import TracingContext
 
 from tilewright.errors import TilewrightError
@@ -44,8 +44,7 @@ def _compile_functional(options: Options, graph: fx.GraphModule, _: Sequence[Any
     assert known is not None
     weights = set(known.static_input_indices) - set(known.mutated_inp_runtime_indices)
     host = split(graph, weights, partial(Native, options=options))
-    boxed: Callable[..., Any] = make_boxed_func(host)
-    return boxed
+    return make_boxed_func(host)
 
 
 def _refuse(error: TilewrightError, *_: object) -> NoReturn:

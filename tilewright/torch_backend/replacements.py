@@ -41,7 +41,9 @@ def _multi_head_attention(
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     parts = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
-    query, key, value = (functional.linear(*part).unflatten(-1, (num_head, -1)).transpose(1, 2) for part in parts)
+    query, key, value = (
+        torch.unflatten(functional.linear(*part), -1, (num_head, -1)).transpose(1, 2) for part in parts
+    )
     scores = query @ key.mT * (embed_dim // num_head) ** -0.5
     if mask is not None:
         scores = scores.masked_fill((mask[:, None, None] if mask_type == _KEY_PADDING else mask).bool(), -math.inf)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 
 Place = tuple[int, int]  # The position of an input, and an axis. An integer counts as a shape with one axis.

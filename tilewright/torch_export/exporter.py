@@ -68,9 +68,9 @@ def as_proto(model: onnx_ir.Model, name: str, constants: Mapping[str, Array]) ->
     model = model.clone()
     model.graph.name = name
     for value in list(model.graph.inputs):
-        if value.name in constants:
+        if (array := constants.get(value.name or "")) is not None:
             model.graph.inputs.remove(value)
-            value.const_value = onnx_ir.Tensor(constants[value.name], name=value.name)
+            value.const_value = onnx_ir.Tensor(array, name=value.name)
             model.graph.register_initializer(value)
     return onnx_ir.to_proto(model)
 

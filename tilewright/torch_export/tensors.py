@@ -18,7 +18,8 @@ _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, tor
 
 def as_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype is torch.bfloat16:
-        return tensor.view(torch.int16).numpy(force=True).view(_BFLOAT16)
+        bits: Array = as_array(tensor.view(torch.int16)).view(_BFLOAT16)
+        return bits
     return tensor.numpy(force=True)
 
 
