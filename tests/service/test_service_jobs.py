@@ -129,3 +129,9 @@ def test_a_resumed_job_gets_the_rest_of_its_budget_and_always_time_to_confirm(sp
     story = Story(submission, [search, *[{"type": "trial", "target": "avx2-0"}] * 4] if searched else [])
     assert story.earlier_targets == ["avx2-0"] * searched
     assert (story.budget_left, story.trials_left) == (left, 6 if searched else 10)
+
+
+def test_a_target_without_a_trial_yet_keeps_its_whole_limit():
+    submission = SimpleNamespace(request={"budget": "100s", "trials": 10}, elapsed=1, trials=1)
+    story = Story(submission, [{"type": "trial", "target": "avx2-0"}, {"type": "notice", "target": "sse-0"}])
+    assert story.trials_left == 10

@@ -101,8 +101,9 @@ class Story:
 
     @property
     def trials_left(self) -> int | None:
+        """One limit serves all targets, so it is that of the one that has had the fewest."""
         limit: int | None = self._submission.request["trials"]
-        return limit and max(limit - min(self._done.values(), default=0), 1)
+        return limit and max(limit - min(self._done[target] for target in self.earlier_targets or [""]), 1)
 
     @property
     def progress(self) -> Json:
