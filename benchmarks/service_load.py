@@ -2,7 +2,8 @@
 
 The records are copies of a real job's. Requests leave on a fixed schedule, whether or not earlier ones have been
 answered, and latency counts from that schedule. Each opens a new connection and sends a token, as `compile` does, for
-a model picked at random. The client shares the machine with the service.
+a model picked at random. The client shares the machine with the service. The rate counts as held if no request fails
+and the median stays under 100 ms, so that no queue is growing.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from tilewright.text import show_seconds
 
 HOST, GOAL, TIMEOUT = "127.0.0.1", 200, 10.0
 TOKEN = secrets.token_hex(16)
-CHANGE_SECONDS = 0.1
+CHANGE_SECONDS = KEEPING_UP_SECONDS = 0.1
 NEW_VERDICT = "UPDATE records SET verdict = iif(verdict = 'confirmed', 'rejected', 'confirmed') WHERE kernel_id = ?"
 
 
@@ -90,7 +91,8 @@ def row(case: str, rate: int, answers: list[Answer | None]) -> list[object]:
     size = f"{np.median([answer.bytes for answer in good] or [0]) / 1000:.0f} kB"
     times = map(show_seconds, np.percentile(seconds, [50, 99, 100]))
     errors = len(answers) - len(good)
-    return [case, rate, len(answers), errors, *times, size, verdict(errors == 0) if rate == GOAL else ""]
+    is_held = errors == 0 and bool(np.median(seconds) < KEEPING_UP_SECONDS)
+    return [case, rate, len(answers), errors, *times, size, verdict(is_held)]
 
 
 async def measure(db: Path, port: int, rates: list[int], seconds: float) -> None:
@@ -103,7 +105,7 @@ async def measure(db: Path, port: int, rates: list[int], seconds: float) -> None
     if not changing.cancel():
         changing.result()
     headers = ["Case", "Requests a second", "Requests", "Errors", "Median", "99th percentile", "Slowest", "Answer"]
-    print_table([*headers, f"{GOAL} a second, no error"], rows)
+    print_table([*headers, "Held"], rows)
 
 
 def main() -> None:
