@@ -7,9 +7,10 @@ READY := $(VENV)/.ready
 TREE := .build/tree
 
 export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: help setup demo test lint types imports pytest conformance fuzz install-check lock tree
+.PHONY: help setup demo test lint types imports pytest fleet test-hosts conformance fuzz install-check lock tree
 .PHONY: models zoo prior bench bench-quick bench-report bench-kernels bench-serving bench-carry-over bench-bf16
 .PHONY: bench-search bench-log bench-sizes bench-scaling bench-memory
 .NOTPARALLEL:  # Timings need the machine to themselves.
@@ -54,6 +55,12 @@ tree:
 	@for path in tilewright/* compiler db tuner; do ln -sfn "$(CURDIR)/$$path" $(TREE)/tilewright/$${path##*/}; done
 	@find -L $(TREE)/tilewright -maxdepth 1 -type l -exec rm {} +
 
+fleet: $(READY) ## Tune over two targets through a killed worker, a partition and a restart (root and iproute2)
+	$(BIN)/python -m pytest tests/fleet/fleet_faults.py
+
+test-hosts: $(READY) ## Run a cluster across network namespaces, with a partition (root and iproute2)
+	$(BIN)/python -m pytest tests/cluster/across_hosts.py
+
 conformance: $(READY) ## Run all of ONNX's node tests, and rewrite docs/operators.md
 	$(BIN)/python tests/conformance/report.py
 
@@ -68,7 +75,7 @@ lock: ## Move requirements.lock to the newest versions
 	$(PYTHON) -m venv --clear .build/lock
 	.build/lock/bin/python -m pip install --quiet '.[dev]'
 	{ echo '# The versions that development and CI use. Written by `make lock`.'; \
-	  .build/lock/bin/python -m pip freeze --exclude tilewright; } > requirements.lock
+	  .build/lock/bin/python -m pip freeze --exclude tilewright | sed 's/+cpu$$//'; } > requirements.lock
 
 
 # Benchmarks

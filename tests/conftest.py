@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when onnxruntime is imported, which test modules do as they load.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 # An example may compile kernels, so its time says nothing about its health.
 settings.register_profile(

@@ -13,7 +13,8 @@ def test_every_folder_of_source_is_a_listed_package():
     found = {
         ".".join([package, *file.parent.relative_to(ROOT / folder).parts])
         for package, folder in setuptools["package-dir"].items()
-        for file in (ROOT / folder).rglob("*.py")
+        for file in (ROOT / folder).rglob("*")
+        if file.suffix in (".py", ".toml")
     }
     assert found == set(setuptools["packages"])
 
@@ -25,4 +26,4 @@ def test_every_dependency_is_locked():
     wanted = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["dev"]
     locked = [line for line in (ROOT / "requirements.lock").read_text().splitlines() if not line.startswith("#")]
     assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in locked)
-    assert names(line for line in wanted if "!= 'linux'" not in line) <= names(locked)
+    assert names(wanted) <= names(locked)

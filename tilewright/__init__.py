@@ -8,22 +8,48 @@ outputs = model.run({"x": x})
 import importlib
 from typing import TYPE_CHECKING
 
+from tilewright.compiler.system import require_supported_system
 from tilewright.errors import TilewrightError
 
-__all__ = ["Model", "TilewrightError", "TuningLog", "compile", "tune"]
+__all__ = [
+    "Cluster",
+    "InferenceSession",
+    "Model",
+    "TilewrightError",
+    "TuningLog",
+    "compile",
+    "export",
+    "load",
+    "notation",
+    "tune",
+    "tune_targets",
+]
 
 if TYPE_CHECKING:
-    from tilewright.api import Model, compile, tune
+    from tilewright import notation
+    from tilewright.api import Model, compile, tune, tune_targets
+    from tilewright.cluster.settings import Cluster
+    from tilewright.exported import load
+    from tilewright.exporter.api import export
+    from tilewright.session import InferenceSession
     from tilewright.tuning_log import TuningLog
 else:
+    _HOMES = {
+        "Cluster": "cluster.settings",
+        "InferenceSession": "session",
+        "TuningLog": "tuning_log",
+        "export": "exporter.api",
+        "load": "exported",
+    }
 
     def __getattr__(name):
         """Every subpackage's import passes through here, so the compiler loads only when it is asked for."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(
-            importlib.import_module("tilewright.tuning_log" if name == "TuningLog" else "tilewright.api"), name
-        )
+        require_supported_system()
+        if name == "notation":
+            return importlib.import_module("tilewright.notation")
+        return getattr(importlib.import_module(f"tilewright.{_HOMES.get(name, 'api')}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -12,12 +12,13 @@ from typing import Annotated
 import typer
 
 from tilewright.cli.output import tell
+from tilewright.compiler.system import require_supported_system
 from tilewright.errors import TilewrightError
 
 BAD_INPUT = 2
 
 # Each is a module here, with a function of its name or else a group of commands named `app`.
-_COMMANDS = ("tune", "run", "bench", "explain", "db")
+_COMMANDS = ("tune", "run", "bench", "explain", "export", "db", "serve", "worker", "submit")
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,6 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Names come in any script, and terminals do not.
     try:
+        require_supported_system()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             _program(arguments)(arguments, prog_name="tilewright")

@@ -29,7 +29,8 @@ Shape = Annotated[
 Inputs = Annotated[Path | None, Option(metavar="FILE.npz", help="Arrays by input name, as numpy.savez writes them.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Left out, as many as this process has cores.")]
 Target = Annotated[
-    str | None, Option(metavar="NAME", help="avx512, avx2, sse or neon. Left out, the widest that this CPU has.")
+    str | None,
+    Option(metavar="NAME", help="avx512, avx2, sse, neon, or a preset such as x86-64-v3. Left out, this CPU's widest."),
 ]
 Precision = Annotated[
     choices.Precision, Option(help="bf16 rounds the operands of products: faster on some CPUs, and less exact.")
