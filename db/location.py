@@ -79,8 +79,10 @@ def _user_file() -> Path:
 def _address(db: str | os.PathLike[str]) -> Path | str:
     text = os.fsdecode(db)
     if service_url(text):
+        if not isinstance(db, str):
+            raise LogError("the URL of a tuning service must be given as text, and not as a path")
         remedy = "to tune there: tilewright submit MODEL --server URL; to query: open the URL in a browser"
-        raise LogError("the URL of a tuning service serves only to compile, and must be given as text", remedy)
+        raise LogError("the URL of a tuning service serves only to compile a model", remedy)
     if server := _SERVER_URL.fullmatch(text.strip()):
         if re.search(r":(?!\d*(,|$))[^\]]*$", server["place"].partition("/")[0]) or "=" in server["place"]:
             raise malformed_url()  # A password stands where a port or a database's name should.

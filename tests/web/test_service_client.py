@@ -83,6 +83,10 @@ class Scripted(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(answer[1])
 
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
     def log_message(self, *_):
         pass
 
@@ -225,6 +229,20 @@ def test_submit_sends_no_file_from_outside_the_models_folder(service, tmp_path, 
     onnx.save(proto, tmp_path / "folder" / "model.onnx")
     assert command("submit", tmp_path / "folder" / "model.onnx", "--server", service.url) == 2
     assert "not within the model's folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("status", "ending"), [("failed", "no memory\n  try: more"), ("cancelled", "was cancelled")])
+def test_submit_tells_of_a_job_that_did_not_finish(scripted, model, capsys, status, ending):
+    job = {"id": "j", "status": "queued", "budget": 60, "reports": [], "error": "no memory", "remedy": "more"}
+    of_a_newer_service = [{"sequence": 1, "type": "omen"}]
+    of_a_newer_service.append({"sequence": 2, "type": "notice", "elapsed": 1, "text": "hello", "mood": "good"})
+    ended = job | {"status": status}
+    polls = [{"job": job, "events": []}, {"job": ended, "events": of_a_newer_service}, {"job": ended, "events": []}]
+    scripted.answers = [(200, json.dumps(answer).encode()) for answer in ({}, {}, job, *polls)]
+    assert command("submit", model, "--server", scripted.url, "--shape", "x=8x32", "--wait") == 1
+    told = capsys.readouterr().err
+    assert all(text in told for text in ("queued behind", "hello", ending))
+    assert "/v1/uploads" not in scripted.paths, "the service had both files"
 
 
 def test_following_outlasts_an_outage_and_shows_each_event_once(scripted, monkeypatch):

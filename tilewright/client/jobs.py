@@ -49,7 +49,7 @@ def submit(service: Service, request: Mapping[str, object]) -> Job:
 
 def follow(service: Service, job: Job, show: Callable[[dict[str, Any]], None], tell: Callable[[str], None]) -> Job:
     """Shows each event once, in order, until the job has ended. It outlasts a restart of the service, and tells so."""
-    seen = 0
+    seen, has_told_of_queue = 0, False
     while True:
         news = _patiently(service, f"/v1/jobs/{job['id']}/events?after={seen}&wait={_POLL_SECONDS}", tell)
         for event in news["events"]:
@@ -57,6 +57,9 @@ def follow(service: Service, job: Job, show: Callable[[dict[str, Any]], None], t
             show(event)
         if news["job"]["status"] in ENDINGS and not news["events"]:
             return dict(news["job"])
+        if news["job"]["status"] == "queued" and not has_told_of_queue:
+            has_told_of_queue = True
+            tell("The job is queued behind others.")
 
 
 def _patiently(service: Service, path: str, tell: Callable[[str], None]) -> Any:
