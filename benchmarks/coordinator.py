@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import json
 import logging
+import os
 import random
 import subprocess
 import sys
@@ -121,16 +122,15 @@ def main() -> None:
     if given.simulate:
         return asyncio.run(simulate(given.simulate[0], int(given.simulate[1]), float(given.simulate[2])))
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
+        os.environ["TILEWRIGHT_CACHE"] = str(Path(folder, "cache"))  # No trial is to find its code compiled.
         real = run(given, Path(folder), 1, None)
-        runs = [
-            (1, "real", real),
-            *((n, "simulated", run(given, Path(folder), n, real["clock"])) for n in given.workers),
-        ]
-    print(f"{given.model.stem}, one thread. A real worker takes {1e3 * real['clock']:.0f} ms for a trial.\n")
+        trial = real["clock"] - real["job"] - real["scheduler"]  # A lone worker waits while those two compute.
+        runs = [(1, "real", real), *((n, "simulated", run(given, Path(folder), n, trial)) for n in given.workers)]
+    print(f"{given.model.stem}, one thread. A real worker takes {1e3 * trial:.0f} ms for a trial.\n")
     rows = []
     for count, kind, each in runs:
         costs = [f"{1e3 * each[name]:.2f}" for name in ("job", "scheduler")]
-        busy, fed = real["clock"] / each["clock"], real["clock"] / max(each["job"], each["scheduler"])
+        busy, fed = trial / each["clock"], trial / max(each["job"], each["scheduler"])
         rows.append([f"{count} {kind}", f"{1 / each['clock']:.0f}", *costs, f"{busy:.1f}", f"{fed:.0f}"])
     costs = "Coordinator's CPU, ms per trial", "Scheduler's CPU, ms per trial"
     print_table(["Workers", "Trials per second", *costs, "Workers kept busy", "Workers that this cost allows"], rows)

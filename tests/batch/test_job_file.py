@@ -61,9 +61,9 @@ def test_format_1_keeps_its_meaning(read, tmp_path, mark, encoding, line_end):
     job = read(mark + FORMAT_1.replace("\n", line_end).encode(encoding))
     assert (job.budget, job.db, job.search) == (5400, str(tmp_path / "logs/é.db"), Search(50, 7, "optuna", False))
     assert [tuple(vars(item).values()) for item in job.items] == [
-        ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 1, "avx2", "bf16", 1.5),
-        ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 4, "avx2", "bf16", 1.5),
-        ("/b.onnx", Path("/b.onnx"), {}, tmp_path / "b.npz", 2, "sse", "f32", 1),
+        ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 1, "avx2", "bf16", 1.5, False, None),
+        ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 4, "avx2", "bf16", 1.5, False, None),
+        ("/b.onnx", Path("/b.onnx"), {}, tmp_path / "b.npz", 2, "sse", "f32", 1, False, None),
     ]
 
 

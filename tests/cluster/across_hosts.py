@@ -1,8 +1,9 @@
-"""Jobs that lose their network or their scheduler. These wait out real time-outs, and namespaces need root."""
+"""Jobs that lose their network, their scheduler or a hung worker. These wait out real time-outs, and namespaces need root."""
 
 import json
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import onnx
@@ -57,3 +58,24 @@ def test_a_job_and_its_worker_outlast_a_restart_of_the_scheduler(tmp_path):
         options = {"trials": 12, "threads": 1, "budget": 900, "early_stop": False}
         report = tilewright.tune(MODEL, cluster=rig.cluster, progress=restart, **options)
     assert (report.trials, report.failures, report.notes, report.results[0].confirmed) == (12, 0, (), True)
+
+
+HANGING = """
+import os, sys, time
+from tilewright.cli.app import main
+from tilewright.cluster import station
+if not os.path.exists("hung"):
+    station.OVERDUE_SECONDS, station.longest_seconds = 0, lambda order: 0
+    station.Crew.measure = lambda *_: (open("hung", "w").close(), time.sleep(3600))
+main()
+"""
+
+
+def test_a_worker_whose_errand_hangs_starts_afresh(tmp_path):
+    with Rig(tmp_path) as rig:
+        worker = rig.worker(program=[sys.executable, "-c", HANGING])
+        report = tilewright.tune(MODEL, cluster=rig.cluster, trials=2, threads=1, budget=900, early_stop=False)
+        worker.terminate()
+        assert worker.wait() == 0
+    assert (report.trials, report.failures, report.results[0].confirmed) == (2, 0, True)
+    assert "has hung" in worker.log.read_text()

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import signal
 import sqlite3
-import sys
 from contextlib import closing
 
 import numpy as np
@@ -144,23 +143,3 @@ def test_the_scheduler_admits_only_certificates_of_its_authority(rig, model, tmp
     for address, tls in [(rig.address, stranger), (rig.address.replace("tls:", "tcp:"), {})]:
         with pytest.raises(tilewright.TilewrightError, match="cannot connect to the scheduler"):
             tilewright.tune(model, cluster=tilewright.Cluster(address, wait=0.5, **tls))
-
-
-HANGING = """
-import os, sys, time
-from tilewright.cli.app import main
-from tilewright.cluster import station
-if not os.path.exists("hung"):
-    station.OVERDUE_SECONDS, station.longest_seconds = 0, lambda order: 0
-    station.Crew.measure = lambda *_: (open("hung", "w").close(), time.sleep(3600))
-main()
-"""
-
-
-def test_a_worker_whose_errand_hangs_starts_afresh(rig, model):
-    rig.workers[0].terminate()
-    assert rig.workers[0].wait() == 0
-    worker = rig.worker(WIDE.name, program=[sys.executable, "-c", HANGING])
-    report = tilewright.tune(model, cluster=rig.cluster, target=WIDE.name, trials=2, **JOB)
-    assert (report.trials, report.failures, report.results[0].confirmed) == (2, 0, True)
-    assert "has hung" in worker.log.read_text()
