@@ -3,6 +3,7 @@
 import tempfile
 from argparse import Namespace
 from functools import partial
+from importlib import metadata
 
 from method import Result, Results, options, print_conditions, require_agreement, share_modules, show_median, speed
 from tables import print_table
@@ -75,6 +76,7 @@ def main() -> None:
         for threads in given.threads
         if (result := results.obtain(f"torch-{model}-{threads}", partial(measure, model, threads, given)))
     }
+    print(f"PyTorch {metadata.version('torch')}.", end=" ")
     print_conditions(found.values())
     peers = [f"Over {peer}" for peer in (EAGER, INDUCTOR, FROZEN)]
     rows = [row for (model, threads), result in found.items() for row in rows_of(model, threads, result)]
