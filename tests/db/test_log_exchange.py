@@ -47,8 +47,9 @@ def record_of(db):
     return record.schedule, record.verdict
 
 
-def test_an_export_carries_every_column():
+def test_an_export_carries_every_column_but_those_of_the_queue():
     tables = {name: set(table.c.keys()) - {"id"} for name, table in schema.metadata.tables.items()}
+    del tables["submissions"], tables["submission_events"]
     assert {kind.table: set(kind.columns) for kind in KINDS.values()} == tables
 
 
