@@ -27,7 +27,7 @@ LAST_TRIAL_SECONDS = 0.5  # How far a trial may run past the end of the search.
 LAST_ORDER_SECONDS = 1.0  # How long after that end an order's outcomes are still awaited.
 POLL_SECONDS = 0.25  # A machine that joins waits no longer for work.
 # Proposing costs about the same for any count. The more machines stand idle, the more orders one proposal fills.
-IDLE_FOR_EACH_ORDER = 4
+IDLE_FOR_EACH_ORDER = 2
 MOST_PROPOSED = 32
 SAME_CODE = "not timed: the same code as an earlier trial's"
 

@@ -1,4 +1,4 @@
-"""Jobs that lose their network, their scheduler or a hung worker. These wait out real time-outs, and namespaces need root."""
+"""Jobs that lose their network, their scheduler or a worker. They wait out real time-outs. Namespaces need root."""
 
 import json
 import sqlite3
