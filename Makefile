@@ -10,9 +10,9 @@ export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: help setup demo test lint types imports pytest fleet test-hosts conformance fuzz install-check lock tree
+.PHONY: help setup demo test lint types imports pytest test-slow fleet test-hosts conformance fuzz install-check lock tree
 .PHONY: models zoo prior bench bench-quick bench-report bench-kernels bench-serving bench-carry-over bench-bf16
-.PHONY: bench-search bench-log bench-sizes bench-scaling bench-memory
+.PHONY: bench-export bench-torch bench-cluster bench-service bench-search bench-log bench-sizes bench-scaling bench-memory
 .NOTPARALLEL:  # Timings need the machine to themselves.
 
 help:
@@ -54,6 +54,9 @@ tree:
 	@mkdir -p $(TREE)/tilewright
 	@for path in tilewright/* compiler db tuner; do ln -sfn "$(CURDIR)/$$path" $(TREE)/tilewright/$${path##*/}; done
 	@find -L $(TREE)/tilewright -maxdepth 1 -type l -exec rm {} +
+
+test-slow: $(READY) ## Run the tests that take too long for `make test`
+	$(BIN)/python -m pytest --numprocesses 2 -m slow $(ARGS)
 
 fleet: $(READY) ## Tune over two targets through a killed worker, a partition and a restart (root and iproute2)
 	$(BIN)/python -m pytest tests/fleet/fleet_faults.py
@@ -146,6 +149,19 @@ bench-search: $(READY) $(SMALL:%=$(FOLDER)/%.npz) ## Replay the search strategie
 
 bench-log: $(READY) ## Measure lookups, queries, export and import on a log of 1,000,000 trials (3 GB of disk)
 	$(BIN)/python benchmarks/log_scale.py $(ARGS)
+
+bench-cluster: $(READY) $(FOLDER)/minilm.npz ## Measure what a trial costs the coordinator of a cluster
+	$(BIN)/python benchmarks/coordinator.py $(FOLDER)/minilm.onnx $(ARGS)
+
+bench-service: $(READY) ## Load the service's lookup route
+	$(BIN)/python benchmarks/service_load.py $(ARGS)
+
+bench-export: $(READY) $(FOLDER)/resnet50.npz $(FOLDER)/minilm.npz ## Measure exported models from C beside Python
+	$(BIN)/python benchmarks/exported.py --folder $(FOLDER) --results $(RESULTS) $(ARGS)
+
+bench-torch: $(READY) ## Measure the back end of torch.compile beside eager PyTorch and Inductor (needs g++)
+	$(BIN)/python -m pip install --quiet --requirement benchmarks/requirements.txt
+	$(BIN)/python benchmarks/torch_compile.py --results $(RESULTS) $(ARGS)
 
 bench-sizes: $(READY) $(FOLDER)/minilm.npz ## Measure minilm compiled without shapes beside static compiles
 	$(BIN)/python benchmarks/free_sizes.py $(FOLDER)/minilm.onnx $(ARGS)

@@ -8,8 +8,8 @@ outputs = model.run({"x": x})
 import importlib
 from typing import TYPE_CHECKING
 
-from tilewright.compiler.system import require_supported_system
 from tilewright.errors import TilewrightError
+from tilewright.system import require_supported_system
 
 __all__ = [
     "Cluster",

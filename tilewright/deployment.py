@@ -15,12 +15,12 @@ from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.presets import read_preset, typical_target
 from tilewright.compiler.runtime.picks import Advice, Advisor, Pick, Picker, cached_default_schedule
-from tilewright.compiler.system import HOSTS
 from tilewright.compiler.target import Target
 from tilewright.db.errors import MissingLogError
 from tilewright.db.location import Location, Where
 from tilewright.db.log import open_log
 from tilewright.db.rows import Setting
+from tilewright.system import HOSTS
 from tilewright.text import show_count
 from tilewright.tuner.lookup import NotTunedError, advisor, log_for, serves, setting_of, why_missing
 

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,10 +17,10 @@ from tilewright.arguments import budget_seconds
 
 def test_the_public_names():
     assert [name for name in tilewright.__all__ if getattr(tilewright, name)] == tilewright.__all__
-    assert (
-        set(tilewright.__all__) == {"compile", "tune", "Model", "TilewrightError", "TuningLog"} <= set(dir(tilewright))
-    )
-    assert not hasattr(tilewright, "load")
+    manual = (Path(__file__).parents[2] / "docs" / "usage.md").read_text().partition("## The public surface")[2]
+    listed = set(re.findall(r"`tilewright\.(\w+)`", manual)) - {"onnx_backend", "session"}  # Those take an import.
+    assert set(tilewright.__all__) == listed <= set(dir(tilewright))
+    assert not hasattr(tilewright, "advisor")
 
 
 def test_a_model_is_a_path_or_bytes_or_a_proto(tmp_path):

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from tilewright.cli.output import tell
-from tilewright.compiler.system import require_supported_system
 from tilewright.errors import TilewrightError
+from tilewright.system import require_supported_system
 
 BAD_INPUT = 2
 
