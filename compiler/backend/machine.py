@@ -11,8 +11,12 @@ from tilewright.compiler.backend import host
 from tilewright.compiler.target import ARCHITECTURES, Target
 
 
-@functools.cache
 def target_machine(target: Target) -> Any:
+    """Only this CPU's are used again. WebAssembly's would keep the features of the last module that it compiled."""
+    return _shared(target) if target.architecture == host.architecture() else _new(target)
+
+
+def _new(target: Target) -> Any:
     """Its code is position-independent wherever there are shared libraries."""
     architecture = ARCHITECTURES[target.architecture]
     initialize(native=target.architecture == host.architecture())
@@ -24,6 +28,9 @@ def target_machine(target: Target) -> Any:
         codemodel="small",
         abiname=architecture.abi,
     )
+
+
+_shared = functools.cache(_new)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tilewright.compiler.backend import host, jit
+from tilewright.compiler.presets import typical_target
 
 
 def squares_plus(addend):
@@ -56,3 +57,9 @@ def test_faulty_ir_raises_instead_of_ending_the_process():
     )
     with pytest.raises(RuntimeError):
         jit.Library([unresolved], ["f"])
+
+
+def test_a_module_without_vectors_leaves_them_to_the_next():
+    target = typical_target("simd128")
+    jit.compile_object('define void @g() "target-features"="-simd128" { ret void }', target)
+    assert "f32x4.mul" in jit.assembly(squares_plus(2.0), target)
