@@ -31,7 +31,7 @@ def axis_number(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def replaced(dims: Dims, position: int, *items: Dim) -> Dims:
+def spliced(dims: Dims, position: int, *items: Dim) -> Dims:
     """`dims` with the one at `position` replaced by any number of others."""
     return (*dims[:position], *items, *dims[position + 1 :])
 
@@ -58,7 +58,7 @@ def expand(x: Tensor, shape: Dims) -> Tensor:
 def narrow(x: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) -> Tensor:
     """`length` elements along `axis`, which the caller keeps in bounds."""
     axis = axis_number(axis, x.rank)
-    return compute(replaced(x.shape, axis, length), lambda i: x[replaced(i, axis, start + i[axis] * step)])
+    return compute(spliced(x.shape, axis, length), lambda i: x[spliced(i, axis, start + i[axis] * step)])
 
 
 def reduce(op: str, x: Tensor, axes: Iterable[int], keep: bool = True) -> Tensor:
@@ -94,12 +94,12 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     pieces = []
     end: Dim = 0
     for part in parts:
-        others = zip(replaced(part.shape, axis), replaced(first.shape, axis), strict=False)
+        others = zip(spliced(part.shape, axis), spliced(first.shape, axis), strict=False)
         if part.rank != first.rank or not all(guards.same(a, b) for a, b in others):
             raise OperandError(f"cannot join {list(first.shape)} and {list(part.shape)} along axis {axis}")
-        pieces.append((part, shifted(replaced((0,) * first.rank, axis, end))))
+        pieces.append((part, shifted(spliced((0,) * first.rank, axis, end))))
         end = end + part.shape[axis]
-    return assemble(replaced(first.shape, axis, end), pieces)
+    return assemble(spliced(first.shape, axis, end), pieces)
 
 
 def pad(x: Tensor, before: Dims, after: Dims, fill: Expr | Number = 0) -> Tensor:

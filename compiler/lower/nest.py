@@ -54,7 +54,9 @@ class Nest:
         by_name = {axis.name: axis for axis in stage.axes}
         self.order = [by_name[name] for name, _ in plan.tile]
         self.vector = next((axis for axis in self.spans if axis.name == plan.vector), None)
-        self.sizes = {by_name[name]: size for name, size in plan.tile} | self._unrolled()
+        steps = plan.unrolled({axis.name: dim.ceil_div(axis.extent, self._width(axis)) for axis in stage.reduce_axes})
+        self.sizes = {by_name[name]: size for name, size in plan.tile}
+        self.sizes |= {axis: steps[axis.name] * self._width(axis) for axis in stage.reduce_axes}
         self.instances = Instances()
         self.panels: list[Panels] = []
         self.starts: Expr = TRUE  # Whether the current block is the reduction's first,
@@ -80,16 +82,6 @@ class Nest:
             for tiled in self._loops(self.order, {}):
                 self._reduce(reduce, term, tiled)
         return {panel.source: panel.packing for panel in self.panels}
-
-    def _unrolled(self) -> dict[Axis, int]:
-        """Spend the unrolling on the reduction axes from the innermost: whole axes while they fit, then part of one."""
-        sizes, left = {}, self.plan.unroll
-        for axis in reversed(self.stage.reduce_axes):
-            width = self._width(axis)
-            steps = dim.ceil_div(axis.extent, width)
-            taken = min(steps, left) if isinstance(steps, int) else left
-            sizes[axis], left = taken * width, left // taken if taken == steps else 1
-        return sizes
 
     def _width(self, axis: Axis) -> int:
         return self.plan.width if axis is self.vector else 1

@@ -14,16 +14,16 @@ import numpy as np
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.tensors import replaced
+from tilewright.compiler.ir.tensors import spliced
 
 
 def panel_shape(extents: Dims, vector: int, width: int) -> Dims:
     """`vector` is the position of the vector axis. Its lanes come last."""
-    return (*replaced(extents, vector, dim.ceil_div(extents[vector], width)), width)
+    return (*spliced(extents, vector, dim.ceil_div(extents[vector], width)), width)
 
 
 def panel_offset(indices: Dims, extents: Dims, vector: int, width: int) -> Dim:
-    split = (*replaced(indices, vector, indices[vector] // width), indices[vector] % width)
+    split = (*spliced(indices, vector, indices[vector] // width), indices[vector] % width)
     return dim.flatten(split, panel_shape(extents, vector, width))
 
 

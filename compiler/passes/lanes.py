@@ -25,7 +25,7 @@ def lane_axis(product: Contraction, count: int) -> tuple[int, Axis] | None:
     indices, found = product.data.indices, []
     for position, (index, length) in enumerate(zip(indices, product.data.source.shape, strict=True)):
         for axis in product.reduce.axes:
-            alone = dim.coefficient(index, axis) == 1 and axis not in variables(tensors.replaced(indices, position))
+            alone = dim.coefficient(index, axis) == 1 and axis not in variables(tensors.spliced(indices, position))
             if not alone or axis not in product.weight.variables or not isinstance(axis.extent, int):
                 continue
             aligned = all(part % count == 0 for part in (index - axis, axis.extent, length))
@@ -63,7 +63,7 @@ def _by_lanes(op: str, product: Contraction, axes: list[Axis], position: int, ax
     weight, data = over([*axes, *others, axis], product.weight), product.data
     assert isinstance(weight, Load)
     start = substitute(data.indices[position], {axis: 0}) // count
-    x = _words(_moved_last(loaded(data), position), wide)[(*tensors.replaced(data.indices, position), start + lane)]
+    x = _words(_moved_last(loaded(data), position), wide)[(*tensors.spliced(data.indices, position), start + lane)]
     w = _words(loaded(weight), wide)[(*weight.indices[:-1], lane)]
     if lane.extent == 1:
         x, w = substitute((x, w), {lane: 0})

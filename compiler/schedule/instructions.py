@@ -123,7 +123,7 @@ def _counts(part: Part, points: Points, plan: StageSchedule) -> _Counts:
 
 def _saved_by_windows(work: Work, points: Points, plan: StageSchedule, target: Target) -> float:
     """Loads in each step, as `lower.windows` orders them. Weights that find no register are loaded for each use."""
-    unrolled, count = work.unrolled(plan.unroll), math.prod(points.values())
+    unrolled, count = plan.unrolled({axis: work.extents[axis] for axis in work.reduced}), math.prod(points.values())
     shared = sum(_shared_loads(load, points, unrolled) for load in work.step.accesses)
     constants = [load for load in work.step.accesses if load.role == "constant"]
     weights = sum(math.prod([points.get(a, 1) * unrolled.get(a, 1) for a in load.strides]) for load in constants)

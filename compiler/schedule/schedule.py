@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright.compiler.errors import TilewrightError
-from tilewright.compiler.ir.dim import Axis
+from tilewright.compiler.ir.dim import Axis, Dim
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.schedule import access
 from tilewright.compiler.target import Target
@@ -44,6 +45,14 @@ class StageSchedule:
     prefetch: int = 0  # Fetch packed constants into L1 this many reduction steps ahead.
     stream: bool = False  # While one panel of packed constants is being reused, fetch the next into L2.
     fetch: int = 0  # 1: as a register tile starts, fetch what its epilogue touches. 2: the next tile's inputs too.
+
+    def unrolled(self, steps: Mapping[str, Dim]) -> dict[str, int]:
+        """Spend `unroll` on the reduction axes from the innermost: whole axes while they fit, then part of one."""
+        taken, left = {}, self.unroll
+        for name, count in reversed(list(steps.items())):
+            taken[name] = min(count, left) if isinstance(count, int) else left
+            left = left // taken[name] if taken[name] == count else 1
+        return taken
 
     def __str__(self) -> str:
         options = [f"unroll={self.unroll}"] * (self.unroll > 1)

@@ -73,14 +73,6 @@ class Work:
     def steps(self) -> int:
         return math.prod(self.extents[axis] for axis in self.reduced) if self.reduced else 0
 
-    def unrolled(self, steps: int) -> dict[str, int]:
-        """As `lower.nest` spends these steps on the reduction axes."""
-        taken = {}
-        for axis in reversed(self.reduced):
-            taken[axis] = min(self.extents[axis], steps)
-            steps = steps // taken[axis] if taken[axis] == self.extents[axis] else 1
-        return taken
-
     @cached
     def constants(self) -> tuple[str, ...]:
         """The constant operands of the reduction."""

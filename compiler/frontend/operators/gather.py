@@ -14,7 +14,7 @@ from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, elementwise
-from tilewright.compiler.ir.tensors import axis_number, replaced
+from tilewright.compiler.ir.tensors import axis_number, spliced
 
 Positions = Callable[[Dims], Dim]
 
@@ -62,7 +62,7 @@ def element_positions(data: Tensor, indices: Tensor, axis: int) -> Callable[[Dim
     if any(n != axis and indices.shape[n] > data.shape[n] for n in range(data.rank)):
         raise OperandError(f"indices of shape {list(indices.shape)} reach outside data of shape {list(data.shape)}")
     at = positions(indices, data.shape[axis])
-    return lambda i: replaced(i, axis, at(i))
+    return lambda i: spliced(i, axis, at(i))
 
 
 def tuple_positions(indices: Tensor, extents: Dims) -> list[Positions]:
@@ -82,7 +82,7 @@ def tuple_positions(indices: Tensor, extents: Dims) -> list[Positions]:
 def Gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_number(axis, data.rank)
     at, end = positions(indices, data.shape[axis]), axis + indices.rank
-    return compute(replaced(data.shape, axis, *indices.shape), lambda i: data[(*i[:axis], at(i[axis:end]), *i[end:])])
+    return compute(spliced(data.shape, axis, *indices.shape), lambda i: data[(*i[:axis], at(i[axis:end]), *i[end:])])
 
 
 @operator(since=11)
@@ -110,6 +110,6 @@ def ReverseSequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axi
 
     def element(i: Dims) -> Expr:
         length, time = safe[i[batch_axis]], i[time_axis]
-        return x[replaced(i, time_axis, (length > time).where(length - 1 - time, time).as_index(steps))]
+        return x[spliced(i, time_axis, (length > time).where(length - 1 - time, time).as_index(steps))]
 
     return compute(x.shape, element)

@@ -12,7 +12,7 @@ from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Const, Expr, OperandError, as_dim, as_expr
 from tilewright.compiler.ir.graph import Tensor, compute, full
-from tilewright.compiler.ir.tensors import axis_number, replaced, reshape
+from tilewright.compiler.ir.tensors import axis_number, reshape, spliced
 
 
 @operator(since=9)
@@ -76,7 +76,7 @@ def OneHot(indices: Tensor, depth: Tensor, off_on: Tensor, *, axis: int = -1, op
     off_on = reshape(off_on, (2,))
 
     def element(i: Dims) -> Expr:
-        index = indices[replaced(i, axis)].cast(DType.I64)
+        index = indices[spliced(i, axis)].cast(DType.I64)
         hot = index.eq(i[axis]) | (index.eq(i[axis] - classes) & (opset >= 11))
         return hot.where(off_on[1], off_on[0])
 

@@ -13,7 +13,7 @@ from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full, placeholder
-from tilewright.compiler.ir.tensors import concat, narrow, repeat, replaced, reshape
+from tilewright.compiler.ir.tensors import concat, narrow, repeat, reshape, spliced
 
 UNLIMITED = 2**62
 
@@ -50,7 +50,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def take(x: Tensor, axis: int, position: Dim) -> Tensor:
     """The slice at a position that the caller keeps in bounds, without that axis."""
-    return compute(replaced(x.shape, axis), lambda i: x[(*i[:axis], position, *i[axis:])])
+    return compute(spliced(x.shape, axis), lambda i: x[(*i[:axis], position, *i[axis:])])
 
 
 def is_like(a: Tensor, b: Tensor) -> bool:

@@ -9,7 +9,7 @@ from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr
 from tilewright.compiler.ir.graph import Tensor, compute, full
-from tilewright.compiler.ir.tensors import reduce, replaced
+from tilewright.compiler.ir.tensors import reduce, spliced
 
 
 @operator(since=12)
@@ -23,7 +23,7 @@ def NegativeLogLikelihoodLoss(
 ) -> Tensor:
     require_choice(reduction, "reduction", ("none", "sum", "mean"))
     require_rank(x, "the input", 2, or_more=True)
-    require_shape(labels, "the target", replaced(x.shape, 1))
+    require_shape(labels, "the target", spliced(x.shape, 1))
     classes, wide = x.shape[1], x.dtype.widened
     class_weights = full((classes,), 1, wide) if weights is None else weights.cast(wide)
     require_shape(class_weights, "weights", (classes,))

@@ -12,7 +12,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, full
-from tilewright.compiler.ir.tensors import concat, narrow, pad, replaced
+from tilewright.compiler.ir.tensors import concat, narrow, pad, spliced
 
 
 def _reflected(index: Dim, extent: Dim) -> Dim:
@@ -66,7 +66,7 @@ def _padded(x: Tensor, axes: Sequence[int], pads: Sequence[Dim], mode: str, fill
             return full(shape, fill, x.dtype)
         if (head, tail) != (0, 0):
             x = narrow(x, axis, head, x.shape[axis] - head - tail)
-        before, after = replaced(before, axis, first + head), replaced(after, axis, last + tail)
+        before, after = spliced(before, axis, first + head), spliced(after, axis, last + tail)
     if mode == "constant":
         return pad(x, before, after, fill)
     for axis in widths:
@@ -80,9 +80,9 @@ def _padded(x: Tensor, axes: Sequence[int], pads: Sequence[Dim], mode: str, fill
 
 def _border(x: Tensor, axis: int, start: Dim, width: Dim, mode: str) -> Tensor:
     """A piece of its own, so that the inside is copied without index arithmetic."""
-    extent, shape = x.shape[axis], replaced(x.shape, axis, width)
+    extent, shape = x.shape[axis], spliced(x.shape, axis, width)
     if not width:
         return full(shape, 0, x.dtype)
     if extent == 0:
         raise OperandError(f"axis {axis} is empty, so mode {mode!r} has nothing to pad it with")
-    return compute(shape, lambda i: x[replaced(i, axis, _SOURCES[mode](start + i[axis], extent))])
+    return compute(shape, lambda i: x[spliced(i, axis, _SOURCES[mode](start + i[axis], extent))])

@@ -27,8 +27,8 @@ def _spread(name: str, values: Tensor, x: Tensor, axis: int, block_size: int = 0
     axis = tensors.axis_number(axis, x.rank)
     if block_size <= 0:
         return per_channel(name, values, x, axis)
-    shaped(name, values, *tensors.replaced(x.shape, axis, dim.ceil_div(x.shape[axis], block_size)))
-    return compute(x.shape, lambda i: values[tensors.replaced(i, axis, i[axis] // block_size)])
+    shaped(name, values, *tensors.spliced(x.shape, axis, dim.ceil_div(x.shape[axis], block_size)))
+    return compute(x.shape, lambda i: values[tensors.spliced(i, axis, i[axis] // block_size)])
 
 
 def _centred(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 0) -> Tensor:

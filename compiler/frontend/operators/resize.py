@@ -92,9 +92,9 @@ def _by_sizes(shape: Dims, axes: Sequence[int], lengths: Dims, policy: str) -> l
 def _nearest(x: Tensor, stretch: _Stretch, position: Callable[[Dim], Position], rounding: str) -> Tensor:
     def element(i: Dims) -> Expr:
         cell = _ROUNDINGS[rounding](*position(i[stretch.axis]))
-        return x[tensors.replaced(i, stretch.axis, dim.clamp(cell, 0, stretch.size - 1))]
+        return x[tensors.spliced(i, stretch.axis, dim.clamp(cell, 0, stretch.size - 1))]
 
-    return compute(tensors.replaced(x.shape, stretch.axis, stretch.length), element)
+    return compute(tensors.spliced(x.shape, stretch.axis, stretch.length), element)
 
 
 def _filtered(
@@ -126,9 +126,9 @@ def _filtered(
         weights = weights / total.eq(0).where(1, total)
 
     def term(i: Dims, tap: Dim) -> Expr:
-        return x[tensors.replaced(i, axis, dim.clamp(cell(i[axis], tap), 0, stretch.size - 1))] * weights[i[axis], tap]
+        return x[tensors.spliced(i, axis, dim.clamp(cell(i[axis], tap), 0, stretch.size - 1))] * weights[i[axis], tap]
 
-    shape = tensors.replaced(x.shape, axis, stretch.length)
+    shape = tensors.spliced(x.shape, axis, stretch.length)
     if blurred:
         return reduction("add", shape, [2 * radius], lambda i, r: term(i, r[0]))
     return compute(shape, lambda i: sum((term(i, tap) for tap in range(1, 2 * kernel.radius)), term(i, 0)))

@@ -12,7 +12,7 @@ from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.expr import Expr, as_expr
 from tilewright.compiler.ir.graph import Tensor, reduction
 from tilewright.compiler.ir.loops import Buffer, Builder
-from tilewright.compiler.ir.tensors import axis_number, replaced, routine
+from tilewright.compiler.ir.tensors import axis_number, routine, spliced
 
 # A masked reduction takes quadratic work, but it vectorizes, and constants and shapes fold through it.
 _SHORT_AXIS = 8
@@ -48,7 +48,7 @@ def cumulative(op: str, x: Tensor, axis: int, exclusive: bool = False, reverse: 
 
     def term(i: Dims, r: Dims) -> Expr:
         behind = r[0] - i[axis] if reverse else i[axis] - r[0]
-        return (as_expr(behind) >= int(exclusive)).where(x[replaced(i, axis, r[0])], neutral)
+        return (as_expr(behind) >= int(exclusive)).where(x[spliced(i, axis, r[0])], neutral)
 
     return reduction(op, x.shape, [extent], term)
 
@@ -66,9 +66,9 @@ def _scan(
     def write(code: Builder, line: Dims, outputs: Sequence[Buffer]) -> None:
         total = code.register(as_expr(neutral, x.dtype.widened), "total")
         with code.loop(extent) as step:
-            at = replaced(line, axis, extent - 1 - step if reverse else step)
+            at = spliced(line, axis, extent - 1 - step if reverse else step)
             previous = code.register(total, "previous")
             code.assign(total, combine(total, x[at].cast(total.dtype)))
             code.store(outputs[0][at], (previous if exclusive else total).cast(x.dtype))
 
-    return routine("scan", [(x.dtype, x.shape)], replaced(x.shape, axis, 1), write)[0]
+    return routine("scan", [(x.dtype, x.shape)], spliced(x.shape, axis, 1), write)[0]

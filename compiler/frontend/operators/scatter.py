@@ -16,7 +16,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full
 from tilewright.compiler.ir.loops import Buffer, Builder
-from tilewright.compiler.ir.tensors import axis_number, replaced, reshape, routine
+from tilewright.compiler.ir.tensors import axis_number, reshape, routine, spliced
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
@@ -127,7 +127,7 @@ def TensorScatter(
     capacity, length = cache.shape[axis], update.shape[axis]
     if axis == 0 or length > capacity:
         raise OperandError(f"an update of shape {list(update.shape)} does not fit along axis {axis} of the cache")
-    require_shape(update, "update", replaced(cache.shape, axis, length))
+    require_shape(update, "update", spliced(cache.shape, axis, length))
     given = full(cache.shape[:1], 0) if starts is None else starts
     require_shape(given, "write_indices", cache.shape[:1])
 
@@ -141,6 +141,6 @@ def TensorScatter(
     def element(i: Dims) -> Expr:
         ahead = i[axis] - firsts[i[0]]
         ahead = (ahead < 0).where(ahead + capacity, ahead)
-        return (ahead < length).where(update[replaced(i, axis, ahead.as_index(length))], cache[i])
+        return (ahead < length).where(update[spliced(i, axis, ahead.as_index(length))], cache[i])
 
     return cache if update.size == 0 else compute(cache.shape, element)

@@ -16,7 +16,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
 from tilewright.compiler.ir.graph import Tensor, checked_shape, compute, elementwise, full, reduction
 from tilewright.compiler.ir.loops import Buffer, Builder
-from tilewright.compiler.ir.tensors import axis_number, concat, narrow, replaced, reshape, routine, transpose
+from tilewright.compiler.ir.tensors import axis_number, concat, narrow, reshape, routine, spliced, transpose
 
 
 def sort_key(x: Expr) -> Expr:
@@ -67,9 +67,9 @@ def TopK(x: Tensor, *, k: Dim, axis: int = -1, largest: int = 1) -> tuple[Tensor
         ascending = sort_key(x[(*i[:axis], i[-2], *i[axis:-2])])
         return ~ascending if largest else ascending
 
-    order = _first_in_order(compute((*replaced(x.shape, axis), extent, 1), key), k)
-    indices = compute(replaced(x.shape, axis, k), lambda i: order[(*replaced(i, axis), i[axis])])
-    return compute(indices.shape, lambda i: x[replaced(i, axis, indices[i].as_index(extent))]), indices
+    order = _first_in_order(compute((*spliced(x.shape, axis), extent, 1), key), k)
+    indices = compute(spliced(x.shape, axis, k), lambda i: order[(*spliced(i, axis), i[axis])])
+    return compute(indices.shape, lambda i: x[spliced(i, axis, indices[i].as_index(extent))]), indices
 
 
 @operator("TopK", since=10)
@@ -108,8 +108,8 @@ def _opens_run(keys: Tensor) -> Tensor:
 
 
 def _picked(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    shape = replaced(x.shape, axis, indices.size)
-    return compute(shape, lambda i: x[replaced(i, axis, indices[i[axis]].as_index(x.shape[axis]))])
+    shape = spliced(x.shape, axis, indices.size)
+    return compute(shape, lambda i: x[spliced(i, axis, indices[i[axis]].as_index(x.shape[axis]))])
 
 
 def _inverse(permutation: Tensor) -> Tensor:
