@@ -12,6 +12,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dims
 from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import Tensor, compute
+from tilewright.compiler.ir.tensors import spliced
 from tilewright.compiler.ir.term import replaced, substitute
 from tilewright.compiler.passes.grouping import LONGEST_BAND
 from tilewright.compiler.passes.padded import Padded
@@ -42,7 +43,7 @@ class _Rows:
                 stride = dim.coefficient(index, axis)
                 window = index - axis * (stride or 0)
                 low, high = dim.bounds(window)
-                others = [other for other in product.data.indices if other is not index]
+                others = spliced(product.data.indices, position)
                 alone = all(dim.coefficient(other, axis) == 0 for other in others)
                 if isinstance(stride, int) and stride > 0 and alone and low == 0 and 0 < high < points([axis]):
                     return _Rows(axis, position, stride, int(high) + 1)
@@ -63,7 +64,7 @@ def fuse_by_bands(tensor: Tensor, context: Context) -> Tensor | None:
         return None
     source = loaded(product.data)
     padded, rows = Padded.of(source), _Rows.of(tensor, product)
-    if padded is None or rows is None or not isinstance(source.size, int):
+    if padded is None or rows is None or not isinstance(source.size, int) or not isinstance(rows.axis.extent, int):
         return None
     producer = Contraction.within(padded.body)
     if producer is None or not is_constant(producer.weight):

@@ -13,7 +13,7 @@ from tilewright.compiler.ir.expr import Expr, Reduce
 from tilewright.compiler.ir.graph import Graph, Tensor, ancestors, compute
 from tilewright.compiler.ir.term import substitute
 from tilewright.compiler.passes.choices import Choices
-from tilewright.compiler.passes.patterns import Contraction, points, real_axes
+from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes
 from tilewright.compiler.passes.rewriting import Context, computed, loaded, rewrite
 from tilewright.compiler.passes.simplify import constant_bias
 from tilewright.compiler.target import Target
@@ -37,11 +37,13 @@ class _Projection:
         if product is None or bias is None or not product.is_plain or tensor.dtype is not DType.F32 or not tensor.rank:
             return None
         *rows, column = tensor.axes
-        weight, constants = loaded(product.weight), product.weight.variables | bias.variables
+        constants = product.weight.variables | bias.variables
         if not isinstance(column, Axis) or column in product.data.variables or not constants.isdisjoint(rows):
             return None
+        if not is_constant(product.weight):  # A part of a constant is none, if a size or a loop's counter selects it.
+            return None
         # Quantized weights are left for the passes that keep them narrow.
-        is_float = weight.is_constant and all(part.dtype.is_float for part in ancestors([weight]))
+        is_float = all(part.dtype.is_float for part in ancestors([loaded(product.weight)]))
         static = all(isinstance(axis.extent, int) for axis in (column, *product.reduce.axes))
         return _Projection(tensor, product, bias, column) if is_float and static else None
 

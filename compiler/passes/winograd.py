@@ -123,7 +123,7 @@ class _Convolution:
 
 def _window(axis: Axis, indices: Dims, reduced: Sequence[Axis]) -> _Window:
     for index in indices:
-        for tap in reduced:
+        for tap in (tap for tap in reduced if isinstance(tap.extent, int)):
             dilation = dim.coefficient(index, tap)
             if isinstance(dilation, int) and dilation > 0 and index == axis + dilation * tap:
                 return _Window(axis, tap, dilation)

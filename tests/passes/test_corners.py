@@ -1,6 +1,9 @@
 """Valid models that random chains of float operators do not reach."""
 
+import numpy as np
 import pytest
+from fuzz.case import Case
+from fuzz.judge import find_fault
 from onnx_models import check, floats, integers, parse
 
 
@@ -33,3 +36,34 @@ def test_a_power_of_positions_wraps_around():
         y = Mod(eighth, buckets)
     }"""
     check(parse(graph, zero=0, one=1, buckets=1000), {"x": floats(300)})
+
+
+def check_every_algorithm(nodes, *runs, **constants):
+    graph = parse(f"g () => (y) {{ {nodes} }}").graph
+    assert find_fault(Case(list(graph.node), constants, list(runs), ["y"])) is None
+
+
+def test_bands_keep_the_last_rows_of_a_crop_of_free_size():
+    nodes = "c = Conv(x, w)  end = Shape(like)  s = Slice(c, start, end, axis)  y = Conv<group = 16>(s, each)"
+    runs = [{"x": floats(1, 4, 64), "like": floats(rows)} for rows in (42, 45)]
+    constants = {"w": floats(16, 4, 1), "each": floats(16, 1, 3), "start": np.array([0]), "axis": np.array([2])}
+    check_every_algorithm(nodes, *runs, **constants)
+
+
+def test_bands_do_not_cut_a_diagonal():
+    nodes = 'c = Conv(x, w)  s = Einsum<equation = "ncii->nci">(c)  y = Conv<group = 16>(s, each)'
+    check_every_algorithm(nodes, {"x": floats(1, 4, 42, 42)}, w=floats(16, 4, 1, 1), each=floats(16, 1, 3))
+
+
+def test_a_window_of_free_length_takes_no_transform_of_a_fixed_one():
+    nodes = "taps = Shape(like)  w = Expand(flat, taps)  y = Conv(x, w)"
+    runs = [{"x": floats(1, 16, 30), "like": floats(taps)} for taps in (3, 5)]
+    check_every_algorithm(nodes, *runs, flat=floats(16, 16, 1))
+
+
+def test_a_product_with_scanned_weights_merges_with_none_outside_the_loop():
+    graph = """g (float[3, 8] x) => (y, z) {
+        z = MatMul(x, other)
+        y = Scan<num_scan_inputs = 1, body = step (float[8, 5] w) => (float[3, 5] row) { row = MatMul(x, w) }>(all)
+    }"""
+    check(parse(graph, other=floats(8, 6), all=floats(4, 8, 5)), {"x": floats(3, 8)})
