@@ -7,6 +7,9 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.frontend.trace import TensorType, trace
 from tilewright.compiler.ir import dim, guards, tensors
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
@@ -31,6 +34,19 @@ class Forced(Choices):
     def pick(self, site, options, default, origins):
         super().pick(site, options, default, origins)
         return self.option if self.option in options else default
+
+
+def kernels_of(model, choices=None):
+    loaded = load(model)
+    with guards.recording():
+        types = {
+            port.name: TensorType(
+                port.dtype, tuple(guards.free_size(n, 50) if isinstance(n, str) else n for n in port.shape)
+            )
+            for port in loaded.inputs
+        }
+        (region,) = trace(loaded, types, None).regions
+        return [launch.kernel for launch in partition(region.graph, resolve_target(None), choices).launches]
 
 
 @dataclass

@@ -16,7 +16,7 @@ from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.loops import Buffer
 from tilewright.compiler.ir.ops import ELEMENTARY, LANE_PRODUCTS, PRODUCTS
 from tilewright.compiler.ir.term import walk
-from tilewright.compiler.ir.windows import WINOGRAD_PATCHES, Window, transform_of, window_of
+from tilewright.compiler.ir.windows import PATCH_SIDES, USUAL_TAPS, Window, transform_of, window_of
 
 _REDUCTIONS = {"add": "sum", "mul": "product", "larger": "max", "smaller": "min", "and": "all", "or": "any"}
 
@@ -67,8 +67,10 @@ class _Product:
         if window is not None:
             channels = f"{window.depth * self.per_lane}->{_count(self.columns)}"
             return _words("conv", self.precision, _geometry(window), f"g{groups}" * (groups > 1), channels, rows)
-        if groups in WINOGRAD_PATCHES and _is_weight(self.weight) and self.stage.axes[0] in self.rows:
-            return _winograd(self.precision, self.channels, f"{_count(self.rows)} patches", WINOGRAD_PATCHES[groups])
+        sides = PATCH_SIDES.get(groups, ())
+        if len(sides) == 2 and _is_weight(self.weight) and self.stage.axes[0] in self.rows:
+            patches = f"{_count(self.rows)} patches"
+            return _winograd(self.precision, self.channels, patches, sides[0], (USUAL_TAPS,) * 2)
         return _words("matmul", self.precision, f"{groups}*" * (groups > 1) + rows, self.channels)
 
 
@@ -95,9 +97,10 @@ def _transformed(stages: tuple[Stage, ...], products: list[_Product]) -> Head | 
         return None
     first, image = transforms[0], "x".join(map(str, transforms[0].image))
     if products:
-        head = _winograd(products[0].precision, products[0].channels, image, first.patch)
+        head = _winograd(products[0].precision, products[0].channels, image, first.side, first.taps)
         return " > ".join([head, *map(str, products[1:])]), ()
-    return _words(_winograd("", f"{first.channels}ch", image, first.patch), "input" if first.is_input else "output"), ()
+    head = _winograd("", f"{first.channels}ch", image, first.side, first.taps)
+    return _words(head, "input" if first.is_input else "output"), ()
 
 
 def _of_products(products: list[_Product], extras: list[str]) -> Head | None:
@@ -147,8 +150,8 @@ def _extras(stage: Stage, *, is_sum: bool) -> list[str]:
     return [word for word in words if word != "relu" or "clip" not in words]
 
 
-def _winograd(precision: str, channels: str, image: str, patch: int) -> str:
-    return _words("conv", precision, "3x3 s1", channels, image, f"winograd{patch}")
+def _winograd(precision: str, channels: str, image: str, side: int, taps: tuple[int, ...]) -> str:
+    return _words("conv", precision, "x".join(map(str, taps)), "s1", channels, image, f"winograd{side - taps[0] + 1}")
 
 
 def _geometry(window: Window) -> str:

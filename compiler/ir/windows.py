@@ -11,9 +11,10 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Quotient
 from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.kernel import Stage
-from tilewright.compiler.ir.term import walk
+from tilewright.compiler.ir.term import substitute, walk
 
-WINOGRAD_PATCHES = {(patch + 2) ** 2: patch for patch in (2, 4)}  # By the number of products that one takes.
+PATCH_SIDES = {8: (8,), 16: (4, 4), 36: (6, 6)}  # Winograd's inputs along each window, by their number in a patch.
+USUAL_TAPS = 3  # Assumed where a kernel is the same for windows of several lengths.
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Window:
 
 @dataclass(frozen=True)
 class Transform:
-    """Into or out of Winograd's domain, for patches of `patch` by `patch` outputs. `image` counts whole patches."""
+    """Into or out of Winograd's domain, for patches of `side` inputs along each window. `image` is of whole patches."""
 
     is_input: bool
-    patch: int
+    side: int
+    taps: tuple[int, ...]
     image: tuple[int, ...]
     channels: int
 
@@ -47,7 +49,8 @@ def window_of(data: Load, rows: Sequence[Axis], reduced: Sequence[Axis], *, has_
             pairs.insert(0, (row, sliding[-1]))
             rest.remove(sliding[-1])
     abutting = [steps[row] == spans[tap] for row, tap in pairs]
-    if not pairs or (has_channels and abutting == [True]):
+    # Rows that lie in pieces, as attention's heads leave them, look like windows that abut.
+    if not pairs or (has_channels and (abutting == [True] or (abutting == [True, True] and not rest))):
         return None
     if has_channels and not rest and abutting[0] and (len(pairs) > 2 or not abutting[-1]):
         rest.append(pairs.pop(0)[1])  # A step along the batch passes all channels, as if they were a window.
@@ -64,21 +67,38 @@ def window_of(data: Load, rows: Sequence[Axis], reduced: Sequence[Axis], *, has_
 
 
 def transform_of(stage: Stage) -> Transform | None:
-    """Two axes, each a position within a patch or else within the image, choose among sums over a square of loads."""
-    calls = walk(stage.value, Call)
-    tests = [call.operands[0] for call in calls if call.op == "select" and not walk(call.operands[0], Load)]
-    choosing = [axis for axis in stage.axes if any(axis in test.variables for test in tests)]
-    square = max(Counter(load.source for load in walk(stage.value, Load)).values(), default=0)
-    patch = WINOGRAD_PATCHES.get(square)
-    if stage.reduce is not None or patch is None or len(choosing) != 2 or all(call.op != "fma" for call in calls):
+    """One axis for each window, a position within a patch or else within the image, chooses among sums of loads."""
+    calls, loads = walk(stage.value, Call), walk(stage.value, Load)
+    if stage.reduce is not None or not loads or all(call.op != "fma" for call in calls):
         return None
+    tests = [call for call in calls if call.op == "eq" and not walk(call, Load)]
+    options = {axis: 1 + count for axis in stage.axes if (count := sum(axis in test.variables for test in tests))}
+    ((source, points),) = Counter(load.source for load in loads).most_common(1)
+    sides = PATCH_SIDES.get(points, ())
+    if not sides or len(sides) != len(options):
+        return None
+    side, is_input = sides[0], tuple(options.values()) == sides
+    *others, channels = [axis for axis in stage.axes if axis not in options] or [Axis("channel", 1)]
+    taps = [side - outputs + 1 for outputs in options.values()]
+    if is_input:
+        shared = _overlaps([load for load in loads if load.source is source], others)
+        seen = [count * side // points + 1 for count in shared]
+        taps = seen if len(seen) == len(sides) else [USUAL_TAPS] * len(sides)
     divided = {axis for quotient in walk(tuple(tests), Quotient) for axis in quotient.variables}
-    within = [axis for axis in choosing if axis not in divided]
-    *others, channels = [axis for axis in stage.axes if axis not in choosing] or [Axis("channel", 1)]
-    patches = others[-len(within) :] if within else []
-    sizes = [_extent(a) * (patch if a in patches else 1) for a in stage.axes if a in others or a in divided]
-    image = (*sizes, *[patch] * (len(within) - len(patches)))
-    return Transform(any(_extent(axis) > patch for axis in within), patch, image, _extent(channels))
+    outputs = [side - count + 1 for axis, count in zip(options, taps, strict=True) if axis not in divided]
+    patches = dict(zip(reversed(others), reversed(outputs), strict=False))
+    sizes = [_extent(axis) * patches.get(axis, 1) for axis in stage.axes if axis in others or axis in divided]
+    return Transform(is_input, side, tuple(taps), (*sizes, *outputs[len(patches) :]), _extent(channels))
+
+
+def _overlaps(loads: Sequence[Load], axes: Sequence[Axis]) -> list[int]:
+    """How many elements neighbouring patches share, along each axis where they do. Taken far from the clamped edges."""
+    middle = {axis: (_extent(axis) - 1) // 2 for axis in axes}
+
+    def read(at: dict[Axis, int]) -> set[int]:
+        return {dim.value_of(substitute(load.offset, at)) for load in loads}
+
+    return [count for axis in axes if (count := len(read(middle) & read(middle | {axis: middle[axis] + 1})))]
 
 
 def _step(load: Load, axis: Axis) -> int:

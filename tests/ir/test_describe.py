@@ -1,9 +1,11 @@
 """A kernel's description gives back the operator's geometry, although the kernel holds only flat offsets."""
 
 import pytest
-from onnx_models import fixed, floats, node_model
+from kernel_cases import Forced, kernels_of
+from onnx_models import fixed, floats, node_model, parse
 
 import tilewright
+from tilewright.compiler.ir.describe import describe
 from tilewright.explanation import entries_of
 
 
@@ -32,6 +34,28 @@ def test_every_step_of_winograd_is_a_convolution():
     arithmetic = [words for words in found if not words.startswith(("copy", "fill"))]
     assert all(words.startswith("conv 3x3 s1 64") and "winograd" in words for words in arithmetic), found
     assert any("64->64" in words for words in arithmetic)
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "option", "expected"),
+    [
+        ((1, 32, 60), (3,), "winograd6", "conv 3 s1 32"),
+        ((1, 32, 60), (7,), "winograd2", "conv 7 s1 32"),
+        ((1, 128, 8, 8), (5, 5), "winograd2", "conv 5x5 s1 128"),
+    ],
+)
+def test_winograds_transforms_tell_their_window(image, taps, option, expected):
+    model, _ = node_model("Conv", floats(*image), fixed(floats(image[1], image[1], *taps)))
+    found = [describe(kernel) for kernel in kernels_of(model, Forced(option))]
+    transforms = [words for words in found if "patches" not in words and not words.startswith(("copy", "matmul"))]
+    assert transforms
+    assert all(words.startswith(expected) and option in words for words in transforms), found
+
+
+def test_a_product_over_attentions_heads_is_no_convolution():
+    graph = """g (float[2,4,20,16] x) => (y) <int64[3] rows = {2, 20, 64}> {
+        t = Transpose<perm=[0,2,1,3]>(x)  r = Reshape(t, rows)  y = MatMul(r, w) }"""
+    assert list(map(describe, kernels_of(parse(graph, w=floats(64, 48))))) == ["matmul 2x20 64->48"]
 
 
 def test_free_sizes_are_described_at_their_hints():

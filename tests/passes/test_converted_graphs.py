@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from kernel_cases import kernels_of
 from onnx_models import check, floats, parse
-from test_passes import kernels_of
 
 from tilewright.compiler.ir.describe import describe
 

@@ -3,19 +3,14 @@
 import numpy as np
 import onnx
 import pytest
-from kernel_cases import Forced
+from kernel_cases import Forced, kernels_of
 from onnx_models import check, floats, parse
 
 import tilewright
-from tilewright.compiler.backend.host import resolve_target
-from tilewright.compiler.frontend.load import load
-from tilewright.compiler.frontend.trace import TensorType, trace
-from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.expr import Call
 from tilewright.compiler.ir.program import Loop
 from tilewright.compiler.ir.term import walk
-from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.schedule.access import stride
 
 
@@ -23,19 +18,6 @@ def model_of(text, **weights):
     model = parse(text)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in weights.items())
     return model
-
-
-def kernels_of(model, choices=None):
-    loaded = load(model)
-    with guards.recording():
-        types = {
-            port.name: TensorType(
-                port.dtype, tuple(guards.free_size(n, 50) if isinstance(n, str) else n for n in port.shape)
-            )
-            for port in loaded.inputs
-        }
-        (region,) = trace(loaded, types, None).regions
-        return [launch.kernel for launch in partition(region.graph, resolve_target(None), choices).launches]
 
 
 def operations(kernel):
