@@ -84,9 +84,12 @@ def run(given: argparse.Namespace, folder: Path, count: int, trial_seconds: floa
             time.sleep(0.1)
         address = json.loads(found.read_text())["address"]
         real = "-m", "tilewright", "worker", "--scheduler", address, "--host", "127.0.0.1"
-        with running(*(real if trial_seconds is None else (__file__, "--simulate", address, count, trial_seconds))):
+        simulated = __file__, "--simulate", address, count, trial_seconds
+        with running(*(real if trial_seconds is None else simulated)) as workers:
             with connect(address) as connection:
                 while sum(pool.workers for pool in connection.targets()) < count:
+                    if workers.status() == psutil.STATUS_ZOMBIE:
+                        sys.exit("The workers ended before they joined.")
                     time.sleep(0.2)
             return search(given, address, log, scheduler)
 

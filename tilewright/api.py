@@ -99,6 +99,7 @@ def tune(
     force: bool = False,
     progress: Progress | None = None,
     cluster: str | Cluster | Connection | None = None,
+    _forgotten: dict[str, int] | None = None,
 ) -> Report:
     """Search for faster schedules of a model's kernels, and record them in the log for `compile` to find.
 
@@ -123,6 +124,7 @@ def tune(
     _check_progress(progress)
     options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
     options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}
+    options["forgotten"] = _forgotten
     if cluster is not None:
         from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 

@@ -50,9 +50,10 @@ class CostModel:
         known = np.asarray(self._prior.inplace_predict(features))
         return known if self._own is None else np.asarray(self._own.inplace_predict(features, base_margin=known))
 
-    def learn(self, lessons: Sequence[Lesson]) -> None:
-        """From all of this job's trials so far. It retrains only if enough of them are new."""
-        if self._trained_at is not None and len(lessons) < max(GROWTH * self._trained_at, FIRST_TRAINING):
+    def learn(self, lessons: Sequence[Lesson], pending: int = 0) -> None:
+        """From all of this job's trials so far. It retrains only if enough are new, and as many as are `pending`."""
+        last = self._trained_at
+        if last is not None and len(lessons) < max(GROWTH * last, last + pending, FIRST_TRAINING):
             return
         self._trained_at, width = len(lessons), self._prior.num_features()
         decoded = ((decode(text), relative) for text, relative in self._latest(lessons))

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import wait
 
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.ir.printer import show_loops
+from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
@@ -36,7 +38,7 @@ def longest_seconds(order: Order) -> float:
 class Crew:
     def __init__(self, bench: Callable[[Target, int], KernelBench], target: Target, threads: int, workers: int) -> None:
         self._workers = [Worker(bench, target, threads) for _ in range(workers)]
-        self._timer = self._workers[0]
+        self._timer, self._target = self._workers[0], target
 
     def close(self) -> None:
         for worker in self._workers:
@@ -65,7 +67,8 @@ class Crew:
             if isinstance(outcome, Failure) and outcome.status == "timeout" and not _until(end):
                 return  # The time ran out, which says nothing about the schedule.
             if isinstance(outcome, Result):
-                outcome = dataclasses.replace(outcome, code=str(digest))
+                loops = show_loops(lower(order.kernel, schedule, self._target).program) if outcome.won else ""
+                outcome = dataclasses.replace(outcome, code=str(digest), loops=loops)
                 seen.add(outcome.code)
                 incumbent = schedule if outcome.won else incumbent
             yield outcome

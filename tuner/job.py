@@ -73,6 +73,7 @@ def tune(
     strategy: Strategy = "model",
     early_stop: bool = True,
     force: bool = False,
+    forgotten: dict[str, int] | None = None,
     progress: Progress | None = None,
     started: float | None = None,
     open_meter: Callable[[Setup, Budget, Progress], Meter] = lambda setup, *_: LocalMeter(setup),
@@ -80,6 +81,7 @@ def tune(
     """Tune for `budget` seconds from `started`, by `time.monotonic`, or for at most so many `trials`.
 
     At one size the kernels are static, and at several they are symbolic. Ctrl-C raises `Interrupted`.
+    Jobs that share `forgotten` force each kernel only once between them.
     """
     clock = Budget(budget, time.monotonic() if started is None else started)
     operators, progress = custom.registered(), progress or (lambda _: None)
@@ -95,7 +97,7 @@ def tune(
     ):
         job = _Job(log, meter, clock, target, threads, options, progress)
         try:
-            job.run(model.structure)
+            job.run(model.structure, forgotten)
         except KeyboardInterrupt:
             raise Interrupted(job.report(model.name, location, interrupted=True)) from None
         return job.report(model.name, location, interrupted=False)
@@ -124,10 +126,10 @@ class _Job:
         self._stopped: Stop = "budget"
         self._early_ending = ""
 
-    def run(self, structure: str) -> None:
+    def run(self, structure: str, forgotten: dict[str, int] | None) -> None:
         try:
             self._profile(structure)
-            self._search()
+            self._search(forgotten)
             self._confirm()
         except WorkerError as error:
             if error.status != "timeout":
@@ -182,7 +184,7 @@ class _Job:
             task.share += weight * timing.shares[key]
             self._weight_bytes[task] = build.weight_bytes[key]
 
-    def _search(self) -> None:
+    def _search(self, forgotten: dict[str, int] | None) -> None:
         self._announce("searching", f"{len(self._tasks)} kernels")
         options, lessons = self._options, self._log.lessons(self._setting, MOST_LESSONS)
         search = Search(
@@ -192,6 +194,7 @@ class _Job:
             early_stop=options.early_stop,
             force=options.force,
             lessons=lessons,
+            forgotten=forgotten,
         )
         end = self._budget.search_end(reserve=sum(workload.confirming_seconds for workload in self._workloads))
         self._stopped = self._trials.run(search, self._weight_bytes, end, options.trials)

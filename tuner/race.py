@@ -27,7 +27,7 @@ CONFIDENCE = 0.95
 class Result:
     """`default` is empty unless the challenger reached the final, and then all samples are the final's.
 
-    `code` is a digest of the challenger's machine code.
+    `code` is a digest of the challenger's machine code, and `loops` are a winner's loop nest as text.
     """
 
     challenger: tuple[float, ...]
@@ -36,6 +36,7 @@ class Result:
     won: bool
     usage: Usage = field(default_factory=Usage)
     code: str = ""
+    loops: str = ""
 
 
 def ratio(times: Sequence[float], others: Sequence[float]) -> float:

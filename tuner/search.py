@@ -28,6 +28,7 @@ class Search:
     """The tasks have their profile and the log's trials already. `lessons` are those of any kernel in the log.
 
     Without `early_stop` no kernel ever settles. With `force`, what the log's trials say of that is forgotten.
+    `forgotten` keeps their count by kernel, so that a later search which shares it forgets no more.
     """
 
     def __init__(
@@ -38,11 +39,13 @@ class Search:
         early_stop: bool = True,
         force: bool = False,
         lessons: Sequence[Lesson] = (),
+        forgotten: dict[str, int] | None = None,
     ) -> None:
         self._tasks, self._strategy, self._seed, self._lessons = tasks, strategy, seed, lessons
         self._early_stop, self._proposers = early_stop, dict[Task, Proposer]()
+        forgotten = {} if forgotten is None else forgotten
         for task in tasks if force else ():
-            task.reopen()
+            task.reopen(forgotten.setdefault(task.kernel.key, task.spent))
         self._promise = Promise(tasks)
         self._left_alone = {task for task in tasks if early_stop and self._promise.is_settled(task, when_resuming=True)}
 
@@ -62,7 +65,8 @@ class Search:
             task = max(waiting, key=lambda task: self._promise.urgency(task, is_patient=not self._early_stop))
             first = () if task.is_started or task.default.schedule in task.pending else (task.default,)
             if self._strategy == "model":
-                self._model.learn([lesson for other in self._tasks for lesson in other.lessons])
+                lessons = [lesson for other in self._tasks for lesson in other.lessons]
+                self._model.learn(lessons, pending=sum(len(other.pending) for other in self._tasks))
             others = self._proposer(task).propose(most - len(first)) if most > len(first) else []
             if first or others:
                 return Batch(task, (*first, *others))

@@ -100,13 +100,13 @@ class ByModel:
         fastest = [task.best, *(candidate for candidate, _ in sorted(task.timed, key=itemgetter(1))[:PARENTS])]
         for _ in range(self._generations):
             parents = fastest + [candidate for _, candidate in pool[:PARENTS]]
-            children = self._new(self._child(parents) for _ in range(CHILDREN))
+            children = self._new(self._child(parents) for _ in range(max(CHILDREN, 3 * count // 4)))
             pool = sorted(pool + self._scored(children, correction), key=itemgetter(0))
         self._generations = GENERATIONS
         pool = pool or self._scored(AtRandom(task, self._dice).propose(count), correction)
         if not pool:
             return []
-        scores, finalists = zip(*pool[:FINALISTS], strict=True)
+        scores, finalists = zip(*pool[: max(FINALISTS, count)], strict=True)
         chosen = [pool[at] for at in correction.choose(finalists, np.array(scores), count)]
         batch: dict[Schedule, Candidate] = {}
         for score, candidate in [*self._scored(self._outsiders(count), correction), *chosen]:

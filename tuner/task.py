@@ -174,9 +174,10 @@ class Task:
             as_good = (1 + LEAST_PROGRESS) * self.relative
             self.fruitless -= next(number for number, trial in enumerate(trials) if _time(trial) <= as_good)
 
-    def reopen(self) -> None:
-        """Give it as much patience as a new kernel gets. Its trials are still not repeated."""
-        self.spent, self.fruitless, self.closed = 0, 0, False
+    def reopen(self, forgotten: int) -> None:
+        """So many of its oldest trials no longer count towards settling. They are still not repeated."""
+        self.spent = max(self.spent - forgotten, 0)
+        self.fruitless, self.closed = min(self.fruitless, self.spent), False
 
     def _recall(self, trial: Trial) -> Candidate | None:
         try:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
-from tilewright.compiler.ir.printer import show_loops
-from tilewright.compiler.lower.lower import lower
 from tilewright.db.rows import Trial
 from tilewright.db.writer import JobLog
 from tilewright.tuner.budget import Budget
@@ -20,15 +18,16 @@ from tilewright.tuner.events import Progress, TrialFinished
 from tilewright.tuner.meter import Duplicate, Failure, MachineLostError, Meter, Order, Outcome, UntimeableError
 from tilewright.tuner.race import Result, cautious_ratio
 from tilewright.tuner.report import Stop
-from tilewright.tuner.search import BATCH, Search
+from tilewright.tuner.search import BATCH, Batch, Search
 from tilewright.tuner.task import Candidate, Task
 
 LAST_TRIAL_SECONDS = 0.5  # How far a trial may run past the end of the search.
 LAST_ORDER_SECONDS = 1.0  # How long after that end an order's outcomes are still awaited.
 POLL_SECONDS = 0.25  # A machine that joins waits no longer for work.
-# Proposing costs about the same for any count. The more machines stand idle, the more orders one proposal fills.
-IDLE_FOR_EACH_ORDER = 2
-MOST_PROPOSED = 32
+# Proposing costs about the same for any count, so one proposal fills an order for each so many that are under way.
+ORDERS_UNDER_WAY = 4
+MOST_ORDERS_PROPOSED = 8
+LONG_ORDER = 8  # Schedules.
 SAME_CODE = "not timed: the same code as an earlier trial's"
 
 
@@ -48,9 +47,12 @@ class Trials:
     def __init__(self, meter: Meter, log: JobLog, budget: Budget, watch: Watch, progress: Progress) -> None:
         self._meter, self._log, self._budget, self._watch, self._progress = meter, log, budget, watch, progress
         self._weight_bytes: Mapping[Task, int] = {}
+        self._proposed: deque[Batch] = deque()  # Each fills an order, and waits for a machine.
         self._under_way: dict[Future[Iterable[Outcome]], _Sent] = {}
         self._rematches: dict[Task, list[Candidate]] = defaultdict(list)
         self._by_code: dict[Task, dict[str, Trial]] = defaultdict(dict)
+        self._unlogged: list[tuple[str, Trial, str | None]] = []
+        self._untold: list[TrialFinished] = []
         self.count = self.failures = 0
         self.notes: list[str] = []
 
@@ -63,29 +65,44 @@ class Trials:
                     return "budget"
                 for future in wait(self._under_way, POLL_SECONDS, FIRST_COMPLETED).done:
                     self._collect(future)
+                self._commit()
             return stop
         finally:
             for future in self._under_way:
                 future.cancel()
+            self._log_trials()
 
     def _supply(self, search: Search, end: float, most: int | None) -> Stop | None:
         """Send orders until the machines have enough, or else tell why there are no more just now."""
-        size = self._meter.width * math.ceil(BATCH / self._meter.width)
-        while (idle := self._meter.capacity() - len(self._under_way)) > 0:
-            if self._rematches and self._budget.elapsed < end:
-                self._send(*self._rematches.popitem(), end, timed_codes=())
-                continue
-            count = min(size * math.ceil(idle / IDLE_FOR_EACH_ORDER), max(MOST_PROPOSED, size))
-            if most is not None:
-                count = min(count, most - self.count - sum(len(task.pending) for task in self._weight_bytes))
-            if not count:
-                return "budget" if self._rematches else "trials"
-            if (batch := search.next_batch(count)) is None:
-                return "budget" if self._rematches else "settled"
+        capacity = self._meter.capacity()
+        while len(self._under_way) < capacity:
+            if not (self._rematches or self._proposed) and (stop := self._propose(search, capacity, most)):
+                return stop
             if self._budget.elapsed >= end:
                 return "budget"
-            for start in range(0, len(batch.candidates), size):
-                self._send(batch.task, batch.candidates[start : start + size], end, self._by_code[batch.task])
+            if self._rematches:
+                self._send(*self._rematches.popitem(), end, timed_codes=())
+            else:
+                batch = self._proposed.popleft()
+                self._send(batch.task, batch.candidates, end, self._by_code[batch.task])
+        return None
+
+    def _propose(self, search: Search, capacity: int, most: int | None) -> Stop | None:
+        orders = min(math.ceil(capacity / ORDERS_UNDER_WAY), MOST_ORDERS_PROPOSED)
+        size = self._meter.width * math.ceil(BATCH / self._meter.width)
+        # An order too costs the job the same at any length. Long ones learn late, so short ones go round first.
+        if orders == MOST_ORDERS_PROPOSED and self.count >= capacity * size:
+            size = max(size, LONG_ORDER)
+        count = orders * size
+        if most is not None:
+            count = min(count, most - self.count - sum(len(task.pending) for task in self._weight_bytes))
+        if not count:
+            return "trials"
+        if (batch := search.next_batch(count)) is None:
+            return "settled"
+        task, candidates = batch.task, batch.candidates
+        task.pending.update(candidate.schedule for candidate in candidates)
+        self._proposed += (Batch(task, candidates[at : at + size]) for at in range(0, len(candidates), size))
         return None
 
     def _send(self, task: Task, candidates: Sequence[Candidate], end: float, timed_codes: Iterable[str]) -> None:
@@ -94,7 +111,6 @@ class Trials:
         order = Order(task.kernel, *rivals, schedules, task.seconds, self._weight_bytes[task], frozenset(timed_codes))
         future = self._meter.submit(order, end + LAST_TRIAL_SECONDS - self._budget.elapsed)
         self._under_way[future] = _Sent(task, candidates, task.best, task.relative)
-        task.pending.update(schedules)
 
     def _collect(self, future: Future[Iterable[Outcome]]) -> None:
         sent = self._under_way.pop(future)
@@ -114,9 +130,9 @@ class Trials:
             trial = task.trial(candidate)
             match outcome:
                 case Duplicate(code):
-                    self._record(task, candidate, _copied(trial, self._by_code[task][code]), won=False)
+                    self._record(task, candidate, _copied(trial, self._by_code[task][code]))
                 case Failure(status, message):
-                    self._record(task, candidate, dataclasses.replace(trial, status=status, message=message), won=False)
+                    self._record(task, candidate, dataclasses.replace(trial, status=status, message=message))
                     if candidate.schedule == task.default.schedule:
                         return
                 case Result():
@@ -127,20 +143,36 @@ class Trials:
                         self._rematches[task].append(candidate)
                         task.pending.add(candidate.schedule)
                     else:
-                        self._record(task, candidate, trial, won=outcome.won and is_current)
+                        self._record(task, candidate, trial, outcome.loops if outcome.won and is_current else None)
                     if outcome.won:
                         incumbent, relative = candidate, trial.relative
                     self._watch.add(outcome.usage)
+            if isinstance(outcomes, Iterator):  # Its next trial is still to run.
+                self._commit()
 
-    def _record(self, task: Task, candidate: Candidate, trial: Trial, won: bool) -> None:
-        loops = show_loops(lower(task.kernel, candidate.schedule, task.target).program) if won else ""
-        self._log.add_trial(task.kernel.key, trial, is_record=won, loops=loops)
+    def _record(self, task: Task, candidate: Candidate, trial: Trial, loops: str | None = None) -> None:
+        """With its `loops`, it is the task's new best."""
+        won = loops is not None
         task.note(candidate, trial, is_best=won)
-        self.count += 1
-        self.failures += trial.status != "ok"
         saved = sum(other.share * (1 - other.relative) for other in self._weight_bytes)
         outcome = trial.status, trial.seconds, won and task.relative < 1, 1 / task.relative, 1 / (1 - saved)
-        self._progress(TrialFinished(self._budget.elapsed, self.count, task.description, *outcome))
+        self._unlogged.append((task.kernel.key, trial, loops))
+        number = self.count + len(self._unlogged)
+        self._untold.append(TrialFinished(self._budget.elapsed, number, task.description, *outcome))
+
+    def _commit(self) -> None:
+        """Trials that came in together share a transaction. Nobody hears of one before it is in the log."""
+        self._log_trials()
+        events, self._untold = self._untold, []
+        for event in events:
+            self._progress(event)
+
+    def _log_trials(self) -> None:
+        entries, self._unlogged = self._unlogged, []
+        if entries:
+            self._log.add_trials(entries)
+            self.count += len(entries)
+            self.failures += sum(trial.status != "ok" for _, trial, _ in entries)
 
 
 def _copied(trial: Trial, twin: Trial) -> Trial:

@@ -103,8 +103,9 @@ def test_ctrl_c_ends_every_target_and_keeps_the_trials(rig, model, default_log):
         if isinstance(event, TrialFinished):
             raise KeyboardInterrupt
 
+    keys = ["avx2-000000000000", WIDE.key, NARROW.key]  # The first has no worker, and holds up no other.
     with pytest.raises(FleetInterrupted) as caught:
-        tilewright.tune_targets(model, cluster=rig.cluster, progress=press, **JOB)
+        tilewright.tune_targets(model, cluster=rig.cluster, targets=keys, progress=press, **JOB)
     reports = caught.value.report.reports.values()
     assert all(report.interrupted for report in reports)
     assert count_distinct_trials(default_log) == sum(report.trials for report in reports) > 0

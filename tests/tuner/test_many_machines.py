@@ -23,7 +23,7 @@ class Machines:
 
     def __init__(self, count):
         self._count, self._dice, self._waiting = count, random.Random(0), []
-        self._seconds = {}
+        self._seconds, self.commits = {}, 0
         self.most_at_once, self.races, self.logged, self.records = 0, [], [], {}
 
     def capacity(self):
@@ -52,12 +52,14 @@ class Machines:
             yield Result((own,), (rival,), (1.0,) if won else (), won, code=schedule.to_json())
             incumbent = schedule if won else incumbent
 
-    def add_trial(self, kernel, trial, *, is_record, loops):
-        self.logged.append((kernel, trial))
-        if is_record:
-            if kernel in self.records:
-                assert (kernel, trial.schedule, self.records[kernel].schedule) in self.races
-            self.records[kernel] = trial
+    def add_trials(self, entries):
+        self.commits += 1
+        for kernel, trial, loops in entries:
+            self.logged.append((kernel, trial))
+            if loops is not None:
+                if kernel in self.records:
+                    assert (kernel, trial.schedule, self.records[kernel].schedule) in self.races
+                self.records[kernel] = trial
 
 
 @pytest.mark.parametrize("strategy", ["model", "random"])
@@ -72,6 +74,7 @@ def test_all_machines_work_and_each_record_has_beaten_the_last_in_a_race(monkeyp
 
     assert machines.most_at_once == 16
     assert len({(kernel, trial.schedule) for kernel, trial in machines.logged}) == len(machines.logged) == 96
+    assert machines.commits <= 96 / 2
     assert len(machines.races) > 96  # Some needed a rematch.
     for task in tasks:
         own = [trial for kernel, trial in machines.logged if kernel == task.kernel.key]

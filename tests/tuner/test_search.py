@@ -161,6 +161,15 @@ def test_the_search_stops_early_and_the_log_alone_keeps_it_stopped():
         assert len(more) == 8 and not set(schedules(more)) & set(schedules(done))
 
 
+def test_searches_that_share_what_they_forget_force_a_kernel_once():
+    task, forgotten = product(), {}
+    done = explore(Search([task], "random"), flat, 1000)
+    again = resumed(task, done)
+    more = explore(Search([again], "random", force=True, forgotten=forgotten), flat, 1000)
+    last = resumed(task, [(task, trial) for _, trial in done + more])
+    assert more and Search([last], "random", force=True, forgotten=forgotten).next_batch() is None
+
+
 def test_a_job_that_was_cut_short_goes_on():
     task = product()
     done = explore(Search([task]), quirky, 4)

@@ -78,7 +78,7 @@ def schedules(result):
     return {kernel.schedule for kernel in result.kernels}
 
 
-def test_a_job_logs_every_trial_and_the_next_repeats_none(db, monkeypatch):
+def test_a_job_logs_every_trial(db, monkeypatch):
     monkeypatch.setattr(crew, "MOST_WORKERS", 2)
     events = []
     first = tune(db, trials=20, threads=2, progress=events.append)
@@ -88,11 +88,9 @@ def test_a_job_logs_every_trial_and_the_next_repeats_none(db, monkeypatch):
     assert [e.phase for e in events if isinstance(e, PhaseStarted)] == ["profiling", "searching", "confirming"]
     assert [e.number for e in events if isinstance(e, TrialFinished)] == list(range(1, 21))
     assert {str(pick.schedule) for pick in picks(compiled_from(db, threads=2), 24)} == schedules(result)
-
-    [again] = tune(db, threads=2).results
-    assert sum(kernel.trials for kernel in again.kernels) == 26
-    assert query(db, "SELECT count(*), count(DISTINCT kernel_id || schedule) FROM trials") == [(26, 26)]
-    assert query(db, "SELECT status FROM jobs") == [("finished",)] * 2
+    assert query(db, "SELECT count(*), count(DISTINCT kernel_id || schedule) FROM trials") == [(20, 20)]
+    assert query(db, "SELECT status FROM jobs") == [("finished",)]
+    assert query(db, "SELECT DISTINCT loops != '' FROM records") == [(1,)]
 
 
 def test_schedules_tuned_at_one_size_serve_with_and_without_shapes(db, rigged):
@@ -105,6 +103,7 @@ def test_schedules_tuned_at_one_size_serve_with_and_without_shapes(db, rigged):
     assert query(db, "SELECT verdict FROM records") == [("confirmed",)] * 2
 
 
+@pytest.mark.slow
 def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
     small, large = tune(db, shapes={"x": ([4, 100], 48)}, trials=12).results
     assert schedules(small) != schedules(large)
@@ -115,7 +114,7 @@ def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
     assert {str(pick.schedule) for pick in picks(compiled_from(db, shapes={"x": (100, 48)}), 100)} == schedules(large)
 
 
-@pytest.mark.parametrize("bench", [WinnersLoseInPlace, WinnersCrashInPlace])
+@pytest.mark.parametrize("bench", [WinnersLoseInPlace, pytest.param(WinnersCrashInPlace, marks=pytest.mark.slow)])
 def test_winners_that_lose_in_the_model_are_not_used(db, rigged, monkeypatch, bench):
     monkeypatch.setattr(job, "ModelBench", bench)
     [result] = tune(db).results
@@ -194,10 +193,12 @@ def test_after_a_kill_the_next_job_repeats_no_trial(db, tmp_path):
     onnx.save(two_products(), tmp_path / "net.onnx")
     (tmp_path / "unguarded.py").write_text(KILLED)
     assert subprocess.run([sys.executable, tmp_path / "unguarded.py", tmp_path / "net.onnx", db]).returncode == -9
-    assert tune(db, trials=3).results[0].confirmed
+    [result] = tune(db, trials=3).results
+    assert (result.confirmed, sum(kernel.trials for kernel in result.kernels)) == (True, 6)
     assert query(db, "SELECT count(*), count(DISTINCT kernel_id || schedule) FROM trials") == [(6, 6)]
 
 
+@pytest.mark.slow
 def test_a_settled_kernel_is_confirmed_in_another_model_and_tried_again_only_by_force(db, rigged, monkeypatch):
     monkeypatch.setattr(job, "KernelBench", FirstChallengerWins)
     once = parse("net (float[24, 24] x) => (float[24, 40] y) { y = MatMul(x, u) }", u=floats(24, 40))

@@ -80,7 +80,7 @@ def tune_targets(
     if not names:
         raise InputError("the list of targets is empty", f"targets={ALL!r}")
     with connect(cluster) as connection:
-        keys = dict.fromkeys(pool.key for name in names for pool in find_pools(connection, name, budget, progress))
+        keys = dict.fromkeys(key for name in names for key in _keys_of(connection, name, budget, progress))
         left = max(budget - (time.monotonic() - started), budget / 100)
         jobs = {key: functools.partial(tune_one, cluster=connection, target=key, budget=left) for key in keys}
         endings, interrupted = side_by_side(connection, jobs, progress)
@@ -127,6 +127,13 @@ def side_by_side(
         for thread in threads:
             thread.join()
     return {key: endings[key] for key in jobs}, interrupted
+
+
+def _keys_of(connection: Connection, name: object, seconds: float, progress: Progress | None) -> list[str]:
+    """A key is left for its own job to find, so that one without a worker holds up no other."""
+    if isinstance(name, str) and is_target_key(name):
+        return [name]
+    return [pool.key for pool in find_pools(connection, name, seconds, progress)]
 
 
 def _only(pools: Sequence[Pool]) -> Pool:
