@@ -12,6 +12,8 @@ from typing import Any
 
 from tilewright.db.rows import Status, Verdict
 
+SHOWN_DIGEST = 10  # In characters, where people read one.
+
 
 @dataclass(frozen=True)
 class Best:
@@ -107,6 +109,7 @@ class KindStats:
     wrong: int
     crashed: int
     timeout: int
+    memory: int
     error: int
     records: int
     speedup: float | None

@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, literal, or_, select
 
+from tilewright.db.answers import SHOWN_DIGEST as SHOWN_DIGEST
 from tilewright.db.dates import When, span_of
 from tilewright.db.errors import LogError
 from tilewright.db.schema import jobs, kernels, model_kernels, models, targets
@@ -18,7 +19,6 @@ from tilewright.db.views import KIND
 Conditions = list[ColumnElement[bool]]
 
 SHORTEST_DIGEST = 4
-SHOWN_DIGEST = 10
 _LARGEST_INTEGER = 2**31 - 1
 _MOST_LISTED = 8
 

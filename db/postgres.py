@@ -34,7 +34,7 @@ def server_engine(location: Location) -> Engine:
         import psycopg  # noqa: PLC0415 - an optional dependency
     except ImportError:
         message = f"the tuning log {location} needs the PostgreSQL driver, psycopg"
-        raise LogError(message, "pip install 'tilewright[postgres]'") from None
+        raise LogError(message, 'pip install ".[postgres]"') from None
     defaults = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_WAIT_SECONDS)}
     try:
         settings: dict[str, Any] = defaults | psycopg.conninfo.conninfo_to_dict(str(location.address))

@@ -111,7 +111,7 @@ def stats(connection: Connection, where: Filter, limit: int | None = None) -> It
             kind,
             len(kernels[kind]),
             counts.total(),
-            **{status: counts[status] for status in ("ok", "wrong", "crashed", "timeout", "error")},
+            **{status: counts[status] for status in get_args(Status)},
             records=len(gains),
             speedup=statistics.geometric_mean(gains) if gains else None,
             best_speedup=max(gains, default=None),

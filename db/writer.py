@@ -6,7 +6,7 @@ import math
 import statistics
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -76,15 +76,26 @@ class JobLog(Log):
                 connection.execute(blank.values(text=storable(row.text)))
 
     def add_trial(self, kernel: str, trial: Trial, *, is_record: bool, loops: str = "") -> None:
-        """`loops` is the schedule's loop nest as text, which only a record keeps."""
-        identity = self._record_of(kernel)
-        values = {name: _stored(value) for name, value in vars(trial).items()}
+        self.add_trials([(kernel, trial, loops if is_record else None)])
+
+    def add_trials(self, entries: Sequence[tuple[str, Trial, str | None]]) -> None:
+        """Each with its kernel's key. One that becomes the record comes with its loop nest as text."""
+        if not entries:
+            return
+        rows = [
+            {**_origin(), "job_id": self._job_id, **self._record_of(kernel)}
+            | {name: _stored(value) for name, value in vars(trial).items()}
+            for kernel, trial, _ in entries
+        ]
         with self._database.transaction() as connection:
-            trial_id = _add(connection, trials, job_id=self._job_id, **identity, **values)
-            if is_record:
-                record: dict[str, Any] = {"trial_id": trial_id, "verdict": "unconfirmed", "loops": storable(loops)}
-                _ensure(connection, records, identity, **record)
-                connection.execute(update(records).where(*_equal(records, identity)).values(record))
+            connection.execute(insert(trials), rows)
+            for row, (kernel, _, loops) in zip(rows, entries, strict=True):
+                if loops is not None:
+                    identity = self._record_of(kernel)
+                    trial_id = connection.scalar(select(trials.c.id).where(trials.c.uid == row["uid"]))
+                    record: dict[str, Any] = {"trial_id": trial_id, "verdict": "unconfirmed", "loops": storable(loops)}
+                    _ensure(connection, records, identity, **record)
+                    connection.execute(update(records).where(*_equal(records, identity)).values(record))
 
     def add_plan(self, plan: Plan, verdicts: Mapping[tuple[str, str], Verdict]) -> None:
         """`verdicts` tell how schedules, by kernel and text, fared in the model. They go to the records."""
@@ -148,10 +159,12 @@ def _columns(kernel: KernelRow) -> dict[str, object]:
     }
 
 
+def _origin() -> dict[str, object]:
+    return {"uid": uuid.uuid4().hex, "created_at": now()}
+
+
 def _add(connection: Connection, table: Table, **values: object) -> int:
-    key = connection.execute(
-        insert(table), {"uid": uuid.uuid4().hex, "created_at": now(), **values}
-    ).inserted_primary_key
+    key = connection.execute(insert(table), _origin() | values).inserted_primary_key
     assert key is not None
     return int(key[0])
 

@@ -1,6 +1,6 @@
 """Questions to a tuning log, and its upkeep."""
 
-# Whoever only asks a question should not wait for the compiler or for Alembic to load.
+# Whoever only asks a question should not wait for the compiler or Alembic to load, nor `coverage` for SQLAlchemy.
 # ruff: noqa: PLC0415
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, TypedDict, TypeVar, Unpack
 
 from tilewright.choices import Precision
-from tilewright.db import comparison, queries, user_sql
 from tilewright.db.answers import (
     Best,
     Cpu,
@@ -26,16 +25,15 @@ from tilewright.db.answers import (
     TimedTrial,
     TunedModel,
 )
-from tilewright.db.database import open_database
 from tilewright.db.dates import When
 from tilewright.db.errors import LogError
-from tilewright.db.filters import Filter, UnknownModelError, check_count, check_text
 from tilewright.db.location import Location, Where
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from tilewright.coverage import Coverage
+    from tilewright.db.filters import Filter
     from tilewright.db.merge import Counts
     from tilewright.db.upgrade import Upgrade
     from tilewright.sources import Source
@@ -73,48 +71,66 @@ class TuningLog:
 
     def best(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Best]:
         """The best schedule of each kernel, by CPU and thread count, slowest kernel first."""
+        from tilewright.db import queries
+
         return list(self._ask(queries.best, filters, limit))
 
     def trials(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> Iterator[TimedTrial]:
         """Every timed schedule, newest first. Rows are fetched as they are iterated, so millions take no memory."""
+        from tilewright.db import queries
+
         rows = self._ask(queries.trials, filters, limit)
         first = list(itertools.islice(rows, 1))  # A bad filter fails here, not wherever the rows are used.
         return itertools.chain(first, rows)
 
     def jobs(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Job]:
         """Tuning jobs, newest first."""
+        from tilewright.db import queries
+
         return list(self._ask(queries.jobs, filters, limit))
 
     def models(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[TunedModel]:
         """The models that jobs have tuned, most recent first."""
+        from tilewright.db import queries
+
         return list(self._ask(queries.models, filters, limit))
 
     def targets(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Cpu]:
         """The CPUs that jobs have run on, most recent first."""
+        from tilewright.db import queries
+
         return list(self._ask(queries.targets, filters, limit))
 
     def stats(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[KindStats]:
         """Trials, their outcomes and the gains, for each kind of kernel."""
+        from tilewright.db import queries
+
         return list(self._ask(queries.stats, filters, limit))
 
     def plans(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[TimedPlan]:
         """Whole models before and after tuning: the newest result for each size, CPU and thread count."""
+        from tilewright.db import queries
+
         return list(self._ask(queries.plans, filters, limit))
 
     def show(self, name: str, /, *, limit: int | None = None, **filters: Unpack[Filters]) -> KernelDetails:
         """One kernel, by the start of its digest or by its description. `limit` keeps only the latest trials."""
+        from tilewright.db import queries
+        from tilewright.db.filters import check_text
+
         check_text("kernel", name)
         with self._reading(filters, limit) as (connection, where):
             return queries.show(connection, name, where, limit)
 
     def diff(self, left: int | str, right: int | str, **filters: Unpack[Filters]) -> list[Difference]:
         """Two jobs by number, or two targets by name or key."""
+        from tilewright.db import comparison
+
         with self._reading(filters) as (connection, where):
             return comparison.diff(connection, _target_key(left), _target_key(right), where)
 
     def sql(self, query: str) -> SqlResult:
         """Run one SELECT. Anything that would write is refused."""
-        check_text("query", query)
         rows = self._sql(query)
         return SqlResult(next(rows), rows)
 
@@ -171,11 +187,18 @@ class TuningLog:
             yield from query(connection, where, limit)
 
     def _sql(self, query: str) -> Iterator[tuple[Any, ...]]:
+        from tilewright.db import user_sql
+        from tilewright.db.filters import check_text
+
+        check_text("query", query)
         with self._reading({}) as (connection, _):
             yield from user_sql.run(connection, query)
 
     @contextmanager
     def _reading(self, filters: Filters, limit: int | None = None) -> Iterator[tuple[Connection, Filter]]:
+        from tilewright.db.database import open_database
+        from tilewright.db.filters import Filter, check_count
+
         if limit is not None:
             check_count("limit", limit)
         known = [field.name for field in fields(Filter)]
@@ -205,6 +228,7 @@ def _naming(model: Source | None) -> Iterator[str | None]:
         yield model
         return
     from tilewright.compiler.frontend.load import load
+    from tilewright.db.filters import UnknownModelError
     from tilewright.sources import resolve
 
     try:

@@ -3,9 +3,11 @@
 import codecs
 from pathlib import Path
 
+import onnx
 import pytest
+from onnx_models import parse
 
-from tilewright import TilewrightError
+from tilewright import TilewrightError, hub
 from tilewright.batch.job import read_job
 from tilewright.choices import Search
 
@@ -144,3 +146,19 @@ def test_no_message_repeats_a_password(read, line):
     with pytest.raises(TilewrightError) as caught:
         read(line.format("postgresql://me:hunter2@server/log") + f"\n{MODEL}")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("start", ["postgresql:/", "postgresql:", "postgres//"])
+def test_a_mistyped_url_does_not_become_the_name_of_a_file(read, start):
+    with pytest.raises(TilewrightError, match=r"db at the top level.*no valid") as caught:
+        read(f"budget = 1\ndb = '{start}me:hunter2@server/log'\n{MODEL}")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_name_on_the_hub_stays_as_it_is_written(read, tmp_path, monkeypatch):
+    name, asked = "hf://acme/net@v1/onnx/model.onnx", []
+    onnx.save(parse("g (float[4] x) => (float[4] y) { y = Relu(x) }"), tmp_path / "cached.onnx")
+    monkeypatch.setattr(hub, "download", lambda name: asked.append(name) or tmp_path / "cached.onnx")
+    [item] = read(f"budget = 1\n[[models]]\npath = '{name}'").items
+    assert item.load().sizes == [{"x": (4,)}]
+    assert [item.name, item.as_dict()["path"], *asked] == [name] * 3

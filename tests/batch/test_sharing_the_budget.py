@@ -26,7 +26,7 @@ def job(monkeypatch):
     def load(item):
         if item.path.name == "missing":
             raise ModelError("no such file")
-        return SimpleNamespace(inputs={})
+        return SimpleNamespace(inputs={}, target=None)
 
     monkeypatch.setattr(Item, "load", load)
 
@@ -96,3 +96,18 @@ def test_ctrl_c_ends_the_whole_job_with_a_report(job):
     _, statuses, outcome = job(90, a=(1, 5), b=(1, Interrupted(report((), 3, "interrupted"))), c=(1, 5))
     assert (statuses, outcome.interrupted) == (["settled", "interrupted", "not started"], True)
     assert [each.trials for each in outcome.outcomes] == [5, 3, 0]
+
+
+def test_a_forced_job_reopens_a_kernel_once_for_each_setting(monkeypatch):
+    monkeypatch.setattr(Item, "load", lambda item: SimpleNamespace(inputs={}, target=item.target))
+    had = []
+
+    def tune(path, *, _forgotten, **_):
+        had.append(_forgotten.setdefault("shared kernel", len(had)))
+        return report((ModelResult({}, 2, 1, True, {}, ()),), 1, "settled")
+
+    monkeypatch.setattr(api, "tune", tune)
+    settings = [(1, "avx2"), (2, "avx2"), (1, "sse"), (1, "avx2")]
+    items = tuple(Item("a", Path("a"), {}, None, *setting, "f32", 1) for setting in settings)
+    run.run_job(Job(items, 60, None, Search(None, 0, "model", True, force=True)), lambda _: None)
+    assert had == [0, 1, 2, 0]

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 import pytest
 from onnx_models import floats, parse
+from real_logs import SERVERS
 from sample_log import FAST, HERE, KERNEL, contents, fill, job
 
 import tilewright
@@ -39,6 +40,9 @@ def test_eight_writers_at_once_meet_no_error_and_lose_no_trial(any_log):
     assert sorted(stored(any_log)) == sorted(outcome["acknowledged"])
 
 
+@pytest.mark.parametrize(
+    "new_log", ["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in SERVERS)], indirect=True
+)
 def test_a_hundred_kills_leave_every_acknowledged_trial(any_log):
     outcome = play("kills", any_log)
     assert outcome["statuses"] == [signal.SIGKILL] * 100

@@ -139,5 +139,5 @@ def test_a_newer_log_is_refused_untouched(any_log):
 
 def test_without_the_driver_the_remedy_is_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(LogError, match=r"tilewright\[postgres\]"):
+    with pytest.raises(LogError, match=r"\.\[postgres\]"):
         exported("postgresql:///log")

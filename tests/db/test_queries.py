@@ -1,9 +1,10 @@
 """`TuningLog`, on SQLite and on PostgreSQL."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from datetime import UTC, date, datetime
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from queried_log import (
@@ -23,6 +24,8 @@ from queried_log import (
 from real_logs import PASSWORD
 
 from tilewright import TilewrightError, TuningLog
+from tilewright.db.answers import KindStats
+from tilewright.db.rows import Status
 from tilewright.db.views import VIEWS
 
 pytest_plugins = ["real_logs"]
@@ -93,6 +96,10 @@ def test_trials_come_newest_first(log):
     failure, success = log.trials(limit=2)
     assert (failure.id, failure.status, failure.seconds, failure.message) == (TRIALS, "error", None, AWKWARD)
     assert (success.job, success.kernel, success.relative, success.predicted) == (4, WIDE, 0.5, 0.9)
+
+
+def test_stats_count_every_status():
+    assert set(get_args(Status)) <= {field.name for field in fields(KindStats)}
 
 
 def test_jobs_targets_and_stats_add_up(log):

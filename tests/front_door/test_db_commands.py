@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import sqlite3
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from real_logs import PASSWORD
 
 import tilewright
 from tilewright.cli import listing
+from tilewright.db.views import VIEWS
 from tilewright.text import printable
 
 pytest_plugins = ["real_logs"]
@@ -114,6 +116,10 @@ def test_damaged_rows_print_or_are_named(tmp_path):
         assert [ask(db, question).status for question in [*QUESTIONS, "show ef01"]] == [0] * 8
         connection.execute("UPDATE trials SET created_at = 'noon'")
     assert "damaged row" in ask(db, "trials").err
+
+
+def test_the_help_of_sql_names_every_view():
+    assert set(re.findall(r"v_\w+", command("db sql --help").out)) == set(VIEWS)
 
 
 def test_a_closed_pipe_ends_an_endless_query_quietly_and_the_compiler_is_never_loaded(db):

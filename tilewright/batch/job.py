@@ -42,7 +42,7 @@ class Item:
     """
 
     name: str  # The path as the job file has it.
-    path: Path
+    path: Path | str
     shapes: Mapping[str, list[Shape]]
     inputs: Path | None
     threads: int
@@ -106,8 +106,9 @@ def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> Job:
 def _items(entry: ModelEntry, folder: Path) -> list[Item]:
     counts = entry.threads or (thread_count(None),)
     rest = entry.target, entry.precision or "f32", entry.weight / len(counts), entry.threads is None
-    name = entry.path.relative_to(folder) if entry.path.is_relative_to(folder) else entry.path
-    return [Item(str(name), entry.path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
+    path = entry.path
+    name = path.relative_to(folder) if isinstance(path, Path) and path.is_relative_to(folder) else path
+    return [Item(str(name), path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
 
 
 def explain_failure(error: Exception) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -94,6 +95,8 @@ class _Runner:
     def __init__(self, job: Job, progress: Progress, cluster: Connection | None) -> None:
         self._job, self._progress, self._cluster, self._started = job, progress, cluster, time.monotonic()
         self.outcomes = tuple(Outcome(item) for item in job.items)
+        # In each setting, how many trials a kernel had when `force` reopened it. That happens once in a job.
+        self._forgotten: defaultdict[object, dict[str, int]] = defaultdict(dict)
 
     @property
     def elapsed(self) -> float:
@@ -156,17 +159,19 @@ class _Runner:
         item, search = outcome.item, self._job.search
         if search.trials is not None:
             search = dataclasses.replace(search, trials=max(search.trials - outcome.trials, 1))
+        loaded = item.load()
         return api.tune(
             item.path,
             db=self._job.db,
             budget=seconds,
             shapes=item.shapes,
-            inputs=item.load().inputs,
+            inputs=loaded.inputs,
             threads=item.threads,
             target=item.target,
             precision=item.precision,
             progress=progress,
             cluster=self._cluster,
+            _forgotten=self._forgotten[loaded.target, item.threads],
             **dataclasses.asdict(search),
         )
 

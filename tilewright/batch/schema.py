@@ -17,6 +17,7 @@ from tilewright.choices import LARGEST_SEED, Precision, Strategy
 from tilewright.cluster.roster import is_target_key
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.target import INSTRUCTION_SETS
+from tilewright.db.location import Location
 from tilewright.errors import TilewrightError
 from tilewright.sources import is_remote
 from tilewright.text import read_shapes
@@ -97,15 +98,21 @@ def _path(value: object, info: ValidationInfo) -> Path:
     return Path(info.context["folder"], os.path.expanduser(value.replace("\\", "/")))
 
 
-def _model_path(value: object, info: ValidationInfo) -> Path:
-    return Path(value) if isinstance(value, str) and is_remote(value) else _path(value, info)
+def _model_path(value: object, info: ValidationInfo) -> Path | str:
+    """An address stays text, since a path would lose one of its slashes."""
+    return value if isinstance(value, str) and (is_remote(value) or "://" in value) else _path(value, info)
 
 
 def _log(value: str, info: ValidationInfo) -> str:
     """A SQLite file is relative to the job file, also where a URL names it."""
+    try:
+        if Location.of(value).is_server:
+            return value
+    except TilewrightError as error:  # Behind a folder's name, a mistyped URL and its password would pass for a file.
+        raise ValueError(error) from None
     if sqlite := re.fullmatch(r"sqlite(?:\+\w+)?:///([^?]*).*", value):
         return str(_path(unquote(sqlite[1]), info))
-    return value if "://" in value else str(_path(value, info))
+    return str(_path(value, info))
 
 
 FilePath = Annotated[Path, BeforeValidator(_path)]
@@ -134,7 +141,7 @@ class SearchOptions(Table):
 
 
 class ModelEntry(Setting):
-    path: Annotated[Path, BeforeValidator(_model_path)]
+    path: Annotated[Path | str, BeforeValidator(_model_path)]
     shapes: Shapes = {}
     inputs: FilePath | None = None
     weight: float = Field(default=1, ge=1e-6, le=1e6)

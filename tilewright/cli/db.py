@@ -17,7 +17,6 @@ from tilewright.cli import db_layouts as layouts
 from tilewright.cli.listing import DEFAULT_LIMIT, Layout, Listing
 from tilewright.cli.options import Db, Json
 from tilewright.cli.output import print_json, tell
-from tilewright.db.views import VIEWS
 from tilewright.errors import TilewrightError
 from tilewright.tuning_log import Filters, TuningLog
 
@@ -27,6 +26,7 @@ app = Typer(no_args_is_help=True, help="Ask a tuning log, share it, and keep it 
 
 _MODEL = "Only this model: an ONNX file, the name that it was tuned under, or the start of its digest."
 _KERNEL = "The start of a kernel's digest, its description, or words of that."
+_VIEWS = "v_best, v_trials, v_jobs, v_plans, v_plan_kernels, v_kernels, v_model_kernels, v_targets"
 _DATE = "A date or time in UTC, such as 2025-03-31 or 2025-03-31T14:00, or an age, such as 12h or 7d."
 
 Model = Annotated[str | None, Option("--model", metavar="MODEL", help=_MODEL)]
@@ -151,7 +151,7 @@ def diff(
     listing.print(layouts.differences(*(f"job {s}" if s.isdecimal() else s for s in (left, right))), rows)
 
 
-@app.command(no_args_is_help=True, epilog=f"The views: {', '.join(VIEWS)}.")
+@app.command(no_args_is_help=True, epilog=f"The views: {_VIEWS}.")
 def sql(
     query: Annotated[str, Argument(metavar="QUERY", help="One SELECT.", show_default=False)],
     db: Db = None,

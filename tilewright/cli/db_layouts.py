@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.cli.listing import Layout, print_tables
 from tilewright.cli.output import print_table, print_text
-from tilewright.db.answers import Best, Cpu, Difference, Job, KernelDetails, KindStats, TimedTrial
-from tilewright.db.filters import SHOWN_DIGEST
+from tilewright.db.answers import SHOWN_DIGEST, Best, Cpu, Difference, Job, KernelDetails, KindStats, TimedTrial
 from tilewright.text import printable, show_count, show_gain, show_seconds
 from tilewright.tuning_log import readable_schedule
 
@@ -123,7 +122,7 @@ JOBS = Layout(
         "target": lambda row: row.target,
         ">threads": lambda row: row.threads,
         "status": lambda row: row.status,
-        ">took": lambda row: _duration(row),
+        ">took": _duration,
         ">trials": lambda row: row.trials,
         ">failed": lambda row: row.failures,
         ">gain": lambda row: show_gain(row.speedup),
@@ -143,7 +142,7 @@ TARGETS = Layout(
     },
 )
 
-_COUNTS = ("kernels", "trials", "ok", "wrong", "crashed", "timeout", "error", "records")
+_COUNTS = ("kernels", "trials", "ok", "wrong", "crashed", "timeout", "memory", "error", "records")
 
 STATS = Layout(
     KindStats,
