@@ -27,11 +27,17 @@ def test_the_package_runs_as_a_module():
     assert json.loads(process.stdout)["outputs"] == {"y": {"type": "float32", "shape": [24, 40]}}
 
 
-@pytest.mark.parametrize("line", ["", "tune", "run", "bench", "explain", "db", "db best"])
+@pytest.mark.parametrize("line", ["", "tune", "run", "bench", "explain", "export", "serve", "db", "db best"])
 def test_every_command_has_help(line):
     outcome = command(f"{line} --help")
     assert (outcome.status, outcome.err) == (0, "")
     assert "Usage" in outcome.out
+
+
+def test_serve_needs_no_arguments(monkeypatch):
+    ports = []
+    monkeypatch.setattr("tilewright.service.server.serve", lambda settings, ready: ports.append(settings.port))
+    assert (command("serve").status, ports) == (0, [8347])
 
 
 @pytest.mark.parametrize("target", [target.name for target in runnable_targets()])

@@ -19,6 +19,7 @@ BAD_INPUT = 2
 
 # Each is a module here, with a function of its name or else a group of commands named `app`.
 _COMMANDS = ("tune", "run", "bench", "explain", "export", "db", "serve", "worker", "submit")
+_COMPLETE_ALONE = ("serve",)  # Without arguments, the others print their help.
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,7 +44,7 @@ def _program(arguments: Sequence[str]) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(no_args_is_help=True)(getattr(module, name))
+            app.command(no_args_is_help=name not in _COMPLETE_ALONE)(getattr(module, name))
     return app
 
 
