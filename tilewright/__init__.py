@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tilewright.session import InferenceSession
     from tilewright.tuning_log import TuningLog
 else:
+    _MODULES = ("notation", "onnx_backend", "session")
     _HOMES = {
         "Cluster": "cluster.settings",
         "InferenceSession": "session",
@@ -44,12 +45,12 @@ else:
 
     def __getattr__(name):
         """Every subpackage's import passes through here, so the compiler loads only when it is asked for."""
-        if name not in __all__:
+        if name not in (*__all__, *_MODULES):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         require_supported_system()
-        if name == "notation":
-            return importlib.import_module("tilewright.notation")
+        if name in _MODULES:
+            return importlib.import_module(f"tilewright.{name}")
         return getattr(importlib.import_module(f"tilewright.{_HOMES.get(name, 'api')}"), name)
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, *_MODULES})

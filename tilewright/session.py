@@ -9,18 +9,28 @@ from __future__ import annotations
 
 import copy
 import enum
+import functools
+import inspect
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from tilewright import api, sources
 from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.description import Metadata as ModelMetadata
 from tilewright.compiler.frontend.description import ValueInfo as NodeArg
 from tilewright.compiler.frontend.description import describe
-from tilewright.compiler.frontend.load import outline
+from tilewright.compiler.frontend.element_types import CODES, type_name
+from tilewright.compiler.frontend.load import Model, outline
+from tilewright.compiler.frontend.trace import TensorType, trace
+from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.dim import Dim, Symbol
+from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.runtime.inputs import require_known
+from tilewright.compiler.runtime.model import compiling
+from tilewright.errors import TilewrightError
 
 __all__ = [
     "ExecutionMode",
@@ -37,6 +47,9 @@ __all__ = [
 ]
 
 _CPU = "CPUExecutionProvider"
+_UNTYPED = "tensor(undefined)"
+_SOME_SIZE = 64
+_KEYWORDS = inspect.signature(api.compile).parameters.keys() - {"model"}
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 _WRITING_OPTIONS = ("enable_profiling", "optimized_model_filepath")  # Whoever sets one waits for a file.
 
@@ -99,7 +112,7 @@ class InferenceSession:
         self._options = SessionOptions() if sess_options is None else sess_options
         _check_options(self._options)
         _check_providers(providers)
-        keywords = {name: value for name, value in keywords.items() if name not in _IDLE_KEYWORDS}
+        keywords = _for_compile(keywords)
         keywords.setdefault("threads", self._options.intra_op_num_threads or None)
         source, keywords["inputs"] = sources.resolve(path_or_bytes, keywords.get("inputs"), keywords.get("shapes"))
         self._model = api.compile(source, **keywords)
@@ -125,7 +138,7 @@ class InferenceSession:
         return self._inputs(has_default=True)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_fresh, self._description.outputs.values()))
+        return list(map(_fresh, self._outputs))
 
     def get_modelmeta(self) -> ModelMetadata:
         return copy.deepcopy(self._description.metadata)
@@ -143,6 +156,13 @@ class InferenceSession:
         self, providers: Sequence[_Provider] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         _check_providers(providers)
+
+    @functools.cached_property
+    def _outputs(self) -> list[NodeArg]:
+        """ONNX cannot infer what users' own kernels give."""
+        described = self._description.outputs.values()
+        traced = _traced_outputs(self._model.model) if any(each.type == _UNTYPED for each in described) else {}
+        return [traced.get(each.name, each) if each.type == _UNTYPED else each for each in described]
 
     def _inputs(self, has_default: bool) -> list[NodeArg]:
         ports = [port for port in self._model.model.inputs if port.has_default == has_default]
@@ -168,6 +188,42 @@ def set_default_logger_severity(level: int) -> None:
 def _fresh(value: NodeArg) -> NodeArg:
     """Callers fill in the free dimensions of the shapes that they get."""
     return NodeArg(value.name, value.type, list(value.shape))
+
+
+def _traced_outputs(model: Model) -> dict[str, NodeArg]:
+    """Empty if the trace needs data. An input of unknown rank gets one axis, and the outputs then get no shapes."""
+    ports = [port for port in model.inputs if port.kind == "tensor" and not port.has_default]
+    has_ranks = all(port.shape is not None for port in ports)
+    names = {extent for port in ports for extent in port.shape or ()}
+
+    def size(extent: int | str | None, place: str) -> Dim:
+        return extent if isinstance(extent, int) else guards.free_size(extent or place, _SOME_SIZE)
+
+    def spelled(extent: Dim) -> int | str | None:
+        name = extent.name if isinstance(extent, Symbol) and extent.name in names else None
+        return extent if isinstance(extent, int) else name
+
+    def refuse(_: object) -> NoReturn:
+        raise InputError("there is no data")
+
+    with suppress(TilewrightError, guards.UndecidableError), compiling(), guards.recording():
+        inputs = {}
+        for port in ports:
+            shape = enumerate((None,) if port.shape is None else port.shape)
+            inputs[port.name] = TensorType(port.dtype, tuple(size(e, f"{port.name}.{axis}") for axis, e in shape))
+        return {
+            name: NodeArg(name, f"tensor({type_name(CODES[y.dtype])})", [*map(spelled, y.shape)] if has_ranks else [])
+            for name, y in trace(model, inputs, refuse).outputs.items()
+            if isinstance(y, Tensor)
+        }
+    return {}
+
+
+def _for_compile(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """ONNX Runtime passes over keywords that it does not know, so working code has some."""
+    for name in sorted(keywords.keys() - _KEYWORDS - set(_IDLE_KEYWORDS)):
+        warnings.warn(f"Tilewright has no keyword {name!r}, and ignores it", stacklevel=3)
+    return {name: value for name, value in keywords.items() if name in _KEYWORDS}
 
 
 def _check_options(options: Any) -> None:

@@ -13,6 +13,7 @@ from onnx_models import assert_same, floats, parse
 
 import tilewright
 from tilewright import session as ort
+from tilewright.notation import einsum, kernel
 
 ROOT = Path(__file__).parents[2]
 FEEDS = {"x": floats(3, 4), "ids": np.array([[2, 0]]), "items": [floats(2), floats(2, seed=1)]}
@@ -65,6 +66,16 @@ def test_runs_are_alike(sessions, names, changed):
     assert_same(ours, theirs)
 
 
+@pytest.mark.parametrize(("x", "shape"), [("float32[m, k]", ["m", 3]), ("float32[..., k]", [])])
+def test_the_results_of_a_kernel_are_described(x, shape):
+    @kernel(x=x, w="float32[k, 3]")
+    def product(x, w):
+        return {"y": (y := einsum("mk,kn->mn", x, w)), "above": y > 0}
+
+    described = [(v.name, v.type, v.shape) for v in ort.InferenceSession(product).get_outputs()]
+    assert described == [("y", "tensor(float)", shape), ("above", "tensor(bool)", shape)]
+
+
 def test_a_description_is_the_callers_to_change(sessions):
     sessions[0].get_inputs()[0].shape[0] = 1
     sessions[0].get_modelmeta().custom_metadata_map.clear()
@@ -103,6 +114,8 @@ def test_what_is_not_honoured_is_said():
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = ort.InferenceSession(model(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
     assert session.get_providers() == ort.get_available_providers() == ["CPUExecutionProvider"]
+    with pytest.warns(UserWarning, match="no keyword 'provider'"):
+        ort.InferenceSession(model(), provider="CPUExecutionProvider")
     options = ort.SessionOptions()
     options.optimized_model_filepath = "optimized.onnx"
     with pytest.warns(UserWarning, match="optimized_model_filepath"):
@@ -111,6 +124,11 @@ def test_what_is_not_honoured_is_said():
         ort.InferenceSession(model(), ["CPUExecutionProvider"])
     with pytest.raises(tilewright.TilewrightError, match="never tuned"):
         ort.InferenceSession(model(), records="require")
+
+
+def test_the_module_needs_no_import_of_its_own(monkeypatch):
+    monkeypatch.delattr(tilewright, "session")
+    assert tilewright.session is ort
 
 
 def test_magika_tells_the_same_file_types(monkeypatch, capsys):
