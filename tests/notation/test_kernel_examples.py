@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tilewright
+from tilewright.cli.app import main
 from tilewright.compiler.frontend import custom
 from tilewright.notation import kernel
 
@@ -39,10 +41,12 @@ def test_an_operator_joins_the_product_before_it(monkeypatch, capsys):
     assert f"[{0.64 + np.sin(0.32) ** 2 / 0.5:.4f}" in printed
 
 
-def test_the_commands_take_a_saved_kernel(tmp_path):
+def test_the_commands_take_a_saved_kernel(tmp_path, capsys):
     path = tmp_path / "double.onnx"
     path.write_bytes(kernel(x="float32[8]")(lambda x: 2 * x).to_onnx())
-    assert len(json.loads(output_of("-m", "tilewright", "explain", path, "--json"))["kernels"]) == 1
+    with pytest.raises(SystemExit, match="0"):
+        main(["explain", str(path), "--json"])
+    assert len(json.loads(capsys.readouterr().out)["kernels"]) == 1
 
 
 def test_the_manuals_code_runs(monkeypatch):

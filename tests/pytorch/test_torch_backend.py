@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import re
 import weakref
 
 import pytest
@@ -183,11 +184,12 @@ def test_a_budget_tunes_into_the_log_for_later_compiles(tmp_path, models):
         compiled(module, options=options)(x)
     tune = api.tune
     with pytest.MonkeyPatch.context() as patch:  # A count of trials ends the job alike on any machine.
-        patch.setattr(api, "tune", lambda *given, **keywords: tune(*given, **keywords, trials=2))
+        patch.setattr(api, "tune", lambda *given, **keywords: tune(*given, **keywords, trials=2, strategy="random"))
         assert_close(compiled(module, options=options | {"budget": "5m"})(x), module(x))
     assert_close(compiled(module, options=options | {"records": "require"})(x), module(x))
     direct = tilewright.compile(module, inputs=x, **options)
-    assert all("1 tuned" in model.explain() for model in (*models, direct))
+    for model in (*models, direct):  # Each finds the kernel's record. Whether that beats the default is up to timing.
+        assert re.search("1 tuned|its best schedule was no faster|its tuning was cut short", model.explain())
 
 
 @pytest.mark.parametrize(

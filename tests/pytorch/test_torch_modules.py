@@ -52,6 +52,12 @@ def test_names_fixed_arguments_and_free_sizes():
         assert_close(outputs, {"y": y, "pair_0": y, "pair_2": y.argmax(1), "x_out": x})
 
 
+def test_an_export_leaves_no_size_unbounded_that_a_branch_depends_on(tmp_path):
+    with pytest.raises(tilewright.TilewrightError, match="axis 0 of 'x' is 6"):
+        tilewright.export(Branching(), tmp_path, inputs=torch.ones(3), shapes={"x": (None,)})
+
+
+@pytest.mark.slow
 def test_what_is_tuned_at_two_sizes_is_found_again():
     given = {"inputs": torch.randn(2, 4), "threads": 1}
     report = tilewright.tune(nn.Linear(4, 3), shapes={"input": ([2, 16], 4)}, budget="5m", trials=1, **given)

@@ -15,6 +15,7 @@ from tilewright.compiler.runtime.inputs import require_known
 from tilewright.torch_export.assumptions import Assumptions
 
 _CHECKED_SIZES = 32  # From each end of a range.
+_LARGE_STEPS = tuple(2**power for power in range(5, 15))
 
 Free = dict[str, dict[int, list[int]]]  # For each input and each of its free axes, sizes that it must serve.
 
@@ -33,7 +34,7 @@ def require_served(assumptions: Assumptions, free: Free) -> None:
             if size >= 2 and not assumptions.admit({(at, axis): size}):
                 raise ModelError(
                     f"the module, as traced for the samples, does not hold where axis {axis} of {name!r} is {size}",
-                    "list in `shapes` every input that has this size, or else compile for each size apart",
+                    "in `shapes`, a range that leaves this size out, and an entry for every input that has it",
                 )
 
 
@@ -43,14 +44,16 @@ def _free_axes(name: str, sample: torch.Tensor, entry: Any) -> dict[int, list[in
     if not all(isinstance(shape, tuple | list) and len(shape) == sample.ndim for shape in shapes):
         raise InputError(f"{entry!r} is no shape for the input {name!r}, whose sample is {list(sample.shape)}")
     return {
-        axis: list(itertools.chain.from_iterable(_sizes(shape[axis]) for shape in shapes))
+        axis: list(itertools.chain.from_iterable(_sizes(shape[axis], size) for shape in shapes))
         for axis, size in enumerate(sample.shape)
         if any(shape[axis] != size for shape in shapes)
     }
 
 
-def _sizes(entry: Any) -> Iterable[int]:
+def _sizes(entry: Any, sample: int) -> Iterable[int]:
     """What is no size is passed over: `compile` and `tune` explain what they take."""
+    if entry is None:  # Not below the sample, where every convolution assumes some least size.
+        return [sample + step for step in (*range(_CHECKED_SIZES), *_LARGE_STEPS)]
     if isinstance(entry, range):
         return (*entry[:_CHECKED_SIZES], *entry[-_CHECKED_SIZES:])
     return [int(size) for size in (entry if isinstance(entry, list | tuple) else [entry]) if isinstance(size, Integral)]
