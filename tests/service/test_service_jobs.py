@@ -15,7 +15,7 @@ from onnx_models import assert_same, floats, parse
 from running_service import running_service
 
 import tilewright
-from tilewright.service.attempt import Story
+from tilewright.service.story import Story
 from tilewright.tuning_log import TuningLog
 
 PATIENCE = 300
@@ -70,6 +70,7 @@ def words(path):
         return []
 
 
+@pytest.mark.slow
 def test_bad_models_fail_their_own_jobs_and_the_next_one_is_tuned(service, tmp_path):
     file = tmp_path / "net.onnx"
     (tmp_path / "parts").mkdir()
@@ -100,23 +101,22 @@ def test_bad_models_fail_their_own_jobs_and_the_next_one_is_tuned(service, tmp_p
     assert list((service.data / "scratch").iterdir()) == []
 
 
-def test_a_job_resumes_after_a_kill_and_a_restart_until_it_is_cancelled(service):
-    uid, waiting = submit(service, name="resumed", **ENDLESS), submit(service, b"no model", name="junk")
-    trials, log = 0, TuningLog(service.db)
-    for end in (service.kill, service.stop):
-        job, seen = follow(service, uid, until=lambda job, trials=trials: job["trials"] > trials + 1)
-        child = job_process(service)
-        end()
-        service.start()
-        assert words(Path(f"/proc/{child}/cmdline")) == [], "the old attempt is over before the next begins"
-        trials = ask(service, "GET", f"jobs/{uid}")["trials"]
-    follow(service, uid, until=lambda job: job["attempts"] == 3)
+@pytest.mark.parametrize("end", ["kill", pytest.param("stop", marks=pytest.mark.slow)])
+def test_a_job_resumes_after_a_restart_until_it_is_cancelled(service, end):
+    uid, waiting = submit(service, name=end, **ENDLESS), submit(service, b"no model", name="junk")
+    _, seen = follow(service, uid, until=lambda job: job["trials"] > 1)
+    child, log = job_process(service), TuningLog(service.db)
+    getattr(service, end)()
+    service.start()
+    assert words(Path(f"/proc/{child}/cmdline")) == [], "the old attempt is over before the next begins"
+    trials = ask(service, "GET", f"jobs/{uid}")["trials"]
+    follow(service, uid, until=lambda job: job["trials"] > trials)
     assert ask(service, "POST", f"jobs/{uid}/cancel")["cancelling"]
 
     job, events = follow(service, uid)
-    assert (job["status"], job["attempts"], events[: len(seen)]) == ("cancelled", 3, seen)
+    assert (job["status"], job["attempts"], events[: len(seen)]) == ("cancelled", 2, seen)
     assert [event["number"] for event in events if event["type"] == "trial"] == list(range(1, job["trials"] + 1))
-    schedules = [(trial.kernel, trial.schedule) for trial in log.trials(model="resumed")]
+    schedules = [(trial.kernel, trial.schedule) for trial in log.trials(model=end)]
     assert len(set(schedules)) == len(schedules) >= job["trials"]
     assert follow(service, waiting)[0]["error"].startswith("'junk.onnx' is not an ONNX model")
     assert log.check() == [] and "Traceback" not in service.errors.read_text()
@@ -124,14 +124,8 @@ def test_a_job_resumes_after_a_kill_and_a_restart_until_it_is_cancelled(service)
 
 @pytest.mark.parametrize(("spent", "searched", "left"), [(40, True, 60), (99, True, 15), (40, False, 100)])
 def test_a_resumed_job_gets_the_rest_of_its_budget_and_always_time_to_confirm(spent, searched, left):
-    submission = SimpleNamespace(request={"budget": "100s", "trials": 10}, elapsed=spent, trials=4)
+    submission = SimpleNamespace(request={"budget": "100s"}, elapsed=spent, trials=4)
     search = {"type": "phase", "phase": "searching", "elapsed": 5, "target": "avx2-0"}
     story = Story(submission, [search, *[{"type": "trial", "target": "avx2-0"}] * 4] if searched else [])
     assert story.earlier_targets == ["avx2-0"] * searched
-    assert (story.budget_left, story.trials_left) == (left, 6 if searched else 10)
-
-
-def test_a_target_without_a_trial_yet_keeps_its_whole_limit():
-    submission = SimpleNamespace(request={"budget": "100s", "trials": 10}, elapsed=1, trials=1)
-    story = Story(submission, [{"type": "trial", "target": "avx2-0"}, {"type": "notice", "target": "sse-0"}])
-    assert story.trials_left == 10
+    assert (story.budget_left, story.trials_done["avx2-0"]) == (left, 4 * searched)

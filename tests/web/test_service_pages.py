@@ -75,21 +75,26 @@ def chart(tab, name):
 
 
 @pytest.fixture(scope="module")
-def tab(browser, service, model):
-    """It has submitted a job, and has watched it finish without a reload."""
+def tab(browser, service):
     with signed_in(browser, service, WRITE) as tab:
         assert "No job yet" in tab.inner_text("main")
-        submit(tab, model, trials="4")
-        tab.wait_for_url("**/jobs/*")
-        tab.evaluate("window.wasNotReloaded = true")
-        expect(status(tab)).to_have_text(re.compile("finished|failed"))
-        assert (status(tab).inner_text(), tab.evaluate("window.wasNotReloaded")) == ("finished", True)
-        tab.finished_job = tab.url
         yield tab
 
 
-def test_a_jobs_page_shows_its_events_and_its_result(tab):
-    tab.goto(tab.finished_job)
+@pytest.fixture(scope="module")
+def finished_job(tab, model):
+    """The page of a job that the tab has submitted, and has watched finish without a reload."""
+    tab.goto("/")
+    submit(tab, model, trials="2")
+    tab.wait_for_url("**/jobs/*")
+    tab.evaluate("window.wasNotReloaded = true")
+    expect(status(tab)).to_have_text(re.compile("finished|failed"))
+    assert (status(tab).inner_text(), tab.evaluate("window.wasNotReloaded")) == ("finished", True)
+    return tab.url
+
+
+def test_a_jobs_page_shows_its_events_and_its_result(tab, finished_job):
+    tab.goto(finished_job)
     assert (tab.inner_text("h1"), tab.locator("img").count()) == (HOSTILE, 0)
     assert all(phase in tab.inner_text("table") for phase in ("profiling", "searching", "confirming"))
     assert "whole model" in chart(tab, "Time of each kernel").text_content()
@@ -97,7 +102,7 @@ def test_a_jobs_page_shows_its_events_and_its_result(tab):
     assert tab.get_by_role("button", name="Cancel job").count() == 0
 
 
-def test_links_lead_from_a_model_to_its_kernels_and_targets(tab):
+def test_links_lead_from_a_model_to_its_kernels_and_targets(tab, finished_job):
     def follow(name):
         tab.get_by_role("link", name=name).first.click()
         tab.wait_for_load_state()
@@ -121,7 +126,7 @@ def test_links_lead_from_a_model_to_its_kernels_and_targets(tab):
     tab.set_viewport_size({"width": 1280, "height": 720})
 
 
-def test_kernels_can_be_filtered(tab):
+def test_kernels_can_be_filtered(tab, finished_job):
     for query, text in {
         "kind=matmul&shape=": "32",
         "kind=conv": "No record fits",
@@ -146,6 +151,7 @@ def test_the_form_shows_why_a_job_is_refused(tab, model):
         expect(tab.locator("output")).to_contain_text(cause)
 
 
+@pytest.mark.slow
 def test_a_failed_job_shows_its_cause_and_the_list_follows(tab, model):
     tab.goto("/")
     upload = tab.request.post("/v1/uploads", data=b"no model").json()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping
+from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -46,6 +47,8 @@ def answer_errors(app: FastAPI) -> None:
 async def _answer(request: Request, error: Exception) -> Response:
     match error:
         case RefusalError():
+            if error.status == HTTPStatus.INSUFFICIENT_STORAGE:
+                LOGGER.error("%s", error)
             return problem(error.status, error.message, error.remedy)
         case UnavailableLogError():
             LOGGER.error("%s", error)  # It names the log's place, which is no client's business.

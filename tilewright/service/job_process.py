@@ -7,6 +7,7 @@ Ctrl-C. So a cancelled job, a stopped service and a killed one all end it in the
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -17,13 +18,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright import api, archives
+from tilewright import archives
+from tilewright.arguments import target_named, thread_count
 from tilewright.cluster.settings import Cluster
 from tilewright.compiler.frontend.load import load
 from tilewright.db.errors import UnavailableLogError
@@ -40,12 +42,18 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Order:
-    """`options` are keywords of `tune` or `tune_targets`. The system ends the process after `longest` seconds."""
+    """`options` are keywords of `tune`. With `targets`, it tunes those of the cluster side by side.
+
+    `trials_done` count against the limit of trials. They go by a target's key, or by "" without `targets`. After
+    `longest` seconds the process counts as hung.
+    """
 
     model: Path
     inputs: Path | None
     cluster: Cluster | None
+    targets: Sequence[str]
     options: Json
+    trials_done: Mapping[str, int]
     longest: float
 
 
@@ -66,7 +74,7 @@ def main() -> None:
 
 
 def _confine(longest: float) -> None:
-    signal.alarm(math.ceil(longest))
+    signal.alarm(math.ceil(longest))  # It may hang when no service is left to end it.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("900")  # If memory runs out, the job goes and the service stays.
@@ -111,8 +119,26 @@ def _tune(order: Order, tell: Callable[[Json], None]) -> Report | FleetReport:
     tell({"type": "model", "structure": model.structure})
     inputs = order.inputs and archives.read_inputs(model.inputs, order.inputs)
     del model
-    keywords: Json = order.options | {"inputs": inputs, "progress": progress, "cluster": order.cluster}
-    return api.tune_targets(order.model, **keywords) if "targets" in keywords else api.tune(order.model, **keywords)
+    tune_one = functools.partial(_tune_one, order, inputs=inputs, **order.options)
+    if order.cluster is None or not order.targets:
+        return tune_one(cluster=order.cluster, progress=progress)
+    from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+
+    return fleet.tune_targets(tune_one, order.cluster, order.targets, order.options["budget"], progress)
+
+
+def _tune_one(order: Order, *, cluster: Any, target: str | None, trials: int | None, **options: Any) -> Report:
+    """Unlike the public `tune`, it goes on with no trial left, to confirm what earlier attempts have found."""
+    done = order.trials_done.get(target if target and order.targets else "", 0)
+    options |= {"trials": trials and max(trials - done, 0), "started": time.monotonic()}
+    if cluster is not None:
+        from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+
+        return fleet.tune(order.model, cluster, target=target, **options)
+    from tilewright.tuner import job  # noqa: PLC0415 - the service itself needs neither Optuna nor XGBoost
+
+    cpu, threads = target_named(target, options.pop("precision")), thread_count(options.pop("threads"))
+    return job.tune(order.model, target=cpu, threads=threads, **options)
 
 
 def _reports(report: Report | FleetReport) -> list[Json]:

@@ -12,11 +12,12 @@ from tilewright.cluster.settings import Cluster
 from tilewright.db.errors import LogError
 from tilewright.db.job_queue import OPEN, JobQueue, Json, Submission
 from tilewright.db.location import Location
-from tilewright.service.attempt import JobProcess, Story
+from tilewright.service.attempt import JobProcess
 from tilewright.service.errors import LOGGER
 from tilewright.service.job_process import Order
 from tilewright.service.messages import EVERY_TARGET, JobRequest
 from tilewright.service.metrics import Metrics
+from tilewright.service.story import Story
 from tilewright.service.uploads import Uploads
 from tilewright.text import printable, show_duration
 
@@ -25,10 +26,10 @@ MOST_ATTEMPTS = 20  # A job that takes the whole machine down must not do so for
 
 _TICK_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 2.0  # A kill loses no more of a job's elapsed time.
-_RETRY_SECONDS = 3.0
+_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3.0, 300.0
 _IDLE_SECONDS = 3600.0
 _OVERTIME_SHARE, _OVERTIME_SECONDS = 0.25, 300.0  # Beyond its budget, before a job counts as hung.
-_PASSED_ON = {"shapes", "threads", "precision", "seed", "strategy", "early_stop", "force"}
+_PASSED_ON = {"shapes", "threads", "precision", "trials", "seed", "strategy", "early_stop", "force"}
 
 
 class Runner:
@@ -65,25 +66,37 @@ class Runner:
             self._thread.join()
 
     def _work(self) -> None:
+        setbacks = 0  # Attempts in a row that have not ended their job.
         while not self.is_stopping:
+            submission = None
             try:
                 self._woken.clear()
                 self._forget_old()
-                if (submission := self._queue.start_next()) is not None:
-                    self._run(submission)
-                elif not self.is_stopping:
+                if (submission := self._queue.start_next()) is None:
                     self.changes += 1
-                    self._woken.wait(_IDLE_SECONDS)
+                    self._rest(_IDLE_SECONDS)
+                if submission is None or self._run(submission):
+                    setbacks = 0
+                    continue
             except Exception as error:  # The log may be back soon. If a job is the cause, its attempts run out.
                 LOGGER.error("the queue is held up: %s", error, exc_info=not isinstance(error, LogError | OSError))
-                self._stopping.wait(_RETRY_SECONDS)
+            if submission is None:
+                self._rest(_RETRY_SECONDS)
+            else:  # Ever longer, or a disk that is full for a minute would use up all attempts of the job.
+                self._rest(min(_RETRY_SECONDS * 2**setbacks, _LONGEST_RETRY_SECONDS))
+                setbacks = min(setbacks + 1, MOST_ATTEMPTS)
+
+    def _rest(self, seconds: float) -> None:
+        if not self.is_stopping:
+            self._woken.wait(seconds)
 
     def _forget_old(self) -> None:
         needed = {digest for each in self._queue.newest(OPEN) for digest in JobRequest(**each.request).uploads}
         self._uploads.forget(KEPT_FOR, needed)
         self._queue.forget_events(KEPT_FOR)
 
-    def _run(self, submission: Submission) -> None:
+    def _run(self, submission: Submission) -> bool:
+        """One attempt. Returns whether the job has ended."""
         uid, request = submission.uid, JobRequest(**submission.request)
         story = Story(*self._queue.events(uid))
         LOGGER.info("job %s (%s): attempt %d", uid, printable(request.name), submission.attempts)
@@ -93,16 +106,16 @@ class Runner:
             status, outcome = "cancelled", {"reports": outcome.get("reports", [])}
         if status == "interrupted" or (status == "failed" and self.is_stopping):
             self._queue.advance(uid, [], **story.progress)
-            self._stopping.wait(_RETRY_SECONDS)
-            return
+            return False
         conclusion = story.conclusion(outcome.get("reports", []))
         self._queue.end(uid, status, **conclusion, error=outcome.get("error"), remedy=outcome.get("remedy"))
         self.changes += 1
         LOGGER.info("job %s: %s %s", uid, status, printable(outcome.get("error", "")))
+        return True
 
     def _obstacle(self, submission: Submission, request: JobRequest) -> Json | None:
         if submission.attempts > MOST_ATTEMPTS:
-            error = f"the job was cut short {MOST_ATTEMPTS} times"
+            error = f"the job was cut short {MOST_ATTEMPTS} times, for reasons that the service's output gives"
         elif not all(map(self._uploads.find, request.uploads)):
             error = "the job's uploads are no longer in the service's folder"
         else:
@@ -125,14 +138,13 @@ class Runner:
 
     def _order(self, request: JobRequest, folder: Path, story: Story) -> Order:
         options = request.model_dump(include=_PASSED_ON)
-        options |= {"db": self._log.address, "budget": story.budget_left, "trials": story.trials_left}
-        if request.target != EVERY_TARGET:
-            options["target"] = request.target
-        elif self._cluster is not None:  # The workers of an earlier attempt's target may not have rejoined yet.
-            options["targets"] = [*story.earlier_targets, EVERY_TARGET]
+        options |= {"db": self._log.address, "budget": story.budget_left}
+        options["target"] = None if request.target == EVERY_TARGET else request.target
+        # The workers of an earlier attempt's target may not have rejoined yet.
+        targets = [*story.earlier_targets, EVERY_TARGET] if request.target == EVERY_TARGET else []
         inputs = self._uploads.path(request.inputs) if request.inputs else None
         longest = story.budget_left * (1 + _OVERTIME_SHARE) + _OVERTIME_SECONDS
-        return Order(folder / request.model_file, inputs, self._cluster, options, longest)
+        return Order(folder / request.model_file, inputs, self._cluster, targets, options, story.trials_done, longest)
 
     def _follow(self, uid: str, process: JobProcess, story: Story) -> Json:
         recorded = time.monotonic()

@@ -11,7 +11,7 @@ from tilewright.report.page import legend, section
 from tilewright.report.svg import Markup, tag
 from tilewright.service.messages import Job
 from tilewright.service.web.layout import Page, badge, facts, failure, field, link, live, moment, note, table
-from tilewright.service.web.story import Event, Story
+from tilewright.service.web.recap import Event, Recap
 from tilewright.text import show_count, show_duration, show_gain, show_shape
 
 
@@ -65,9 +65,9 @@ def _progress(job: Job) -> Markup:
     return tag("span", bar, f"{used} of {show_duration(job.budget)}", class_="budget")
 
 
-def one_job(job: Job, story: Story) -> Page:
+def one_job(job: Job, recap: Recap) -> Page:
     is_open = job.status in ("queued", "running")
-    lines, curves = story.so_far()
+    lines, curves = recap.so_far()
     summary = {
         "Status": tag("span", _status(job), f" {job.phase or ''}" if job.status == "running" else ""),
         "Budget used": _progress(job),

@@ -16,7 +16,7 @@ from tilewright.report import page as report
 from tilewright.service.jobs import Jobs
 from tilewright.service.web import job_pages, log_pages
 from tilewright.service.web.layout import MOST_ROWS, Page, failure
-from tilewright.service.web.story import Story
+from tilewright.service.web.recap import Recap
 from tilewright.tuning_log import TuningLog
 
 _WATCHED_JOBS = 32
@@ -24,11 +24,11 @@ _STATIC = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "im
 
 
 def router(log: TuningLog, jobs: Jobs) -> APIRouter:
-    story = functools.lru_cache(_WATCHED_JOBS)(functools.partial(Story, jobs))
+    recap = functools.lru_cache(_WATCHED_JOBS)(functools.partial(Recap, jobs))
 
     def one_job(request: Request) -> Page:
         job = jobs.get(request.path_params["id"])
-        return job_pages.one_job(job, story(job.id))
+        return job_pages.one_job(job, recap(job.id))
 
     pages: dict[str, Callable[[Request], Page]] = {
         "/": lambda _: job_pages.queue(jobs.list(limit=MOST_ROWS + 1)),

@@ -17,7 +17,7 @@ Event = Mapping[str, Any]
 MOST_LINES = 12
 
 
-class Story:
+class Recap:
     """A page is fetched again and again, and a job may have a million events, so each is read only once."""
 
     def __init__(self, jobs: Jobs, job: str) -> None:
