@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.db import formats
-from tilewright.db.entries import KINDS
+from tilewright.db.entries import COUNT, KINDS
 from tilewright.db.errors import LogError
 from tilewright.db.merge import bad_entry, merge
 from tilewright.db.sqlite_file import FileStatements
@@ -82,8 +82,8 @@ def load_export(path: Path) -> sqlite3.Connection:
     return connection
 
 
-def _check_version(place: str, version: object) -> None:
-    if type(version) is not int or version < 1:
+def _check_version(place: str, version: Any) -> None:
+    if not COUNT.fits(version) or version < 1:
         raise bad_entry(place, "the header's 'version' must be a whole number from 1")
     if version > VERSION:
         message = f"{place}: the export has format {version}, from a newer release of Tilewright"

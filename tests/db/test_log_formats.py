@@ -1,5 +1,6 @@
 """Released formats, and the way from one to the next."""
 
+import re
 import shutil
 import sys
 from contextlib import contextmanager
@@ -69,6 +70,12 @@ def test_a_real_export_of_each_format_is_imported(any_log, number):
     assert check(any_log) == []
     if number == export_file.VERSION:
         assert exported(any_log) == file.read_text()
+
+
+def test_whole_numbers_may_have_a_point_as_pandas_writes_them(tmp_path):
+    text = (KEPT / "export-1.jsonl").read_text()
+    (tmp_path / "floats.jsonl").write_text(re.sub(r'("(?:version|threads|codegen)":\d+)', r"\1.0", text))
+    assert exported(tmp_path / "floats.jsonl") == exported(KEPT / "export-1.jsonl")
 
 
 @contextmanager
