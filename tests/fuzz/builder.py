@@ -139,7 +139,7 @@ class Builder(random.Random):
     def _run(self, node, operands):
         runs = [{x.name: (x.arrays + x.twins)[run] for x in operands} for run in range(2 * self.run_count)]
         try:
-            results = Case([node], {}, runs, list(node.output)).expected()
+            results = Case([node], {}, runs, list(node.output)).expected
         except Exception as error:  # ONNX Runtime's errors have no other common base.
             raise UnfitError from error
         return [self._accepted(name, [result[name] for result in results]) for name in node.output]

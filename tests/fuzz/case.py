@@ -1,6 +1,7 @@
 """A graph with the inputs that it runs on."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -38,6 +39,7 @@ class Case:
         )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
 
+    @cached_property
     def expected(self):
         """ONNX Runtime's outputs by name, for each run."""
         model = self.model()
@@ -58,7 +60,7 @@ class Case:
         large = {name: array for name, array in self.constants.items() if array.size > PRINTED_ELEMENTS}
         small = {name: array for name, array in self.constants.items() if name not in large}
         graph = replace(self, constants=small, runs=[feeds | large for feeds in self.runs]).model().graph
-        expected = self.expected()
+        expected = self.expected
         for output in graph.output:
             output.CopyFrom(declaration(output.name, [results[output.name] for results in expected]))
         return f"# options: {self.options}; constant inputs: {list(large)}\n{onnx.printer.to_text(graph)}"

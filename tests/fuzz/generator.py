@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fuzz import arithmetic, layers, movement
+from fuzz import arithmetic, layers, movement, rewritten
 from fuzz.builder import Builder
 from tilewright.compiler.backend.host import runnable_targets
 
 SYMBOLIC_SHARE = 0.3
 MOST_STEPS = 10
 ATTEMPTS = 100
-FLOAT_STEPS = movement.WEIGHTS | arithmetic.WEIGHTS | layers.WEIGHTS
+FLOAT_STEPS = movement.WEIGHTS | arithmetic.WEIGHTS | layers.WEIGHTS | rewritten.WEIGHTS
 OTHER_STEPS = movement.WEIGHTS | {arithmetic.to_float32: sum(movement.WEIGHTS.values())}
 LARGEST_EXTENTS = ([67], [33, 67], [3, 33, 67], [3, 33, 67], *[[3, 33, 19, 19]] * 4, [2, 9, 7, 8, 9])
 
@@ -18,7 +18,7 @@ def generate(seed, most_steps=MOST_STEPS):
     """ONNX Runtime's shape inference refuses about one graph in a thousand whose nodes it runs one by one."""
     case = _draw(seed, most_steps)
     try:
-        case.expected()
+        _ = case.expected
     except Exception as error:
         if "ShapeInferenceError" not in str(error):
             raise

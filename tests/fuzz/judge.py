@@ -34,7 +34,7 @@ def misses(actual, expected, tolerance=TOLERANCE):
 
 
 def find_fault(case):
-    expected = case.expected()
+    expected = case.expected
     try:
         results = list(_results(case))
     except Exception as error:

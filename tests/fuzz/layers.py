@@ -1,4 +1,4 @@
-"""Steps that add the layers of neural networks, and the blocks that passes look for."""
+"""Steps that add the layers and blocks of neural networks."""
 
 import math
 
@@ -41,7 +41,7 @@ def _groups(g, channels):
     return groups, g.choice([1, 1, 1, 2]) if 1 < groups == channels else g.extent(max(2, 67 // groups))
 
 
-def _convolve(g, x, filters, kernel_shape, group=1, **attributes):
+def convolve(g, x, filters, kernel_shape, group=1, **attributes):
     inner = [x.fixed(1) // group, *kernel_shape]
     bias = g.normal([filters], constant=0.85) if g.chance(0.6) else None
     return g.add("Conv", x, g.weights([filters, *inner], math.prod(inner)), bias, group=group, **attributes)
@@ -54,16 +54,7 @@ def convolution(g, x):
         window = {key: window[key] for key in ("kernel_shape", "strides")}
         window["auto_pad"] = g.choice(["SAME_UPPER", "SAME_LOWER"])
     groups, filters = _groups(g, x.fixed(1))
-    return _convolve(g, x, groups * filters, group=groups, **window)
-
-
-def wide_3x3_convolution(g, x):
-    """With enough channels for Winograd's algorithm."""
-    require(x.rank == 4 and min(x.least(2), x.least(3)) >= 3)
-    widths = [32, 48, 64, 64, 67, 96]
-    if x.fixed(1) < widths[0]:
-        x = _convolve(g, x, g.choice(widths), [1, 1])
-    return _convolve(g, x, g.choice(widths), [3, 3], pads=g.choice([[1] * 4, [1] * 4, [0] * 4, [0, 1, 2, 1]]))
+    return convolve(g, x, groups * filters, group=groups, **window)
 
 
 def transposed_convolution(g, x):
@@ -124,13 +115,13 @@ def layer_norm(g, x):
     return g.add("Div", centred, g.add("Sqrt", g.add("Add", variance, 1e-5)))
 
 
-def _project(g, x, width):
+def project(g, x, width):
     product = g.add("MatMul", x, g.weights([x.fixed(-1), width], x.fixed(-1)))
     return g.add("Add", product, g.normal([width], constant=0.9)) if g.chance(0.6) else product
 
 
 def linear(g, x):
-    return _project(g, x, g.extent())
+    return project(g, x, g.extent())
 
 
 def product(g, x):
@@ -161,7 +152,7 @@ def attention(g, x):
     require(x.rank == 3)
     heads, width = g.randint(1, 4), g.extent(32)
     query, key, value = (
-        g.add("Transpose", g.add("Reshape", _project(g, x, heads * width), [0, 0, heads, width]), perm=order)
+        g.add("Transpose", g.add("Reshape", project(g, x, heads * width), [0, 0, heads, width]), perm=order)
         for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
     )
     scores = g.add("Mul", g.add("MatMul", query, key), width**-0.5)
@@ -173,18 +164,17 @@ def attention(g, x):
 
 def inverted_residual(g, x):
     count, width = len(_spatial_axes(x)), g.extent()
-    y = activation(g, _convolve(g, x, width, [1] * count))
-    y = activation(g, batch_norm(g, _convolve(g, y, width, [3] * count, width, pads=[1] * 2 * count)))
-    return g.add("Add", x, _convolve(g, y, x.fixed(1), [1] * count))
+    y = activation(g, convolve(g, x, width, [1] * count))
+    y = activation(g, batch_norm(g, convolve(g, y, width, [3] * count, width, pads=[1] * 2 * count)))
+    return g.add("Add", x, convolve(g, y, x.fixed(1), [1] * count))
 
 
 def squeeze_and_excite(g, x):
-    gate = _convolve(g, global_pool(g, x), x.fixed(1), [1] * (x.rank - 2))
+    gate = convolve(g, global_pool(g, x), x.fixed(1), [1] * (x.rank - 2))
     return g.add("Mul", x, g.add("Sigmoid", gate))
 
 
 WEIGHTS = {
-    convolution: 20, wide_3x3_convolution: 5, transposed_convolution: 6, pool: 7, global_pool: 1, resize: 2,
-    batch_norm: 4, channel_norm: 2, layer_norm: 4, linear: 6, product: 7, gemm: 6, attention: 3, inverted_residual: 2,
-    squeeze_and_excite: 1,
+    convolution: 20, transposed_convolution: 6, pool: 7, global_pool: 1, resize: 2, batch_norm: 4, channel_norm: 2,
+    layer_norm: 4, linear: 6, product: 7, gemm: 6, attention: 3, inverted_residual: 2, squeeze_and_excite: 1,
 }  # fmt: skip

@@ -16,7 +16,7 @@ def shrink(case, still_fails):
 def _simplifications(case):
     """The boldest come first."""
     names = [name for node in case.nodes for name in node.output]
-    everything = replace(case, outputs=[*names, *case.runs[0]]).expected()
+    everything = replace(case, outputs=[*names, *case.runs[0]]).expected
     if len(case.runs) > 1:
         yield from (replace(case, runs=[feeds]) for feeds in case.runs)
     yield from (replace(case, outputs=[name]) for node in case.nodes[:-1] for name in node.output)
