@@ -100,6 +100,19 @@ class Shelf:
             return False
         return True
 
+    def map_into(self, key: str, content: memoryview, attach: Callable[[int], bool]) -> bool:
+        """As `read_into`, where `attach` maps the file that it is given onto `content`."""
+        try:
+            with open(self._path(key), "rb", buffering=0) as file:
+                checksum = os.pread(file.fileno(), _CHECKSUM_BYTES + 1, len(content))
+                if len(checksum) != _CHECKSUM_BYTES or not attach(file.fileno()):
+                    return False
+                with suppress(OSError):
+                    os.utime(file.fileno())
+        except _TROUBLES:
+            return False
+        return checksum == _checksum(key, content)
+
     def holds(self, key: str, content: memoryview) -> bool:
         """Whether this very entry is there, whole. It takes no memory of its size."""
         try:

@@ -16,8 +16,8 @@ HUGE_PAGE = 2 << 20
 _PURPOSE = "the intermediate results"
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, unit: int = ALIGNMENT) -> int:
+    return -(-size // unit) * unit
 
 
 def address_of(array: Array) -> int:

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -23,6 +21,7 @@ from tilewright.compiler.ir.dim import Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.plain import Codec
+from tilewright.compiler.runtime import mapping
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.outputs import Positions
 from tilewright.compiler.runtime.picks import Advice, Pick
@@ -31,11 +30,11 @@ from tilewright.compiler.runtime.script import Listing
 from tilewright.compiler.runtime.signature import Form
 from tilewright.compiler.runtime.specialize import Specializer
 from tilewright.compiler.runtime.variant import Entrance, Leg, Sizes, Variant, Wiring
+from tilewright.compiler.runtime.weights import LARGE_BYTES
 from tilewright.compiler.schedule.schedule import Schedule
 
-_OWN_ENTRY_BYTES = 64 << 10  # Smaller weights are not worth a file.
 _MOST_IN_FAMILY = 256
-_MOST_READERS, _BYTES_PER_READER = 4, 16 << 20
+_LEAST_MAPPED_BYTES = 16 << 20  # Less is read in a moment.
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Store:
         size = sum(content.size for content in weights.values())
         if family is None or size >= shelf.room or not self._model.origin.is_unchanged():
             return
-        large = {name: content.data for name, content in weights.items() if content.size >= _OWN_ENTRY_BYTES}
+        large = {name: content.data for name, content in weights.items() if content.size >= LARGE_BYTES}
         small = {name: content.tobytes() for name, content in weights.items() if name not in large}
         content = _CODEC.encode(_describe(variant, small))
         key = xxhash.xxh3_128_hexdigest(content)
@@ -97,7 +96,7 @@ class Store:
 
     def _legs(self, description: Description, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
         sizes = {name: size for image in description.images for name, size in image.weights}
-        read = functools.partial(_read_weights, description.small_weights, self._resources.threads)
+        read = functools.partial(_load_weights, description.small_weights)
         if (blocks := self._resources.weights.restore(sizes, read)) is None:
             return None
         retrace = functools.partial(
@@ -123,16 +122,26 @@ def _describe(variant: Variant, small_weights: dict[str, bytes]) -> Description:
     return Description(wirings, images, variant.positions, small_weights, variant.hints, _CODEC.encode(plain))
 
 
-def _read_weights(small: Mapping[str, bytes], threads: int, places: Mapping[str, Array]) -> bool:
-    """Read rather than mapped: that gives huge pages on any file system, and no later harm to the file matters."""
-    large = {name: place.data for name, place in places.items() if name not in small}
-    for name in places.keys() & small.keys():
-        places[name][:] = np.frombuffer(small[name], np.uint8)
-    readers = min(threads, _MOST_READERS, sum(map(len, large.values())) // _BYTES_PER_READER)
-    if readers > 1:
-        with suppress(RuntimeError), ThreadPoolExecutor(readers) as pool:  # There may be no more threads to be had.
-            return all(pool.map(cache.MODELS.read_into, large, large.values()))
-    return all(map(cache.MODELS.read_into, large, large.values()))
+def _load_weights(small: Mapping[str, bytes], places: Mapping[str, Array]) -> bool:
+    def read(name: str, place: Array) -> bool:
+        if name in small:
+            place[:] = np.frombuffer(small[name], np.uint8)
+        return name in small or cache.MODELS.read_into(name, place.data)
+
+    def read_again(name: str, copy: Array) -> bool:
+        if name in large:
+            mapping.release(places[name])  # Or it would count twice.
+        return read(name, copy)
+
+    large = {name: place for name, place in places.items() if name not in small}
+    if sum(place.size for place in large.values()) < _LEAST_MAPPED_BYTES:
+        return all(map(read, places, places.values()))
+    if not all(map(mapping.map_entry, large, large.values())):
+        return False
+    for name in places.keys() - large.keys():
+        read(name, places[name])
+    mapping.move_to_huge_pages(places, read_again)
+    return True
 
 
 def _retrace(

@@ -6,7 +6,7 @@ with each other and with those that are compiled later.
 
 from __future__ import annotations
 
-import itertools
+import mmap
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -21,10 +21,12 @@ from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.lower.packing import Packing
-from tilewright.compiler.runtime.memory import aligned, allocate
+from tilewright.compiler.runtime.memory import ALIGNMENT, aligned, allocate
 
 K = TypeVar("K")
 Weight = tuple[Tensor, Packing | None]
+
+LARGE_BYTES = 64 << 10  # Such a weight has a file to itself in the cache, and so pages to itself in its block.
 
 
 class Block:
@@ -82,9 +84,13 @@ class Weights:
 
 
 def _places(sizes: Mapping[K, int]) -> dict[K, Array]:
-    *starts, total = itertools.accumulate(map(aligned, sizes.values()), initial=0)
+    starts, total = {}, 0
+    for key, size in sizes.items():
+        unit = mmap.PAGESIZE if size >= LARGE_BYTES else ALIGNMENT
+        starts[key] = aligned(total, unit)
+        total = starts[key] + aligned(size, unit)
     memory = allocate(total, "the weights")
-    return {key: memory[start : start + size] for (key, size), start in zip(sizes.items(), starts, strict=True)}
+    return {key: memory[start : start + sizes[key]] for key, start in starts.items()}
 
 
 def _bytes(weight: Weight) -> int:

@@ -13,7 +13,7 @@ import tilewright
 from tilewright.compiler.backend import cache
 from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime import specialize, store
+from tilewright.compiler.runtime import specialize
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.runtime.picks import Advice, default_advisor
 
@@ -67,7 +67,6 @@ def overwrite_last_row(file):
 def test_a_warm_start_neither_parses_nor_traces_at_any_size(path, given, traces, monkeypatch):
     check(given(path))
     monkeypatch.setattr("tilewright.compiler.frontend.load.parse_without_weights", None)
-    monkeypatch.setattr(store, "_BYTES_PER_READER", 1)
     model = check(given(path), rows=np.arange(77))
     assert len(traces) == 1
     with pytest.raises(InputError, match="node 'lookup'"):
