@@ -41,6 +41,9 @@ class Engine(ABC):
     def open(self, workload: Workload) -> Run:
         """The call that a user makes, from NumPy inputs to NumPy outputs."""
 
+    def settle(self) -> None:  # noqa: B027 - most have nothing to wait for
+        """Wait for what a start has left to the background."""
+
     def load(self, workload: Workload) -> Callable[[], Values]:
         """That call on the workload's own inputs."""
         return partial(self.open(workload), workload.inputs)
@@ -77,6 +80,9 @@ class Tilewright(Engine):
 
     def open(self, workload: Workload) -> Run:
         return self.compile(workload).run
+
+    def settle(self) -> None:
+        importlib.import_module("tilewright.compiler.runtime.mapping").finish_moves()
 
 
 @dataclass(frozen=True)

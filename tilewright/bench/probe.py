@@ -45,6 +45,7 @@ def _start(session: Session, workload: Workload) -> tuple[float, int, Values]:
     session.run(workload.inputs)
     seconds = time.perf_counter() - begun
     outputs = session.run(workload.inputs)  # An engine may plan memory in its first run, and allocate in the second.
+    session.engine.settle()
     return seconds, peak_memory(), dict(outputs)
 
 
