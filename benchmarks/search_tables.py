@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from search_kernels import Layer
 
-from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
+from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
+from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
 from tilewright.tuner.task import Candidate, Task
 

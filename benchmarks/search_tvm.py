@@ -58,7 +58,7 @@ def ours(layer: Layer, seconds: float, folder: str) -> Curve:
 
     model, log = layer.model().SerializeToString(), Path(folder, "log.db")
     tune(model, db=log, budget=seconds, target=resolve_target(), threads=1, early_stop=False, progress=note)
-    return [(trial.elapsed, trials[0].seconds / trial.speedup) for trial in trials]
+    return best_so_far([(trial.elapsed, trial.seconds) for trial in trials])
 
 
 def theirs(python: Path, kind: str, sizes: tuple[int, ...], seconds: float, folder: str) -> Curve:
@@ -79,7 +79,11 @@ def theirs(python: Path, kind: str, sizes: tuple[int, ...], seconds: float, fold
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     trials = [json.loads(line.removeprefix("trial ")) for line in lines if line.startswith("trial [")]
-    timed = [(elapsed, taken) for elapsed, taken in trials if taken]
+    return best_so_far([(elapsed, taken) for elapsed, taken in trials if taken])
+
+
+def best_so_far(timed: Curve) -> Curve:
+    """The same rule for both sides, since the machine's speed drifts: the least time that any trial reported."""
     return [(elapsed, min(taken for _, taken in timed[: n + 1])) for n, (elapsed, _) in enumerate(timed)]
 
 

@@ -14,7 +14,8 @@ from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.model import Model
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime.picks import Advice, Advisor, Pick, cached_default_schedule
-from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
+from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
+from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location, Where, service_url

@@ -16,8 +16,9 @@ from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.default import default_point
-from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
+from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.space import Space
+from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Trial
 from tilewright.tuner.features import Features

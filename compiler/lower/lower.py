@@ -15,7 +15,8 @@ from tilewright.compiler.lower.nest import Nest
 from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.lower.tiling import Span
 from tilewright.compiler.schedule import access
-from tilewright.compiler.schedule.schedule import WHOLE, Schedule, validate
+from tilewright.compiler.schedule.schedule import WHOLE, Schedule
+from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.schedule.work import CACHE_LINE
 from tilewright.compiler.target import Target
 

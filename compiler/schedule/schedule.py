@@ -7,16 +7,14 @@ for every kernel of the same form.
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.compiler.errors import TilewrightError
-from tilewright.compiler.ir.dim import Axis, Dim
-from tilewright.compiler.ir.kernel import Kernel, Stage
-from tilewright.compiler.schedule import access
-from tilewright.compiler.target import Target
+
+if TYPE_CHECKING:  # Questions to the log print schedules, and should not wait for the IR to load.
+    from tilewright.compiler.ir.dim import Dim
 
 FORMAT = 1
 WHOLE = 0  # As the size of a tile: all of the axis.
@@ -76,10 +74,10 @@ class Schedule:
     def from_json(text: str) -> Schedule:
         try:
             fields = json.loads(text)
-            _require(fields.pop("format") == FORMAT, "it has an unknown format")
+            require(fields.pop("format") == FORMAT, "it has an unknown format")
             stages = tuple(StageSchedule(**_frozen(stage)) for stage in fields.pop("stages"))
             schedule = Schedule(**_frozen(fields), stages=stages)
-            _check_types(schedule)
+            check_types(schedule)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise ScheduleError(f"the schedule is malformed: {error!r}") from None
         return schedule
@@ -100,65 +98,18 @@ def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: freeze(value) for name, value in fields.items()}
 
 
-def _require(condition: bool, otherwise: str) -> None:
+def require(condition: bool, otherwise: str) -> None:
     if not condition:
         raise ScheduleError(f"the schedule does not fit: {otherwise}")
 
 
-def _check_types(schedule: Schedule) -> None:
+def check_types(schedule: Schedule) -> None:
     tiles = [*schedule.tile, *(pair for stage in schedule.stages for pair in stage.tile)]
     numbers = [schedule.parallel, schedule.grain, *(size for _, size in tiles)]
     names = [name for name, _ in tiles]
     for stage in schedule.stages:
         numbers += [stage.width, stage.unroll, stage.depth, stage.prefetch, stage.fetch]
         names += [stage.vector, *stage.pack]
-        _require(type(stage.stream) is bool and type(stage.pack) is tuple, "a field has the wrong type")
-    _require(all(type(n) is int and 0 <= n <= LARGEST_NUMBER for n in numbers), "a number is out of range")
-    _require(all(type(name) is str for name in names), "a name is no text")
-
-
-def validate(kernel: Kernel, schedule: Schedule, target: Target) -> None:
-    """Raise `ScheduleError` unless lowering gives right code of bounded size."""
-    _check_types(schedule)
-    _require_axes("tiles", schedule.tile, kernel.shared)
-    loops = max(len(kernel.shared), 1)
-    _require(schedule.parallel <= loops, f"parallel counts outer loops, and can be at most {loops}")
-    _require(schedule.grain > 0, "grain must be at least 1")
-    stages = len(kernel.stages)
-    _require(len(schedule.stages) == stages, f"it needs one registers(...) for each stage, and the kernel has {stages}")
-    for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
-        _validate_tile(stage, plan, target)
-        _validate_reduction(kernel, stage, plan, dict(schedule.tile))
-
-
-def _require_axes(keyword: str, tiles: Tiles, axes: tuple[Axis, ...]) -> None:
-    names = sorted(axis.name for axis in axes)
-    _require(sorted(name for name, _ in tiles) == names, f"{keyword}(...) must name each of the axes {names} once")
-
-
-def _validate_tile(stage: Stage, plan: StageSchedule, target: Target) -> None:
-    _require_axes("registers", plan.tile, stage.axes)
-    sizes, lanes = dict(plan.tile), target.vector_bytes // 4
-    if plan.vector:
-        names = [axis.name for axis in (*stage.axes, *stage.reduce_axes[-1:])]
-        _require(plan.vector in names, f"the vector axis must be one of {names}")
-        _require(plan.width > 1 and lanes % plan.width == 0, f"a vector has a power of two of lanes, from 2 to {lanes}")
-        _require(sizes.get(plan.vector, 0) % plan.width == 0, f"the tile of {plan.vector} holds part of a vector")
-    else:
-        _require(plan.width == 1, "it has a width but no vector axis")
-    points = math.prod(sizes.values()) // (plan.width if plan.vector in sizes else 1)
-    _require(0 < points <= MOST_TILE_POINTS, f"a register tile must take 1 to {MOST_TILE_POINTS} registers")
-    steps = min(MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // points)
-    _require(0 < plan.unroll <= steps, f"with this register tile, unroll must be 1 to {steps}")
-
-
-def _validate_reduction(kernel: Kernel, stage: Stage, plan: StageSchedule, outer: dict[str, int]) -> None:
-    sizes = dict(plan.tile)
-    if plan.depth:
-        spatial = not plan.vector or plan.vector in sizes
-        _require(access.can_block_reduction(stage) and spatial, "depth cannot split this stage's reduction")
-    packable = sorted(load.source.sort_key for load in access.packable(kernel, stage))
-    are_known = len(set(plan.pack)) == len(plan.pack) and set(plan.pack) <= set(packable)
-    _require(are_known, f"the operands that can be packed, each once, are {packable}")
-    cut = outer.get(plan.vector, WHOLE) % plan.width
-    _require(not (plan.pack and cut), "an outer tile cuts through the vectors of a packed operand")
+        require(type(stage.stream) is bool and type(stage.pack) is tuple, "a field has the wrong type")
+    require(all(type(n) is int and 0 <= n <= LARGEST_NUMBER for n in numbers), "a number is out of range")
+    require(all(type(name) is str for name in names), "a name is no text")

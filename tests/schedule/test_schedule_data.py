@@ -12,8 +12,9 @@ from tilewright.compiler.backend.host import any_target
 from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.schedule.estimate import estimate
-from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
+from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.space import Space
+from tilewright.compiler.schedule.validation import validate
 
 TARGETS = st.sampled_from([any_target(name) for name in ("avx512", "avx2", "sse", "neon")])
 JUNK = st.sampled_from([-1, 0, 3, 10**6, 10**30, 1.5, None, True, "i0", "nope", [], [[]], [["i0"]], {}, ["w0", "w0"]])

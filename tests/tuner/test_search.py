@@ -11,7 +11,7 @@ from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.executable import distinct_kernels
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.compiler.schedule.schedule import validate
+from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.cost_model import CostModel

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime.picks import Advice, Advisor, Pick
-from tilewright.compiler.schedule.schedule import Schedule, ScheduleError, validate
+from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.syntax import parse
+from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
 from tilewright.text import show_count
 
