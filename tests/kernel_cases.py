@@ -36,8 +36,8 @@ class Forced(Choices):
         return self.option if self.option in options else default
 
 
-def kernels_of(model, choices=None):
-    loaded = load(model)
+def kernels_of(model, choices=None, target=None):
+    loaded, target = load(model), target or resolve_target(None)
     with guards.recording():
         types = {
             port.name: TensorType(
@@ -46,7 +46,7 @@ def kernels_of(model, choices=None):
             for port in loaded.inputs
         }
         (region,) = trace(loaded, types, None).regions
-        return [launch.kernel for launch in partition(region.graph, resolve_target(None), choices).launches]
+        return [launch.kernel for launch in partition(region.graph, target, choices).launches]
 
 
 @dataclass

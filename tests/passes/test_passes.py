@@ -1,5 +1,7 @@
 """What the passes make of typical models. Values are checked against ONNX Runtime, and structure directly."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ from kernel_cases import Forced, kernels_of
 from onnx_models import check, floats, parse
 
 import tilewright
+from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.expr import Call
 from tilewright.compiler.ir.program import Loop
@@ -135,9 +138,8 @@ def test_products_of_one_input_merge_by_choice(option, products):
     check(model, {"x": floats(5, 40)}, {"x": floats(1, 40)})
 
 
-@pytest.mark.parametrize(("stride", "pads"), [(1, [1, 1, 1, 1]), (2, [0, 0, 1, 1])])
-def test_an_inverted_residual_is_one_kernel_that_never_stores_its_wide_maps(stride, pads):
-    model = model_of(
+def inverted_residual(stride, pads):
+    return model_of(
         f"""g (float[2,8,96,96] x) => (float[2,16,1,1] y) {{
             s = Conv(x, first)  a = Conv(s, wide)  b = Sigmoid(a)
             c = Conv<group=96, strides=[{stride},{stride}], pads={pads}>(b, each)
@@ -147,9 +149,22 @@ def test_an_inverted_residual_is_one_kernel_that_never_stores_its_wide_maps(stri
         each=floats(96, 1, 3, 3) / 3,
         narrow=floats(16, 96, 1, 1) / 10,
     )
-    kernels = kernels_of(model, Forced("bands"))
-    assert max(buffer.size for kernel in kernels for buffer in kernel.buffers) == 2 * 16 * 96 * 96
+
+
+def largest_buffer_with_bands(model, l2_kib):
+    kernels = kernels_of(model, Forced("bands"), replace(resolve_target(None), l2_bytes=l2_kib << 10))
+    return max(buffer.size for kernel in kernels for buffer in kernel.buffers)
+
+
+@pytest.mark.parametrize(("stride", "pads"), [(1, [1, 1, 1, 1]), (2, [0, 0, 1, 1])])
+def test_an_inverted_residual_is_one_kernel_that_never_stores_its_wide_maps(stride, pads):
+    model = inverted_residual(stride, pads)
+    assert largest_buffer_with_bands(model, l2_kib=1024) == 2 * 16 * 96 * 96
     check(model, {"x": floats(2, 8, 96, 96)})
+
+
+def test_bands_are_not_made_where_those_that_fit_the_cache_would_overlap_too_much():
+    assert largest_buffer_with_bands(inverted_residual(1, [1, 1, 1, 1]), l2_kib=512) == 2 * 96 * 98 * 98
 
 
 @pytest.mark.parametrize(("hidden", "loops"), [(16, 1), (160, 2)])
