@@ -87,6 +87,11 @@ class Schedule:
         return "; ".join([f"tiles({_show(self.tile)}) {threads}", *map(str, self.stages)])
 
 
+def most_unroll(points: int) -> int:
+    """The largest `unroll` for a register tile of so many registers."""
+    return min(MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // points)
+
+
 def _show(tiles: Tiles) -> str:
     return " ".join(f"{name}={size or 'all'}" for name, size in tiles)
 

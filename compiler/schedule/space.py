@@ -14,13 +14,7 @@ from tilewright.compiler.ir.term import walk
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.instructions import live_registers
 from tilewright.compiler.schedule.registers import RegisterTile, register_tiles
-from tilewright.compiler.schedule.schedule import (
-    MOST_STEP_OPERATIONS,
-    MOST_UNROLLED_STEPS,
-    WHOLE,
-    Schedule,
-    StageSchedule,
-)
+from tilewright.compiler.schedule.schedule import WHOLE, Schedule, StageSchedule, most_unroll
 from tilewright.compiler.schedule.work import Work, work_of
 from tilewright.compiler.target import Target
 
@@ -88,7 +82,7 @@ class Space:
             return StageSchedule(tile, registers.vector, registers.width)
         points, across = dict(registers.points), registers.vector in work.reduced
         available = self.target.vector_registers
-        unroll = min(picked[f"unroll{number}"], MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // math.prod(points.values()))
+        unroll = min(picked[f"unroll{number}"], most_unroll(math.prod(points.values())))
         # LLVM starts the loads of an unrolled step during the one before, and spills unless a register is spare.
         while unroll > 1 and live_registers(work, points, unroll if across else 1, self.target) >= available:
             unroll //= 2

@@ -8,14 +8,13 @@ from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.schedule import (
-    MOST_STEP_OPERATIONS,
     MOST_TILE_POINTS,
-    MOST_UNROLLED_STEPS,
     WHOLE,
     Schedule,
     StageSchedule,
     Tiles,
     check_types,
+    most_unroll,
     require,
 )
 from tilewright.compiler.target import Target
@@ -52,7 +51,7 @@ def _validate_tile(stage: Stage, plan: StageSchedule, target: Target) -> None:
         require(plan.width == 1, "it has a width but no vector axis")
     points = math.prod(sizes.values()) // (plan.width if plan.vector in sizes else 1)
     require(0 < points <= MOST_TILE_POINTS, f"a register tile must take 1 to {MOST_TILE_POINTS} registers")
-    steps = min(MOST_UNROLLED_STEPS, MOST_STEP_OPERATIONS // points)
+    steps = most_unroll(points)
     require(0 < plan.unroll <= steps, f"with this register tile, unroll must be 1 to {steps}")
 
 
