@@ -13,6 +13,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from itertools import accumulate
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -84,7 +85,7 @@ def theirs(python: Path, kind: str, sizes: tuple[int, ...], seconds: float, fold
 
 def best_so_far(timed: Curve) -> Curve:
     """The same rule for both sides, since the machine's speed drifts: the least time that any trial reported."""
-    return [(elapsed, min(taken for _, taken in timed[: n + 1])) for n, (elapsed, _) in enumerate(timed)]
+    return list(accumulate(timed, lambda best, trial: (trial[0], min(best[1], trial[1]))))
 
 
 def plot(curves: dict[str, dict[str, Curve]], path: Path) -> None:
