@@ -10,20 +10,21 @@ import numpy as np
 from method import ORT, Result, Results, check, options, print_conditions, show_agreement, show_median, speed
 from tables import print_table
 
-from tilewright import TilewrightError, archives
-from tilewright.bench.engines import Tilewright, Workload
+from tilewright import TilewrightError
+from tilewright.base.text import show_shape
+from tilewright.bench.engines import BenchCase, Tilewright
 from tilewright.bench.probe import run_seconds, start
 from tilewright.bench.process import processes_of
 from tilewright.bench.rounds import take_turns
 from tilewright.compiler.runtime.limits import default_threads
-from tilewright.text import show_shape
+from tilewright.interop import archives
 
 VISION = ("convnext_seeded", "efficientnet_seeded", "segformer_seeded", "swin_seeded")
 CASES = ("minilm:8x128", "distilbert:1x32", "distilbert:8x32", *(f"{name}:{n}" for name in VISION for n in (1, 8)))
 F32, BF16 = Tilewright("f32", records="ignore"), Tilewright("bf16", records="ignore", precision="bf16")
 
 
-def workload_of(case: str, threads: int, given: Namespace) -> Workload:
+def workload_of(case: str, threads: int, given: Namespace) -> BenchCase:
     """Inputs of another size are drawn from the sample's values, so that the items of a batch differ."""
     name, _, sizes = case.partition(":")
     samples = [path for path in (given.folder / f"{name}.npz", given.zoo / f"{name}.0.npz") if path.exists()]
@@ -33,7 +34,7 @@ def workload_of(case: str, threads: int, given: Namespace) -> Workload:
     if sizes:
         generator, leading = np.random.default_rng(0), tuple(map(int, sizes.split("x")))
         inputs = {key: generator.choice(x.ravel(), leading + x.shape[len(leading) :]) for key, x in inputs.items()}
-    return Workload(str(samples[0].with_name(f"{name}.onnx")), inputs, threads)
+    return BenchCase(str(samples[0].with_name(f"{name}.onnx")), inputs, threads)
 
 
 def measure(case: str, threads: int, given: Namespace) -> Result:

@@ -15,9 +15,9 @@ from loads import next_step
 from tables import print_table
 
 import tilewright
-from tilewright import archives
-from tilewright.agreement import Criterion, usual_tolerance
 from tilewright.cli.output import tell
+from tilewright.inspect.agreement import Criterion, usual_tolerance
+from tilewright.interop import archives
 
 Arrays = Mapping[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]

@@ -25,14 +25,14 @@ import psutil
 from tables import print_table
 
 import tilewright
-from tilewright import archives
-from tilewright.cluster import station
-from tilewright.cluster.connection import connect
-from tilewright.cluster.roster import ANNOUNCEMENT, announce
-from tilewright.cluster.worker import DASK_CONFIGURATION
 from tilewright.compiler.backend.host import resolve_target
+from tilewright.interop import archives
+from tilewright.tuner.cluster import station
+from tilewright.tuner.cluster.connection import connect
+from tilewright.tuner.cluster.roster import ANNOUNCEMENT, announce
+from tilewright.tuner.cluster.worker import DASK_CONFIGURATION
 from tilewright.tuner.events import PhaseStarted, TrialFinished
-from tilewright.tuner.race import Result
+from tilewright.tuner.measure.race import RaceResult
 
 
 def simulated_time(schedule, default) -> float:
@@ -49,7 +49,7 @@ async def simulate(address: str, count: int, trial_seconds: float) -> None:
             own = simulated_time(schedule, order.default)
             won, code = own < 0.99 * best or own == best == 1, hashlib.sha256(repr(schedule).encode()).hexdigest()[:16]
             samples = [(order.seconds * relative,) * (16 if won else 3) for relative in (own, best, 1)]
-            outcomes.append(Result(*samples[:2], samples[2] if won else (), won, code=code))
+            outcomes.append(RaceResult(*samples[:2], samples[2] if won else (), won, code=code))
             best = own if won else best
         time.sleep(trial_seconds * len(outcomes))
         return outcomes

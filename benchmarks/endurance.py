@@ -9,7 +9,7 @@ from pathlib import Path
 from tables import print_machine, print_table
 
 import tilewright
-from tilewright import archives
+from tilewright.interop import archives
 
 SHARES = (0.1, 0.25, 0.5, 0.75, 1)  # The first tenth lets allocators and caches settle.
 

@@ -11,12 +11,12 @@ from method import Result, Results, options, print_conditions, require_agreement
 from tables import print_table, verdict
 
 import tilewright
-from tilewright import archives
-from tilewright.agreement import Criterion
-from tilewright.bench.engines import Tilewright, Values, Workload
+from tilewright.bench.engines import BenchCase, Tilewright, Values
 from tilewright.bench.probe import LEAST_RUNS, WARM_UP_SHARE, run_seconds, start
 from tilewright.bench.process import processes_of
-from tilewright.exported.manifest import Manifest
+from tilewright.compiler.runtime.exported.manifest import Manifest
+from tilewright.inspect.agreement import Criterion
+from tilewright.interop import archives
 
 TIMER = Path(__file__).with_name("exported_timer.c")
 LEAST_SPEED = 1 / 1.03
@@ -42,7 +42,7 @@ def c_outputs(folder: Path, like: Values) -> Values:
 
 
 def measure(name: str, threads: int, given: Namespace) -> Result:
-    workload = Workload(str(given.folder / f"{name}.onnx"), archives.read(given.folder / f"{name}.npz"), threads)
+    workload = BenchCase(str(given.folder / f"{name}.onnx"), archives.read(given.folder / f"{name}.npz"), threads)
     engine = Tilewright("python", db=given.db, records="prefer" if given.db else "ignore")
     seconds: dict[str, list[float]] = {"python": [], "c": []}
     with tempfile.TemporaryDirectory() as temporary, processes_of([engine]) as (python,):

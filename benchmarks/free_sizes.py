@@ -10,12 +10,12 @@ import numpy as np
 from tables import print_machine, print_table
 
 import tilewright
-from tilewright import archives
-from tilewright.agreement import Criterion
+from tilewright.base.text import show_seconds, show_shape
 from tilewright.bench.probe import median_seconds
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread
 from tilewright.compiler.ir.dtype import Array
-from tilewright.text import show_seconds, show_shape
+from tilewright.inspect.agreement import Criterion
+from tilewright.interop import archives
 
 Size = tuple[int, int]  # Batch and length.
 

@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tilewright.bench.engines import Engine, Run, Values, Workload
+from tilewright.bench.engines import BenchCase, Engine, Run, Values
 from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.compiler.runtime.picks import Advice, default_advisor
-from tilewright.tuner.lookup import advisor
+from tilewright.records.lookup import advisor
 
 Shape = tuple[int, ...]
 
@@ -111,7 +111,7 @@ class Advised(Engine):
     def import_libraries(self) -> None:
         """They came with this module."""
 
-    def _compile(self, workload: Workload, advice: Advice) -> CompiledModel:
+    def _compile(self, workload: BenchCase, advice: Advice) -> CompiledModel:
         model, target = load(workload.model), resolve_target()
         return CompiledModel(model, target=target, threads=workload.threads, advisor=lambda _: advice)
 
@@ -122,7 +122,7 @@ class Direct(Advised):
 
     name: str = "direct"
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         default = default_advisor(resolve_target(), workload.threads)({})
         offers = self._compile(workload, default).variant_for(workload.inputs).offered
         choices = {site: "direct" for site, offer in offers.items() if "direct" in offer.options}
@@ -137,6 +137,6 @@ class TunedWithin(Advised):
     db: str
     name: str = "tuned"
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         planned = advisor(load(self.whole), db=self.db, target=resolve_target(), threads=workload.threads)({})
         return self._compile(workload, Advice(planned.picker, planned.choices)).run

@@ -15,14 +15,15 @@ from peers import NumPy
 from tables import print_table, verdict
 
 import tilewright
-from tilewright.agreement import TOLERANCE, WINOGRAD_TOLERANCE, Criterion
-from tilewright.arguments import budget_seconds
-from tilewright.bench.engines import Tilewright, Workload
+from tilewright.base.text import show_count, show_seconds
+from tilewright.bench.engines import BenchCase, Tilewright
 from tilewright.bench.probe import run_seconds, start
 from tilewright.bench.process import Process, processes_of
 from tilewright.bench.rounds import Spread, take_turns
+from tilewright.compiler.arguments import budget_seconds
+from tilewright.compiler.difference import ROUNDING, WINOGRAD_ROUNDING
 from tilewright.compiler.runtime.limits import default_threads
-from tilewright.text import show_count, show_seconds
+from tilewright.inspect.agreement import Criterion
 
 UNTUNED = Tilewright("untuned", records="ignore")
 TURN_SECONDS = 0.07  # A kernel runs many times in that.
@@ -34,12 +35,12 @@ PEAK_SHARE, CALL_SECONDS, BARRIER_SECONDS = 0.8, 20e-6, 1e-6  # The targets.
 def race(case: Case, processes: Sequence[Process], threads: int, given: Namespace, scratch: Path) -> Result:
     """The first process is the one to agree with."""
     path = scratch / f"{case.label}.onnx"
-    workload = Workload(str(path), write([case], path), threads)
+    workload = BenchCase(str(path), write([case], path), threads)
     expected, errors = start(processes[0], workload).outputs, {}
     for process in processes[1:]:
         name = process.engine.name
         is_loose = case.may_use_winograd and name in ("untuned", "tuned")
-        criterion = Criterion(WINOGRAD_TOLERANCE if is_loose else TOLERANCE)
+        criterion = Criterion(WINOGRAD_ROUNDING if is_loose else ROUNDING)
         errors[name] = require_agreement(name, criterion, start(process, workload).outputs, expected)["error"]
     return {"seconds": take_turns(processes, run_seconds, given.rounds, given.seconds), "errors": errors}
 

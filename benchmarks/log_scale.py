@@ -21,7 +21,7 @@ import onnx
 from tables import print_machine, print_table, verdict
 
 import tilewright
-from tilewright.text import show_bytes, show_seconds
+from tilewright.base.text import show_bytes, show_seconds
 
 MODELS, KERNELS_EACH, KERNELS, OUTLINES, JOBS = 200, 50, 5000, 100, 2000
 LOOKUP_SECONDS, QUERY_SECONDS = 0.05, 1.0

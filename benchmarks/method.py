@@ -12,19 +12,20 @@ from typing import Any
 from tables import show_machine
 
 from tilewright import TilewrightError
-from tilewright.agreement import WINOGRAD_TOLERANCE, Criterion, usual_tolerance
-from tilewright.bench.engines import Engine, OnnxRuntime, Tilewright, Values, Workload
+from tilewright.base.text import show_seconds
+from tilewright.bench.engines import BenchCase, Engine, OnnxRuntime, Tilewright, Values
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread
 from tilewright.cli.output import tell
 from tilewright.compiler.backend.host import resolve_target
-from tilewright.text import show_seconds
+from tilewright.compiler.difference import WINOGRAD_ROUNDING
+from tilewright.inspect.agreement import Criterion, usual_tolerance
 
 Result = dict[str, Any]
 
 ORT = OnnxRuntime()
 ROUNDED = Criterion(cosine=0.99)
 # Dynamic quantization amplifies rounding, and so does a vocoder's long chain of convolutions.
-CRITERIA = {"minilm_int8": ROUNDED, "piper": Criterion(WINOGRAD_TOLERANCE)}
+CRITERIA = {"minilm_int8": ROUNDED, "piper": Criterion(WINOGRAD_ROUNDING)}
 
 
 def options(description: str, threads: Sequence[int], seconds: float = ROUND_SECONDS) -> argparse.ArgumentParser:
@@ -96,7 +97,7 @@ def require_agreement(name: str, criterion: Criterion, outputs: Values, expected
     return {"error": max(each.error for each in agreements), "cosine": min(each.cosine for each in agreements)}
 
 
-def check(engine: Engine, workload: Workload, outputs: Values, expected: Values) -> Result:
+def check(engine: Engine, workload: BenchCase, outputs: Values, expected: Values) -> Result:
     """Whether Winograd's tolerance applies takes a compile to learn, so it is asked only where it would matter."""
     criterion = CRITERIA.get(Path(workload.model).stem, Criterion())
     if isinstance(engine, Tilewright) and engine.precision != "f32":
@@ -109,7 +110,7 @@ def check(engine: Engine, workload: Workload, outputs: Values, expected: Values)
 
 def show_agreement(agreements: Iterable[Result]) -> str:
     worst = max(agreements, key=lambda agreement: agreement["error"])
-    return f"{worst['error']:.1e}" + f" (cosine {worst['cosine']:.4f})" * (worst["error"] > WINOGRAD_TOLERANCE)
+    return f"{worst['error']:.1e}" + f" (cosine {worst['cosine']:.4f})" * (worst["error"] > WINOGRAD_ROUNDING)
 
 
 def show_median(seconds: Sequence[float]) -> str:

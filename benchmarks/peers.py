@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.bench.engines import Engine, Run, Values, Workload
+from tilewright.bench.engines import BenchCase, Engine, Run, Values
 
 FOLDER = Path(__file__).parent.resolve()
 PYTORCH_MODELS = ("resnet50", "mobilenet_v2", "vit_base", "distilgpt2", "whisper_tiny_encoder", "lstm", "dcgan")
@@ -26,7 +26,7 @@ class PyTorch(Engine):
     def import_libraries(self) -> None:
         importlib.import_module("make_models")
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         import torch
         from make_models import network_named
 
@@ -54,7 +54,7 @@ class NumPy(Engine):
     def import_libraries(self) -> None:
         importlib.import_module("numpy")
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         import numpy as np
         import onnx
 

@@ -16,13 +16,14 @@ from method import ORT, Result, Results, check, options
 from peers import PYTORCH_MODELS, PyTorch
 from reference_tables import MODELS, print_tables
 
-from tilewright import TilewrightError, archives
-from tilewright.arguments import budget_seconds
-from tilewright.bench.engines import Engine, Tilewright, Values, Workload
+from tilewright import TilewrightError
+from tilewright.bench.engines import BenchCase, Engine, Tilewright, Values
 from tilewright.bench.probe import Probe, probe, run_seconds, start
 from tilewright.bench.process import Process
-from tilewright.bench.rounds import STARTS, Timing, take_turns
+from tilewright.bench.rounds import STARTS, RoundTimes, take_turns
 from tilewright.cli.output import tell
+from tilewright.compiler.arguments import budget_seconds
+from tilewright.interop import archives
 
 
 class Row:
@@ -31,7 +32,7 @@ class Row:
     def __init__(self, name: str, threads: int, given: Namespace, scratch: Path) -> None:
         self.given, self.model = given, given.folder / f"{name}.onnx"
         self.log = (given.results if given.keep_logs else scratch) / f"{name}-{threads}.db"
-        self.workload = Workload(str(self.model), archives.read(self.model.with_suffix(".npz")), threads)
+        self.workload = BenchCase(str(self.model), archives.read(self.model.with_suffix(".npz")), threads)
         self.untuned = Tilewright("untuned", records="ignore", cache=str(scratch / "untuned"))
         self.tuned = Tilewright("tuned", str(self.log), records="require", cache=str(scratch / "tuned"))
         self.agreements: dict[str, Result] = {}
@@ -76,7 +77,7 @@ class Row:
                     self.notes.append(f"PyTorch was not timed: {error}")
                     tell(self.notes[-1])
             times = take_turns(processes, run_seconds, self.given.rounds, self.given.seconds, tell)
-        return {name: asdict(Timing.of(seconds, starts[name])) for name, seconds in times.items()}
+        return {name: asdict(RoundTimes.of(seconds, starts[name])) for name, seconds in times.items()}
 
     def _tune(self) -> Result:
         """Times the whole command. A log that was kept from a finished tuning with this budget is not tuned again."""

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 from method import Result
 from reference_tables import Rows, by_threads, mean_speed, speed
 
-from tilewright.text import show_count
+from tilewright.base.text import show_count
 
 GAIN, LOSS, INK = "#7fb2dc", "#e8875c", "#222222"
 MARKS = {

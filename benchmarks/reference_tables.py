@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from method import ORT, Result, print_conditions, show_agreement, show_median
 from tables import print_table, verdict
 
-from tilewright.bench.rounds import Spread, Timing
-from tilewright.text import show_bytes, show_count, show_seconds
+from tilewright.base.text import show_bytes, show_count, show_seconds
+from tilewright.bench.rounds import RoundTimes, Spread
 
 MODELS = (
     *("minilm", "minilm_int8", "resnet50", "mobilenet_v2", "vit_base"),
@@ -21,8 +21,8 @@ MEMORY_RATIO, MEMORY_SLACK_BYTES = 1.1, 50e6
 Rows = Mapping[tuple[str, int], Result]
 
 
-def timing(result: Result, engine: str) -> Timing:
-    return Timing(**result["timings"][engine])
+def timing(result: Result, engine: str) -> RoundTimes:
+    return RoundTimes(**result["timings"][engine])
 
 
 def speed(result: Result, engine: str, peer: str = ORT.name) -> Spread:

@@ -10,9 +10,9 @@ import onnx
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 from tables import print_machine, print_table
 
-from tilewright.bench.engines import Tilewright, Workload
+from tilewright.base.text import show_bytes, show_seconds
+from tilewright.bench.engines import BenchCase, Tilewright
 from tilewright.bench.probe import probe
-from tilewright.text import show_bytes, show_seconds
 
 WIDTH = 16
 
@@ -50,7 +50,7 @@ def measure(block: Block, count: int) -> list[object]:
     with tempfile.TemporaryDirectory(prefix="tilewright-bench-") as folder:
         path = Path(folder, "chain.onnx")
         onnx.save(chain(block, count), path)
-        workload = Workload(str(path), {"x0": np.ones((WIDTH, WIDTH), np.float32)}, 1)
+        workload = BenchCase(str(path), {"x0": np.ones((WIDTH, WIDTH), np.float32)}, 1)
         found = probe(Tilewright(records="ignore", cache=folder), workload)
     each = show_seconds(found.startup_seconds / count), f"{found.peak_bytes / count / 1024:.1f} KiB"
     return [block.__name__, f"{count:,}", show_seconds(found.startup_seconds), show_bytes(found.peak_bytes), *each]

@@ -21,10 +21,10 @@ from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.db.rows import Trial
-from tilewright.tuner.cost_model import CostModel
-from tilewright.tuner.promise import Promise
-from tilewright.tuner.search import Search
-from tilewright.tuner.task import Candidate, Point, Task
+from tilewright.tuner.search.cost_model import CostModel
+from tilewright.tuner.search.search import Search
+from tilewright.tuner.search.task import Candidate, Point, Task
+from tilewright.tuner.search.task_scheduler import TaskScheduler
 
 WIDE_GAP = 1.1  # The default's time over the best's.
 NAMES = {"model": "cost model", "optuna": "Optuna alone", "random": "random", "rows": "random rows of the table"}
@@ -70,14 +70,14 @@ class Outcome:
 
 
 def replay(task: Replayed, times: Array, strategy: str, seed: int) -> tuple[Array, tuple[int, float]]:
-    search, promise = Search([task], strategy, seed, early_stop=False), Promise([task])
+    search, scheduler = Search([task], strategy, seed, early_stop=False), TaskScheduler([task])
     curve, stop = [], None
     while len(curve) <= TRIALS[strategy] and (batch := search.next_batch()):
         for candidate in batch.candidates:
             time = float(times[task.take(candidate.schedule)])
             task.note(candidate, Trial(candidate.schedule.to_json(), "ok", relative=time), is_best=time < task.relative)
             curve.append(task.relative)
-        stop = stop or ((len(curve), task.relative) if promise.is_settled(task) else None)
+        stop = stop or ((len(curve), task.relative) if scheduler.is_settled(task) else None)
     return _padded(curve[1:], TRIALS[strategy]), stop or (len(curve), task.relative)
 
 
@@ -98,7 +98,7 @@ def judge(table: Table, seeds: int) -> Outcome | None:
     curves["rows"] = np.array([_padded(np.minimum.accumulate(row.clip(max=1)), TRIALS["random"]) for row in shuffled])
     by_prior, by_estimate = CostModel(0).predict(candidates), [candidate.prior for candidate in candidates]
     top_fives = (times.min() / times[np.argsort(scores, kind="stable")[:5]].min() for scores in (by_prior, by_estimate))
-    name = f"{task.description}, {task.target.name} {task.target.precision} x{task.threads}"
+    name = f"{task.description}, {task.target.name} x{task.threads}"
     return Outcome(name, len(times), times.min(), *top_fives, curves, [stop for _, stop in runs["model"]])
 
 

@@ -5,7 +5,6 @@ of the fastest schedules so far. Run it on a quiet machine, and then run search_
 """
 
 import argparse
-import dataclasses
 import itertools
 import math
 import multiprocessing
@@ -22,16 +21,17 @@ from search_kernels import FAMILIES, Layer, draw
 from search_tables import FOLDER, HELD_OUT, TRAINING, Row, Table, read, save
 
 from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.build.code import compile_kernel
+from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.runtime.code import compile_kernel
-from tilewright.compiler.runtime.kernel import CompiledKernel
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
-from tilewright.tuner import operands
-from tilewright.tuner.kernel_bench import ColdWeights
-from tilewright.tuner.task import Point, Task
+from tilewright.tuner.measure import operands
+from tilewright.tuner.measure.kernel_bench import ColdWeights
+from tilewright.tuner.search.task import Point, Task
 
 TRAINING_ROWS = 49
 SCREENED = 3  # Kernels for each that is held out.
@@ -130,14 +130,15 @@ def _compile(kernel: Kernel, schedule: Schedule, target: Target) -> None:
 def collectors(taken: list[Layer], pool: Executor) -> Iterator[Collector]:
     """Families and settings in turn, without end, and never the sizes of a layer in `taken`, which grows."""
     dice, cold, (native, *others) = random.Random(len(taken)), ColdWeights(MODEL_WEIGHT_BYTES), runnable_targets()
-    targets = [native, *others[:1], native, *others[1:], dataclasses.replace(native, precision="bf16")]
+    targets = [(target, Numerics()) for target in (native, *others[:1], native, *others[1:])]
+    targets.append((native, Numerics("bf16")))
     settings = itertools.cycle(itertools.product(targets, range(1, min(default_threads(), 2) + 1)))
-    for family, (target, threads) in zip(itertools.cycle(FAMILIES), settings):
+    for family, ((target, numerics), threads) in zip(itertools.cycle(FAMILIES), settings):
         while True:
             layer = draw(family, dice)
             if any(layer.inputs == other.inputs and layer.weights == other.weights for other in taken):
                 continue
-            kernel = layer.kernel(target)
+            kernel = layer.kernel(target, numerics)
             is_worth_tuning = kernel.flops >= FEWEST_FLOPS or kernel.bytes >= FEWEST_BYTES
             if is_worth_tuning and kernel.flops <= MOST_FLOPS_PER_VECTOR_BYTE * target.vector_bytes:
                 break

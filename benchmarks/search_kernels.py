@@ -8,11 +8,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.frontend.trace import TensorType, trace
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.target import Target
 
@@ -46,12 +48,12 @@ class Layer:
             model.graph.initializer.append(numpy_helper.from_array(np.resize(block, shape), name))
         return model
 
-    def kernel(self, target: Target) -> Kernel:
+    def kernel(self, target: Target, numerics: Numerics = FLOAT_ROUNDING) -> Kernel:
         """The one with the most arithmetic. This CPU need not be able to run it."""
         types = {name: TensorType(DType.F32, tuple(shape)) for name, shape in self.inputs.items()}
         with guards.recording():
             [region] = trace(load(self.model()), types, observe=lambda _: ()).regions
-            program = partition(region.graph, target)
+            program = partition(region.graph, Config(target, numerics=numerics))
         return max((launch.kernel for launch in program.launches), key=lambda kernel: (kernel.flops, kernel.bytes))
 
 

@@ -13,7 +13,7 @@ from search_kernels import Layer
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
-from tilewright.tuner.task import Candidate, Task
+from tilewright.tuner.search.task import Candidate, Task
 
 FOLDER = Path(__file__).parent / "data"
 TRAINING, HELD_OUT = "training.jsonl.xz", "held_out.jsonl.xz"

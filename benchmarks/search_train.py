@@ -13,7 +13,7 @@ from tables import print_table
 
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
-from tilewright.tuner.cost_model import PRIOR, train_prior
+from tilewright.tuner.search.cost_model import PRIOR, train_prior
 
 NOTABLE = 0.95  # Of the default's time.
 SHOWN = 20

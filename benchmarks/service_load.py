@@ -26,7 +26,7 @@ from log_scale import FIRST, JOBS, KERNELS_EACH, grow, tune_a_model
 from tables import print_machine, print_table, verdict
 
 import tilewright
-from tilewright.text import show_seconds
+from tilewright.base.text import show_seconds
 
 HOST, GOAL, TIMEOUT = "127.0.0.1", 200, 10.0
 TOKEN = secrets.token_hex(16)

@@ -12,29 +12,30 @@ import numpy as np
 from method import ORT, Result, Results, check, options, print_conditions, share_modules, speed
 from tables import print_table
 
-from tilewright import TilewrightError, archives
-from tilewright.bench.engines import Tilewright, Values, Workload
+from tilewright import TilewrightError
+from tilewright.base.text import show_seconds
+from tilewright.bench.engines import BenchCase, Tilewright, Values
 from tilewright.bench.probe import run_seconds, start
 from tilewright.bench.process import Process, processes_of
 from tilewright.bench.rounds import Spread, take_turns
 from tilewright.compiler.runtime.limits import default_threads
-from tilewright.text import show_seconds
+from tilewright.interop import archives
 
 MIXED_REQUESTS, SHORTEST, LONGEST = 16, 8, 256
 PROMPT_TOKENS = 64
 
 
-def reference(name: str, threads: int, given: Namespace) -> Workload:
-    return Workload(str(given.folder / f"{name}.onnx"), archives.read(given.folder / f"{name}.npz"), threads)
+def reference(name: str, threads: int, given: Namespace) -> BenchCase:
+    return BenchCase(str(given.folder / f"{name}.onnx"), archives.read(given.folder / f"{name}.npz"), threads)
 
 
-def engine_for(workload: Workload, given: Namespace) -> Tilewright:
+def engine_for(workload: BenchCase, given: Namespace) -> Tilewright:
     log = given.results / f"{Path(workload.model).stem}-{workload.threads}.db"
     return Tilewright("tuned", str(log)) if given.tuned and log.exists() else Tilewright("untuned", records="ignore")
 
 
 @contextmanager
-def agreeing(engine: Tilewright, workload: Workload) -> Iterator[Sequence[Process]]:
+def agreeing(engine: Tilewright, workload: BenchCase) -> Iterator[Sequence[Process]]:
     """ONNX Runtime's process and Tilewright's, with the model loaded."""
     with processes_of([ORT, engine]) as pair:
         expected, outputs = (start(process, workload).outputs for process in pair)
@@ -42,7 +43,7 @@ def agreeing(engine: Tilewright, workload: Workload) -> Iterator[Sequence[Proces
         yield pair
 
 
-def require_all_agree(engine: Tilewright, workload: Workload, answers: Sequence[Sequence[Values]]) -> None:
+def require_all_agree(engine: Tilewright, workload: BenchCase, answers: Sequence[Sequence[Values]]) -> None:
     for expected, outputs in zip(*answers, strict=True):
         check(engine, workload, outputs, expected)
 
@@ -86,7 +87,7 @@ def mixed(threads: int, given: Namespace) -> list[Result]:
 
 def language_model(threads: int, given: Namespace) -> list[Result]:
     """The prompt is the model's own continuation of the sample's few words."""
-    opening = Workload(str(given.zoo / "smollm2.onnx"), archives.read(given.zoo / "smollm2.1.npz"), threads)
+    opening = BenchCase(str(given.zoo / "smollm2.onnx"), archives.read(given.zoo / "smollm2.1.npz"), threads)
     engine = replace(engine_for(opening, given), free=True)
     with processes_of([ORT, engine]) as pair:
         start(pair[0], opening)

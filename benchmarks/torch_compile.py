@@ -9,16 +9,17 @@ from method import Result, Results, options, print_conditions, require_agreement
 from tables import print_table
 from torch_engines import Torch
 
-from tilewright.agreement import WINOGRAD_TOLERANCE, Criterion
-from tilewright.bench.engines import Workload
+from tilewright.base.text import show_seconds
+from tilewright.bench.engines import BenchCase
 from tilewright.bench.probe import run_seconds, start
 from tilewright.bench.process import processes_of
 from tilewright.bench.rounds import take_turns
 from tilewright.cli.output import tell
-from tilewright.text import show_seconds
+from tilewright.compiler.difference import WINOGRAD_ROUNDING
+from tilewright.inspect.agreement import Criterion
 
 EAGER, INDUCTOR, FROZEN = "eager", "Inductor", "Inductor, frozen"
-CRITERIA = {"resnet50": Criterion(WINOGRAD_TOLERANCE)}
+CRITERIA = {"resnet50": Criterion(WINOGRAD_ROUNDING)}
 
 
 def engines(scratch: str, budget: str | None) -> list[Torch]:
@@ -43,7 +44,7 @@ def engines(scratch: str, budget: str | None) -> list[Torch]:
 
 def measure(model: str, threads: int, given: Namespace) -> Result:
     with tempfile.TemporaryDirectory() as scratch, processes_of(engines(scratch, given.budget)) as processes:
-        starts = {process.engine.name: start(process, Workload(model, {}, threads)) for process in processes}
+        starts = {process.engine.name: start(process, BenchCase(model, {}, threads)) for process in processes}
         agree = partial(require_agreement, criterion=CRITERIA.get(model, Criterion()), expected=starts[EAGER].outputs)
         return {
             "errors": {name: agree(name, outputs=each.outputs)["error"] for name, each in starts.items()},

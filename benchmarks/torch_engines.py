@@ -6,7 +6,7 @@ import importlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.bench.engines import Engine, Run, Values, Workload
+from tilewright.bench.engines import BenchCase, Engine, Run, Values
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # What the reference model of that name was exported from.
 
@@ -38,7 +38,7 @@ class Torch(Engine):
     def import_libraries(self) -> None:
         importlib.import_module("make_models")
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         import torch
 
         torch.set_num_threads(workload.threads)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
-from tilewright.tuner.race import take_turns
+from tilewright.tuner.measure.race import take_turns
 
 
 def product(rows: int, depth: int, columns: int) -> onnx.ModelProto:

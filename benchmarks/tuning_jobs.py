@@ -22,10 +22,10 @@ from tables import print_table
 from tuning_cases import convolution, product, timed_in_turns
 
 import tilewright
-from tilewright import archives
-from tilewright.arguments import budget_seconds
+from tilewright.base.text import show_seconds
 from tilewright.bench.rounds import Spread
-from tilewright.text import show_seconds
+from tilewright.compiler.arguments import budget_seconds
+from tilewright.interop import archives
 from tilewright.tuner.events import Event, PhaseStarted
 
 MODELS = [Path(f".build/models/{name}.onnx") for name in ("minilm", "mobilenet_v2")]

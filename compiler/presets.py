@@ -7,7 +7,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.base.files import open_text
 from tilewright.compiler.target import INSTRUCTION_SETS, USUAL_CACHE_BYTES, Target
 
 # It lies beside `compiler/`, both in the repository and when installed.
@@ -47,7 +48,8 @@ def read_preset(path: str | os.PathLike[str]) -> Target:
 def _table(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _LONGEST_FILE or not path.is_file():
         raise ValueError("it is not a short text file")
-    return tomllib.loads(path.read_text("utf-8-sig"))
+    with open_text(path) as file:
+        return tomllib.loads(file.read())
 
 
 def _target(table: dict[str, Any]) -> Target:

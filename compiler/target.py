@@ -6,6 +6,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,10 @@ INSTRUCTION_SETS = {
     "simd128": InstructionSet("wasm32", frozenset({"simd128"}), has_fma=False),
 }
 
-PRECISIONS = ("f32", "bf16")
-
 # Where nothing says otherwise: the least that CPUs with these instruction sets commonly have, by level.
 USUAL_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
+
+_STORED = {"precision": "f32"}  # A field of the log's format, from which every key that users know is derived.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,6 @@ class Target:
     vendor: str
     l1_bytes: int
     l2_bytes: int
-    precision: str = "f32"  # Or "bf16", which lets products with constant weights round their factors.
 
     @cached_property
     def name(self) -> str:
@@ -93,7 +93,7 @@ class Target:
     @cached_property
     def key(self) -> str:
         """Equal for equal targets, in every process."""
-        return f"{self.name}-{hashlib.sha256(self.to_json().encode()).hexdigest()[:12]}"
+        return key_of(self.name, self.to_json())
 
     @property
     def vector_bytes(self) -> int:
@@ -109,14 +109,17 @@ class Target:
 
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return json.dumps(fields | {"features": sorted(self.features)}, sort_keys=True)
+        return json.dumps(fields | {"features": sorted(self.features)} | _STORED, sort_keys=True)
 
     @staticmethod
     def from_json(text: str) -> Target:
-        fields = json.loads(text)
+        fields: dict[str, Any] = {name: value for name, value in dict(json.loads(text)).items() if name not in _STORED}
         return Target(**fields | {"features": frozenset(fields["features"])})
 
     def __str__(self) -> str:
         name = "+".join([self.name, *sorted(self.features - INSTRUCTION_SETS[self.name].required)])
-        cpu = f"{name} ({self.vendor}, L1 {self.l1_bytes // 1024} KiB, L2 {self.l2_bytes // 1024} KiB)"
-        return cpu if self.precision == "f32" else f"{cpu} in {self.precision}"
+        return f"{name} ({self.vendor}, L1 {self.l1_bytes // 1024} KiB, L2 {self.l2_bytes // 1024} KiB)"
+
+
+def key_of(name: str, description: str) -> str:
+    return f"{name}-{hashlib.sha256(description.encode()).hexdigest()[:12]}"

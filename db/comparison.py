@@ -13,7 +13,7 @@ from tilewright.db.filters import Filter, ambiguous, targets_named
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Compared:
     """A kernel, or else a model at one size. Two jobs compare across thread counts, and two CPUs do not."""
 
     kernel: str | None
@@ -27,7 +27,7 @@ class _Timing:
     schedule: str | None = None
 
 
-_Side = dict[_Subject, _Timing]
+_Side = dict[_Compared, _Timing]
 
 
 def diff(connection: Connection, left: int | str, right: int | str, where: Filter) -> list[Difference]:
@@ -49,11 +49,11 @@ def _job(connection: Connection, where: Filter) -> _Side:
         side[_whole(plan, None)] = _Timing(plan.after_seconds)
         for part in plan.kernels:
             seconds = part.after_seconds and part.after_seconds / max(part.launches, 1)
-            side[_Subject(part.kernel, part.description, None)] = _Timing(seconds, part.schedule)
+            side[_Compared(part.kernel, part.description, None)] = _Timing(seconds, part.schedule)
     if not side:
         timed = queries.trials(connection, replace(where, status="ok"))
         for trial in sorted(timed, key=lambda trial: trial.relative or 1, reverse=True):
-            side[_Subject(trial.kernel, trial.description, None)] = _Timing(trial.seconds, trial.schedule)
+            side[_Compared(trial.kernel, trial.description, None)] = _Timing(trial.seconds, trial.schedule)
     return side
 
 
@@ -69,15 +69,15 @@ def _target(connection: Connection, where: Filter) -> _Side:
     for plan in queries.plans(connection, where):
         side.setdefault(_whole(plan, plan.threads), _Timing(plan.after_seconds))
     for best in queries.best(connection, where):
-        side.setdefault(_Subject(best.kernel, best.description, best.threads), _Timing(best.seconds, best.schedule))
+        side.setdefault(_Compared(best.kernel, best.description, best.threads), _Timing(best.seconds, best.schedule))
     return side
 
 
-def _whole(plan: TimedPlan, threads: int | None) -> _Subject:
-    return _Subject(None, f"{plan.model} {plan.shapes}".rstrip(), threads)
+def _whole(plan: TimedPlan, threads: int | None) -> _Compared:
+    return _Compared(None, f"{plan.model} {plan.shapes}".rstrip(), threads)
 
 
-def _difference(subject: _Subject, left: _Timing, right: _Timing) -> Difference:
+def _difference(subject: _Compared, left: _Timing, right: _Timing) -> Difference:
     speedup = left.seconds / right.seconds if left.seconds and right.seconds else None
     times = left.seconds, right.seconds, speedup
     return Difference(subject.kernel, subject.description, subject.threads, *times, left.schedule, right.schedule)

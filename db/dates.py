@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 
+from tilewright.base.text import read_duration
 from tilewright.db.errors import LogError
 
 When = str | date | datetime
 
-_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])", re.ASCII)
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
@@ -35,8 +33,8 @@ def span_of(when: When) -> tuple[datetime, datetime]:
 def _parsed(text: str) -> date | datetime:
     if text in _DAYS_AGO:
         return now().date() - timedelta(days=_DAYS_AGO[text])
-    if age := _AGE.fullmatch(text):
-        return now() - timedelta(**{_UNITS[age[2]]: float(age[1])})
+    if text[-1:].isalpha() and (age := read_duration(text)) is not None:
+        return now() - timedelta(seconds=age)
     with suppress(ValueError):
         return date.fromisoformat(text)
     return datetime.fromisoformat(text)

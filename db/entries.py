@@ -19,7 +19,7 @@ class EntryError(ValueError):
 
 
 @dataclass(frozen=True)
-class Form:
+class FieldType:
     """What a field holds. `store` turns its value into a column's, and `show` turns it back."""
 
     meaning: str
@@ -70,16 +70,16 @@ def _shown_moment(value: datetime | str) -> str:
     return f"{text.replace(' ', 'T')}Z"
 
 
-def _json(meaning: str, fits: Callable[[Any], bool]) -> Form:
-    return Form(meaning, fits, json_text, _parsed)
+def _json(meaning: str, fits: Callable[[Any], bool]) -> FieldType:
+    return FieldType(meaning, fits, json_text, _parsed)
 
 
-def _one_of(*words: str) -> Form:
-    return Form(f"one of {', '.join(words)}", lambda value: value in words)
+def _one_of(*words: str) -> FieldType:
+    return FieldType(f"one of {', '.join(words)}", lambda value: value in words)
 
 
-def _or_null(form: Form) -> Form:
-    return Form(
+def _or_null(form: FieldType) -> FieldType:
+    return FieldType(
         f"{form.meaning}, or null",
         lambda value: value is None or form.fits(value),
         lambda value: None if value is None else form.store(value),
@@ -87,13 +87,13 @@ def _or_null(form: Form) -> Form:
     )
 
 
-TEXT = Form("a string", _is_text, storable)
-NAME = Form("a string", _is_text, storable_name)
-COUNT = Form("a whole number from 0 to 2147483647", _is_count, int)
-NUMBER = Form("a number that is not negative", _is_number, float)
-TIME = Form("a number above 0", lambda value: _is_number(value) and value > 0, float)
-FLAG = Form("true or false", lambda value: type(value) is bool, show=bool)
-MOMENT = Form("a time such as 2030-01-31T12:00:00Z", _is_text, _stored_moment, _shown_moment)
+TEXT = FieldType("a string", _is_text, storable)
+NAME = FieldType("a string", _is_text, storable_name)
+COUNT = FieldType("a whole number from 0 to 2147483647", _is_count, int)
+NUMBER = FieldType("a number that is not negative", _is_number, float)
+TIME = FieldType("a number above 0", lambda value: _is_number(value) and value > 0, float)
+FLAG = FieldType("true or false", lambda value: type(value) is bool, show=bool)
+MOMENT = FieldType("a time such as 2030-01-31T12:00:00Z", _is_text, _stored_moment, _shown_moment)
 SIZES = _json("a list of whole numbers", _list_of(_is_size))
 SAMPLES = _json("a list of numbers", _list_of(_is_number))
 WORDS = _json("an object of strings", _object_of(_is_text))
@@ -111,7 +111,7 @@ class Kind:
     name: str
     identity: tuple[str, ...]
     references: tuple[str, ...]
-    fields: Mapping[str, Form]
+    fields: Mapping[str, FieldType]
     details: Mapping[str, object] = field(default_factory=dict)
 
     @property

@@ -1,6 +1,6 @@
 """What can go wrong with a tuning log."""
 
-from tilewright.errors import TilewrightError
+from tilewright.base.errors import TilewrightError
 
 
 class LogError(TilewrightError):

@@ -6,8 +6,6 @@ import itertools
 import json
 import os
 import re
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +13,7 @@ from typing import Any, TextIO
 
 from sqlalchemy import Connection
 
+from tilewright.base.files import replacing
 from tilewright.db.database import ConnectionStatements, open_database
 from tilewright.db.entries import KINDS
 from tilewright.db.errors import LogError
@@ -93,21 +92,12 @@ def _destination(file: File | TextIO, log: Location) -> Iterator[TextIO]:
     if not isinstance(address, Path):
         raise LogError("an export goes to a file", "to copy a log to a server: tilewright db import LOG --db URL")
     path = Path(os.path.realpath(address))
-    partial = path.with_name(f".tilewright-{uuid.uuid4().hex}.partial")
     try:
         _check_replaceable(path, log)
-        with open(partial, "x", encoding="ascii", newline="\n") as output:
+        with replacing(path) as draft, open(draft, "w", encoding="ascii", newline="\n") as output:
             yield output
-            output.flush()
-            os.fsync(output.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
     except OSError as error:
         raise LogError(f"cannot write {address}: {error.strerror}", "check its folder, and the free space") from None
-    finally:
-        if os.path.exists(partial):
-            partial.unlink()
 
 
 def _check_replaceable(path: Path, log: Location) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import json
 import sqlite3
@@ -10,6 +9,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
+from tilewright.base.files import open_text
 from tilewright.db import formats
 from tilewright.db.entries import COUNT, KINDS
 from tilewright.db.errors import LogError
@@ -91,7 +91,7 @@ def _check_version(place: str, version: Any) -> None:
 
 
 def _objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    with open(path, encoding=_encoding(path), errors="surrogateescape") as file:
+    with open_text(path, errors="surrogateescape") as file:
         for number in itertools.count(1):
             place = f"{path}, line {number}"
             try:
@@ -119,12 +119,6 @@ def _object(place: str, line: str) -> dict[str, Any]:
 
 def _start(path: Path) -> str:
     """Its first line that is not blank."""
-    with open(path, "rb") as file:
-        text = file.read(_SNIFFED_BYTES).decode(_encoding(path), errors="ignore").lstrip("\ufeff \t\r\n")
+    with open_text(path, errors="ignore") as file:
+        text = file.read(_SNIFFED_BYTES).lstrip("\ufeff \t\r\n")
     return text.partition("\n")[0] if text.startswith("{") else ""
-
-
-def _encoding(path: Path) -> str:
-    """Windows PowerShell saves text as UTF-16."""
-    with open(path, "rb") as file:
-        return "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"

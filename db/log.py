@@ -14,23 +14,23 @@ from tilewright.db import sqlite_file
 from tilewright.db.export_file import is_export, load_export
 from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import Outline, Plan, PlannedKernel, Record, Setting, TargetRow, Trial
+from tilewright.db.rows import KernelPattern, Plan, PlannedKernel, Record, Setting, TargetRow, Trial
 from tilewright.db.statements import Row, Statements
 
 T = TypeVar("T")
 
 _MOST_VALUES = 500  # In one statement.
-_OUTLINE = "k.key, k.outline, k.extents, k.free"
+_PATTERN = "k.key, k.outline, k.extents, k.free"
 _WITHIN = "c.key = :target AND x.threads = :threads AND x.codegen = :codegen"
 _MODELS_PLANS = """plans x JOIN targets c ON c.id = x.target_id
     WHERE x.model_id IN (SELECT id FROM models WHERE structure = :structure)"""
 
 _TRIALS = f"""SELECT x.* FROM trials x JOIN kernels k ON k.id = x.kernel_id JOIN targets c ON c.id = x.target_id
     WHERE k.key = :kernel AND {_WITHIN} ORDER BY x.created_at, x.id"""
-_LESSONS = """SELECT features, relative FROM trials
+_TRAINING_SAMPLES = """SELECT features, relative FROM trials
     WHERE target_id = (SELECT id FROM targets WHERE key = :target) AND codegen = :codegen
     AND status = 'ok' AND features <> '' ORDER BY created_at DESC, id DESC LIMIT :most"""
-_RECORDS = f"""SELECT {_OUTLINE}, c.key AS target, r.threads, r.codegen, r.verdict, x.schedule, x.relative, x.point
+_RECORDS = f"""SELECT {_PATTERN}, c.key AS target, r.threads, r.codegen, r.verdict, x.schedule, x.relative, x.point
     FROM kernels k JOIN records r ON r.kernel_id = k.id JOIN targets c ON c.id = r.target_id
     JOIN trials x ON x.id = r.trial_id WHERE k.outline IN ({{}}) ORDER BY k.key, c.key, r.threads, r.codegen"""
 _PLANS = f"""SELECT * FROM plans WHERE id IN (SELECT id FROM (
@@ -38,7 +38,7 @@ _PLANS = f"""SELECT * FROM plans WHERE id IN (SELECT id FROM (
         FROM {_MODELS_PLANS} AND {_WITHIN}
     ) AS ranked WHERE age = 1) ORDER BY created_at DESC, id DESC"""
 _PLANNED_SETTINGS = f"SELECT DISTINCT c.key AS target, x.threads, x.codegen FROM {_MODELS_PLANS}"
-_PLANNED_KERNELS = f"""SELECT {_OUTLINE}, x.* FROM plan_kernels x JOIN kernels k ON k.id = x.kernel_id
+_PLANNED_KERNELS = f"""SELECT {_PATTERN}, x.* FROM plan_kernels x JOIN kernels k ON k.id = x.kernel_id
     WHERE x.plan_id = :plan ORDER BY k.key"""
 _STAMP = """SELECT verdict, count(*) AS records, sum(trial_id) AS holders,
     (SELECT uid FROM trials WHERE id = (SELECT max(trial_id) FROM records)) AS last_holder,
@@ -86,14 +86,16 @@ class Log:
         """Oldest first."""
         return self._read(_trial, _TRIALS, kernel=kernel, **vars(setting))
 
-    def lessons(self, setting: Setting, most: int) -> list[tuple[str, float]]:
+    def training_samples(self, setting: Setting, most: int) -> list[tuple[str, float]]:
         """Features and relative times of the newest trials on this CPU and code generator, at any thread count."""
-        return self._read(_lesson, _LESSONS, target=setting.target, codegen=setting.codegen, most=most)
+        return self._read(
+            _training_sample, _TRAINING_SAMPLES, target=setting.target, codegen=setting.codegen, most=most
+        )
 
-    def records(self, outlines: Collection[str]) -> list[Record]:
-        """The records of all kernels with these outlines, in every setting."""
-        found, left = [], iter(sorted(set(outlines)))
-        while some := {f"v{number}": outline for number, outline in enumerate(itertools.islice(left, _MOST_VALUES))}:
+    def records(self, patterns: Collection[str]) -> list[Record]:
+        """The records of all kernels with these patterns, in every setting."""
+        found, left = [], iter(sorted(set(patterns)))
+        while some := {f"v{number}": pattern for number, pattern in enumerate(itertools.islice(left, _MOST_VALUES))}:
             found += self._read(_record, _RECORDS.format(", ".join(f":{name}" for name in some)), **some)
         return found
 
@@ -153,8 +155,8 @@ def _target(row: Row) -> TargetRow:
     return TargetRow(str(row["key"]), str(row["name"]), str(row["description"]))
 
 
-def _outline(row: Row) -> Outline:
-    return Outline(row["outline"], _integers(json.loads(row["extents"])), _integers(json.loads(row["free"])))
+def _pattern(row: Row) -> KernelPattern:
+    return KernelPattern(row["outline"], _integers(json.loads(row["extents"])), _integers(json.loads(row["free"])))
 
 
 def _trial(row: Row) -> Trial:
@@ -173,13 +175,13 @@ def _trial(row: Row) -> Trial:
     )
 
 
-def _lesson(row: Row) -> tuple[str, float]:
+def _training_sample(row: Row) -> tuple[str, float]:
     return str(row["features"]), _positive(row["relative"])
 
 
 def _record(row: Row) -> Record:
     best = str(row["schedule"]), _positive(row["relative"])
-    return Record(row["key"], _outline(row), _setting(row), *best, row["verdict"], _words(row["point"]))
+    return Record(row["key"], _pattern(row), _setting(row), *best, row["verdict"], _words(row["point"]))
 
 
 def _plan(row: Row, kernels: Iterable[Row]) -> Plan:
@@ -196,4 +198,4 @@ def _plan(row: Row, kernels: Iterable[Row]) -> Plan:
 def _planned_kernel(row: Row) -> PlannedKernel:
     schedule = None if row["schedule"] is None else str(row["schedule"])
     times = row["before_seconds"], row["after_seconds"]
-    return PlannedKernel(row["key"], _outline(row), schedule, row["launches"], *times)
+    return PlannedKernel(row["key"], _pattern(row), schedule, row["launches"], *times)

@@ -13,6 +13,7 @@ from typing import TypeVar, get_args
 
 from sqlalchemy import ColumnElement, Connection, Double, func, select
 
+from tilewright.base.text import show_shape
 from tilewright.db import schema, views
 from tilewright.db.answers import (
     Best,
@@ -29,7 +30,6 @@ from tilewright.db.answers import (
 from tilewright.db.errors import LogError
 from tilewright.db.filters import Conditions, Filter, ambiguous_kernel, kernels_named
 from tilewright.db.rows import Status, Verdict
-from tilewright.text import show_shape
 
 T = TypeVar("T")
 

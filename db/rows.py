@@ -33,7 +33,7 @@ class ModelRow:
 
 
 @dataclass(frozen=True)
-class Outline:
+class KernelPattern:
     """A kernel apart from its sizes, as a `digest`, and then its `extents`. Those at positions `free` are hints."""
 
     digest: str
@@ -46,7 +46,7 @@ class KernelRow:
     key: str
     family: str
     hints: tuple[int, ...]
-    outline: Outline
+    pattern: KernelPattern
     description: str
     text: str
     flops: int
@@ -79,7 +79,7 @@ class Record:
     """The trial that has beaten all others of a kernel in one setting, and how it fared inside a whole model."""
 
     key: str
-    outline: Outline
+    pattern: KernelPattern
     setting: Setting
     schedule: str
     relative: float
@@ -92,7 +92,7 @@ class PlannedKernel:
     """Without a schedule, the kernel has not been tuned. Times are per run of the model, over all its launches."""
 
     key: str
-    outline: Outline
+    pattern: KernelPattern
     schedule: str | None
     launches: int
     before: float | None

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.base.files import replacing
 from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.formats import foreign
 from tilewright.db.location import Location
@@ -106,15 +108,13 @@ def back_up(path: Path, revision: str) -> Path:
     """A whole copy beside the log, under a name that was free. The caller holds the write lock."""
     names = (Path(f"{path}.format-{revision}{f'-{n}' if n > 1 else ''}.bak") for n in itertools.count(1))
     backup = next(name for name in names if not os.path.lexists(name))
-    partial = Path(f"{backup}.partial")
-    try:
-        partial.write_bytes(b"")
-        partial.chmod(path.stat().st_mode)
-        with closing(connect_to_read(path)) as log, closing(sqlite3.connect(partial)) as copy:
-            log.backup(copy)
-        return partial.rename(backup)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(backup, mode=stat.S_IMODE(path.stat().st_mode)) as draft,
+        closing(connect_to_read(path)) as log,
+        closing(sqlite3.connect(draft)) as copy,
+    ):
+        log.backup(copy)
+    return backup
 
 
 def _check_is_database(path: Path) -> None:

@@ -149,9 +149,9 @@ def _columns(kernel: KernelRow) -> dict[str, object]:
     return {
         "family": kernel.family,
         "hints": json_text(kernel.hints),
-        "outline": kernel.outline.digest,
-        "extents": json_text(kernel.outline.extents),
-        "free": json_text(kernel.outline.free),
+        "outline": kernel.pattern.digest,
+        "extents": json_text(kernel.pattern.extents),
+        "free": json_text(kernel.pattern.free),
         "description": storable(kernel.description),
         "text": storable(kernel.text),
         "flops": float(kernel.flops),

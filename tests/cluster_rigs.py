@@ -27,7 +27,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tilewright.cluster.settings import Cluster
+from tilewright.tuner.cluster.settings import Cluster
 
 PATIENCE = 180
 TILEWRIGHT = [sys.executable, "-m", "tilewright"]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.frontend.trace import TensorType, trace
 from tilewright.compiler.ir import dim, guards, tensors
@@ -15,6 +16,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.graph import Graph, compute, constant, placeholder, reduction
 from tilewright.compiler.ir.program import Copy, Storage
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.schedule import access
@@ -46,7 +48,7 @@ def kernels_of(model, choices=None, target=None):
             for port in loaded.inputs
         }
         (region,) = trace(loaded, types, None).regions
-        return [launch.kernel for launch in partition(region.graph, target, choices).launches]
+        return [launch.kernel for launch in partition(region.graph, Config(target), choices).launches]
 
 
 @dataclass
@@ -213,7 +215,11 @@ def cases(draw, family, target):
     maker = Maker(draw)
     with guards.recording() as recorded:
         tensor, expected = family(maker)
-        program = partition(Graph(tuple(maker.tensors), (tensor,)), target, maker.choices)
+        program = partition(
+            Graph(tuple(maker.tensors), (tensor,)),
+            Config(target, numerics=Numerics(getattr(family, "precision", "f32"))),
+            maker.choices,
+        )
     assert all(guard.holds(maker.sizes) for guard in recorded), "these families decide nothing about their sizes"
     return Case(program, maker.arrays, maker.sizes, expected)
 

@@ -10,7 +10,7 @@ from tilewright.compiler.target import Target
 from tilewright.db import schema
 from tilewright.db.database import Database
 from tilewright.db.location import Location
-from tilewright.db.rows import KernelRow, ModelRow, Outline, Plan, PlannedKernel, TargetRow, Trial
+from tilewright.db.rows import KernelPattern, KernelRow, ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
 
 CONV, MATMUL, WIDE = "abcd01" + "0" * 18, "abcd02" + "0" * 18, "ef0123" + "0" * 18
@@ -67,12 +67,12 @@ def write_sample(db):
     return db
 
 
-def _outline(key):
-    return Outline(key, (1,), ())
+def _pattern(key):
+    return KernelPattern(key, (1,), ())
 
 
 def _search(log, work, best):
-    log.add_kernels(KernelRow(k, k, (), _outline(k), DESCRIPTIONS[k], f"kernel({k[:6]})", 1e6, 1e3) for k in work)
+    log.add_kernels(KernelRow(k, k, (), _pattern(k), DESCRIPTIONS[k], f"kernel({k[:6]})", 1e6, 1e3) for k in work)
     for key, (default, outcomes) in work.items():
         for outcome in outcomes:
             if isinstance(outcome, str):
@@ -87,7 +87,7 @@ def _search(log, work, best):
 def _confirm(log, work, best):
     """Each kernel is launched twice."""
     kernels = [
-        PlannedKernel(key, _outline(key), schedule(best[key]), 2, 2 * default / 1e3, 2 * default * best[key] / 1e3)
+        PlannedKernel(key, _pattern(key), schedule(best[key]), 2, 2 * default / 1e3, 2 * default * best[key] / 1e3)
         for key, (default, _) in work.items()
     ]
     times = (sum(kernel.before for kernel in kernels),), (sum(kernel.after for kernel in kernels),)

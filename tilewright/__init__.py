@@ -8,8 +8,8 @@ outputs = model.run({"x": x})
 import importlib
 from typing import TYPE_CHECKING
 
-from tilewright.errors import TilewrightError
-from tilewright.system import require_supported_system
+from tilewright.base.errors import TilewrightError
+from tilewright.base.system import require_supported_system
 
 __all__ = [
     "Cluster",
@@ -28,19 +28,19 @@ __all__ = [
 if TYPE_CHECKING:
     from tilewright import notation
     from tilewright.api import Model, compile, tune, tune_targets
-    from tilewright.cluster.settings import Cluster
-    from tilewright.exported import load
-    from tilewright.exporter.api import export
+    from tilewright.compiler.runtime.exported import load
+    from tilewright.interop.exporting import export
     from tilewright.session import InferenceSession
+    from tilewright.tuner.cluster.settings import Cluster
     from tilewright.tuning_log import TuningLog
 else:
     _MODULES = ("notation", "onnx_backend", "session")
     _HOMES = {
-        "Cluster": "cluster.settings",
+        "Cluster": "tuner.cluster.settings",
         "InferenceSession": "session",
         "TuningLog": "tuning_log",
-        "export": "exporter.api",
-        "load": "exported",
+        "export": "interop.exporting",
+        "load": "compiler.runtime.exported",
     }
 
     def __getattr__(name):

@@ -7,23 +7,24 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from tilewright import explanation
-from tilewright.arguments import budget_seconds, check_by_input_name, target_named, thread_count
-from tilewright.choices import Precision, Records, Search, Strategy
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.base.options import Precision, Records, SearchOptions, Strategy
+from tilewright.compiler.arguments import budget_seconds, check_by_input_name, target_named, thread_count
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.db.location import Where
+from tilewright.inspect import explanation
+from tilewright.inspect.precision import precision_error
+from tilewright.interop.sources import Source, resolve
 from tilewright.notation.schedules import Schedules, overruled
-from tilewright.precision import precision_error
-from tilewright.sources import Source, resolve
+from tilewright.records.lookup import advisor
 from tilewright.tuner.events import Progress
-from tilewright.tuner.lookup import advisor
 from tilewright.tuner.report import FleetReport, Report
 
 if TYPE_CHECKING:
-    from tilewright.cluster.connection import Connection
-    from tilewright.cluster.settings import Cluster
+    from tilewright.tuner.cluster.connection import Connection
+    from tilewright.tuner.cluster.settings import Cluster
 
 
 class Model(CompiledModel):
@@ -57,6 +58,7 @@ def compile(
     threads: int | None = None,
     target: str | None = None,
     precision: Precision = "f32",
+    max_error: float | None = None,
     records: Records = "prefer",
     on_miss: Literal["compile", "error"] = "compile",
     schedule: Schedules = None,
@@ -71,15 +73,28 @@ def compile(
         threads: Left out, as many as this process has cores.
         target: A narrower instruction set than this CPU's widest: "avx512", "avx2", "sse" or "neon".
         precision: "bf16" rounds the operands of products to bfloat16, which is faster on some CPUs and less exact.
+        max_error: 0 forbids every rewrite that goes beyond reordering a sum.
         records: "require" fails unless the model is tuned for this CPU and thread count. "ignore" opens no log.
         on_miss: "error" forbids `run` to compile for sizes that nothing was compiled for.
         schedule: Text as `explain("schedules")` prints it, in place of the log's. For several kernels, a list.
     """
     model, inputs = resolve(model, inputs, shapes)
     check_by_input_name(shapes=shapes, inputs=inputs)
-    cpu, count, loaded = target_named(target, precision), thread_count(threads), load(model)
-    advice = overruled(advisor(loaded, db=db, target=cpu, threads=count, records=records), schedule, cpu)
-    return Model(loaded, target=cpu, threads=count, shapes=shapes, inputs=inputs, advisor=advice, on_miss=on_miss)
+    numerics = Numerics(precision, max_error)
+    cpu, count, loaded = target_named(target), thread_count(threads), load(model)
+    advice = overruled(
+        advisor(loaded, db=db, target=cpu, threads=count, numerics=numerics, records=records), schedule, cpu
+    )
+    return Model(
+        loaded,
+        target=cpu,
+        threads=count,
+        numerics=numerics,
+        shapes=shapes,
+        inputs=inputs,
+        advisor=advice,
+        on_miss=on_miss,
+    )
 
 
 def tune(
@@ -120,20 +135,18 @@ def tune(
     model, inputs = resolve(model, inputs, shapes)
     started = time.monotonic()
     check_by_input_name(shapes=shapes, inputs=inputs)
-    search = Search(trials, seed, strategy, early_stop, force)
+    search = SearchOptions(trials, seed, strategy, early_stop, force)
     _check_progress(progress)
     options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
     options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}
-    options["forgotten"] = _forgotten
+    options |= {"numerics": Numerics(precision), "forgotten": _forgotten}
     if cluster is not None:
-        from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+        from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
-        return fleet.tune(
-            model, cluster, target=target, precision=precision, threads=threads, started=started, **options
-        )
+        return fleet.tune(model, cluster, target=target, threads=threads, started=started, **options)
     if target == "all":
         raise InputError("the target 'all' means every target of a cluster, and none is named", "--cluster ADDRESS")
-    cpu, count = target_named(target, precision), thread_count(threads)
+    cpu, count = target_named(target), thread_count(threads)
     from tilewright.tuner import job  # noqa: PLC0415 - only tuning needs Optuna and XGBoost
 
     return job.tune(model, target=cpu, threads=count, started=started, **options)
@@ -163,7 +176,7 @@ def tune_targets(
         raise InputError("`tune_targets` takes `targets`, not `target`")
     model, inputs = resolve(model, inputs, shapes)
     _check_progress(progress)
-    from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+    from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
     tune_one = functools.partial(tune, model, shapes=shapes, inputs=inputs, **options)
     return fleet.tune_targets(tune_one, cluster, targets, budget_seconds(budget), progress)

@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright import api, profiling
-from tilewright.arguments import check_by_input_name
-from tilewright.choices import Precision
-from tilewright.compiler.errors import InputError
+from tilewright import api
+from tilewright.base.errors import InputError
+from tilewright.base.options import Precision
+from tilewright.compiler.arguments import check_by_input_name
 from tilewright.compiler.frontend.load import load
 from tilewright.db.location import Location
-from tilewright.sources import Source, resolve
-from tilewright.tuner.lookup import STALE
+from tilewright.inspect import profiling
+from tilewright.interop.sources import Source, resolve
+from tilewright.records.lookup import STALE
+from tilewright.records.setting import target_row
 from tilewright.tuner.sizes import sample_inputs, sizes_to_tune
 
 
@@ -74,7 +76,10 @@ def coverage(
             missing[kernel.reason] += kernel.share
     tuned, borrowed = (sum(k.share for k in kernels if k.status == status) for status in ("tuned", "borrowed"))
     stale = sum(k.share for k in kernels if k.status == "tuned" and k.reason.endswith(STALE))
-    setting, seconds = (model.target.key, model.threads), sum(kernel.seconds for kernel in kernels)
+    setting, seconds = (
+        (target_row(model.target, precision).key, model.threads),
+        sum(kernel.seconds for kernel in kernels),
+    )
     return Coverage(loaded.name, *setting, seconds, tuned, stale, borrowed, dict(missing), kernels)
 
 

@@ -13,7 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, defs, helpe
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 import tilewright
-from tilewright.compiler.errors import InputError, ModelError
+from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend.load import load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

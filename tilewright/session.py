@@ -17,20 +17,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tilewright import api, sources
-from tilewright.compiler.errors import InputError
+from tilewright import api
+from tilewright.base.errors import InputError, TilewrightError
 from tilewright.compiler.frontend.description import Metadata as ModelMetadata
 from tilewright.compiler.frontend.description import ValueInfo as NodeArg
 from tilewright.compiler.frontend.description import describe
 from tilewright.compiler.frontend.element_types import CODES, type_name
-from tilewright.compiler.frontend.load import Model, outline
+from tilewright.compiler.frontend.load import OnnxModel, outline
 from tilewright.compiler.frontend.trace import TensorType, trace
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.runtime.inputs import require_known
 from tilewright.compiler.runtime.model import compiling
-from tilewright.errors import TilewrightError
+from tilewright.interop import sources
 
 __all__ = [
     "ExecutionMode",
@@ -190,7 +190,7 @@ def _fresh(value: NodeArg) -> NodeArg:
     return NodeArg(value.name, value.type, list(value.shape))
 
 
-def _traced_outputs(model: Model) -> dict[str, NodeArg]:
+def _traced_outputs(model: OnnxModel) -> dict[str, NodeArg]:
     """Empty if the trace needs data. An input of unknown rank gets one axis, and the outputs then get no shapes."""
     ports = [port for port in model.inputs if port.kind == "tensor" and not port.has_default]
     has_ranks = all(port.shape is not None for port in ports)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TextIO, TypeAlias, TypedDict, TypeVar, Unpack
 
-from tilewright.choices import Precision
+from tilewright.base.options import Precision
 from tilewright.db.answers import (
     Best,
     Cpu,
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from tilewright.db.filters import Filter
     from tilewright.db.merge import Counts
     from tilewright.db.upgrade import Upgrade
-    from tilewright.sources import Source
+    from tilewright.interop.sources import Source
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
@@ -229,7 +229,7 @@ def _naming(model: Source | None) -> Iterator[str | None]:
         return
     from tilewright.compiler.frontend.load import load
     from tilewright.db.filters import UnknownModelError
-    from tilewright.sources import resolve
+    from tilewright.interop.sources import resolve
 
     try:
         yield load(resolve(model)[0]).structure

@@ -8,35 +8,37 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tilewright.choices import Strategy
+from tilewright.base.errors import TilewrightError
+from tilewright.base.options import Strategy
+from tilewright.base.text import show_shapes
 from tilewright.compiler.frontend import custom
 from tilewright.compiler.frontend.load import ModelSource, load
+from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.target import Target
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import ModelRow, Shapes, TargetRow
+from tilewright.db.rows import ModelRow, Shapes
 from tilewright.db.writer import JobLog, open_job
-from tilewright.errors import TilewrightError
-from tilewright.tuner import results
+from tilewright.records.setting import setting_of, target_row
 from tilewright.tuner.budget import Budget
-from tilewright.tuner.contention import Watch
-from tilewright.tuner.contests import Contests
 from tilewright.tuner.events import BUSY, Notice, PhaseStarted, Progress
-from tilewright.tuner.kernel_bench import KernelBench
-from tilewright.tuner.local_meter import LocalMeter
-from tilewright.tuner.lookup import setting_of
-from tilewright.tuner.meter import Meter, Setup
-from tilewright.tuner.model_bench import ModelBench
+from tilewright.tuner.measure.contention import ContentionMonitor
+from tilewright.tuner.measure.kernel_bench import KernelBench
+from tilewright.tuner.measure.local_runner import LocalRunner
+from tilewright.tuner.measure.model_bench import ModelBench
+from tilewright.tuner.measure.runner import Runner, Setup
+from tilewright.tuner.measure.worker import WorkerError
+from tilewright.tuner.plan import results
+from tilewright.tuner.plan.contests import Contests
+from tilewright.tuner.plan.workload import Workload
 from tilewright.tuner.report import Interrupted, Report, Stop
-from tilewright.tuner.search import Search
-from tilewright.tuner.sizes import show_shapes, sizes_to_tune
-from tilewright.tuner.task import Task
-from tilewright.tuner.transfer import recalled_tasks
-from tilewright.tuner.trials import Trials
-from tilewright.tuner.worker import WorkerError
-from tilewright.tuner.workload import Workload
+from tilewright.tuner.search.search import Search
+from tilewright.tuner.search.task import Task
+from tilewright.tuner.search.transfer import recalled_tasks
+from tilewright.tuner.search.trials import Trials
+from tilewright.tuner.sizes import sizes_to_tune
 
 ALGORITHMS_SHARE = 0.35  # Of the budget, at most.
-MOST_LESSONS = 2000
+MOST_TRAINING_SAMPLES = 2000
 
 _ENDINGS: dict[Stop, str] = {
     "budget": "The search stopped at the end of its budget. Another job goes on from here.",
@@ -66,6 +68,7 @@ def tune(
     budget: float,
     target: Target,
     threads: int,
+    numerics: Numerics = FLOAT_ROUNDING,
     shapes: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -76,7 +79,7 @@ def tune(
     forgotten: dict[str, int] | None = None,
     progress: Progress | None = None,
     started: float | None = None,
-    open_meter: Callable[[Setup, Budget, Progress], Meter] = lambda setup, *_: LocalMeter(setup),
+    open_runner: Callable[[Setup, Budget, Progress], Runner] = lambda setup, *_: LocalRunner(setup),
 ) -> Report:
     """Tune for `budget` seconds from `started`, by `time.monotonic`, or for at most so many `trials`.
 
@@ -88,14 +91,14 @@ def tune(
     location, model = Location.of(db), load(source, operators)
     options = _Options(sizes_to_tune(model, shapes or {}, inputs or {}), trials, seed, strategy, early_stop, force)
     portable = bytes(source) if isinstance(source, memoryview) else source
-    rows = ModelRow(model.structure, model.name), TargetRow(target.key, target.name, target.to_json())
+    rows = ModelRow(model.structure, model.name), target_row(target, numerics.precision)
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
-    setup = Setup(KernelBench, ModelBench, portable, operators, dict(inputs or {}), target, threads, symbolic)
+    setup = Setup(KernelBench, ModelBench, portable, operators, dict(inputs or {}), target, threads, numerics, symbolic)
     with (
-        closing(open_meter(setup, clock, progress)) as meter,
+        closing(open_runner(setup, clock, progress)) as runner,
         open_job(location, *rows, threads=threads, codegen=codegen, budget=budget, options=asdict(options)) as log,
     ):
-        job = _Job(log, meter, clock, target, threads, options, progress)
+        job = _Job(log, runner, clock, setup, options, progress)
         try:
             job.run(model.structure, forgotten)
         except KeyboardInterrupt:
@@ -107,18 +110,18 @@ class _Job:
     def __init__(
         self,
         log: JobLog,
-        meter: Meter,
+        runner: Runner,
         budget: Budget,
-        target: Target,
-        threads: int,
+        setup: Setup,
         options: _Options,
         progress: Progress,
     ) -> None:
         self._log, self._budget, self._options, self._progress = log, budget, options, progress
-        self._target, self._threads, self._setting = target, threads, setting_of(target, threads)
-        self._watch = Watch(lambda: progress(Notice(budget.elapsed, BUSY)))
-        self._contests = Contests(meter, budget, self._watch)
-        self._trials = Trials(meter, log, budget, self._watch, progress)
+        self._target = setup.target
+        self._setting = setting_of(setup.target, setup.threads, setup.numerics.precision)
+        self._watch = ContentionMonitor(lambda: progress(Notice(budget.elapsed, BUSY)))
+        self._contests = Contests(runner, budget, self._watch)
+        self._trials = Trials(runner, log, budget, self._watch, progress)
         self._workloads: list[Workload] = []
         self._tasks: dict[str, Task] = {}
         self._weight_bytes: dict[Task, int] = {}
@@ -142,7 +145,7 @@ class _Job:
         return Report(
             model=model,
             target=self._target.name,
-            threads=self._threads,
+            threads=self._setting.threads,
             log=str(location),
             budget=self._budget.seconds,
             elapsed=self._budget.elapsed,
@@ -154,7 +157,7 @@ class _Job:
             stopped=stopped,
             ending=_ENDINGS.get(stopped, self._early_ending),
             busy=self._watch.busy,
-            target_key=self._target.key,
+            target_key=self._setting.target,
         )
 
     def _profile(self, structure: str) -> None:
@@ -177,7 +180,7 @@ class _Job:
         build, timing = workload.base.build, workload.base.timing
         self._log.add_kernels(map(results.kernel_row, workload.kernels.values()))
         new = [kernel for key, kernel in build.kernels.items() if key not in self._tasks]
-        self._tasks |= {task.kernel.key: task for task in recalled_tasks(self._log, new, self._target, self._threads)}
+        self._tasks |= {task.kernel.key: task for task in recalled_tasks(self._log, new, self._target, self._setting)}
         for key in build.kernels:
             task = self._tasks[key]
             task.seconds = min(timing.kernels[key]) / build.launches[key]
@@ -186,14 +189,14 @@ class _Job:
 
     def _search(self, forgotten: dict[str, int] | None) -> None:
         self._announce("searching", f"{len(self._tasks)} kernels")
-        options, lessons = self._options, self._log.lessons(self._setting, MOST_LESSONS)
+        options, training_samples = self._options, self._log.training_samples(self._setting, MOST_TRAINING_SAMPLES)
         search = Search(
             list(self._tasks.values()),
             strategy=options.strategy,
             seed=options.seed,
             early_stop=options.early_stop,
             force=options.force,
-            lessons=lessons,
+            training_samples=training_samples,
             forgotten=forgotten,
         )
         end = self._budget.search_end(reserve=sum(workload.confirming_seconds for workload in self._workloads))

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.compiler.errors import InputError
-from tilewright.compiler.frontend.model import Model, Port
+from tilewright.base.errors import InputError
+from tilewright.base.text import show_shape
+from tilewright.compiler.frontend.model import OnnxModel, Port
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.inputs import Shape, read_value, require_known
 from tilewright.compiler.runtime.limits import require_memory
@@ -20,16 +21,8 @@ from tilewright.db.rows import Shapes
 MOST_SIZES = 64
 
 
-def show_shapes(shapes: Mapping[str, Shape]) -> str:
-    return " ".join(f"{name}={_show(shape)}" for name, shape in shapes.items()) or "its only size"
-
-
-def _show(shape: Sequence[object]) -> str:
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
-
-
 def sizes_to_tune(
-    model: Model, shapes: Mapping[str, Any], inputs: Mapping[str, Any], purpose: str = "tuning"
+    model: OnnxModel, shapes: Mapping[str, Any], inputs: Mapping[str, Any], purpose: str = "tuning"
 ) -> list[Shapes]:
     """The shapes of the model's tensor inputs, once for each size.
 
@@ -71,7 +64,7 @@ def _alternatives(name: str, entry: Any) -> list[Shape]:
     return [tuple(map(int, shape)) for shape in found]
 
 
-def _complete(model: Model, asked: Shapes, inputs: Mapping[str, Any], purpose: str) -> Shapes:
+def _complete(model: OnnxModel, asked: Shapes, inputs: Mapping[str, Any], purpose: str) -> Shapes:
     sampled = {port.name: read_value(port, inputs[port.name])[1] for port in model.inputs if port.name in inputs}
     own = {name: shape for name, shape in sampled.items() if isinstance(shape, tuple)} | asked
     followed = _named_sizes(model.inputs, asked)
@@ -102,7 +95,9 @@ def _named_sizes(ports: Sequence[Port], shapes: Shapes) -> dict[object, int]:
         shape = shapes[port.name]
         pairs = list(zip(port.shape, shape, strict=False))
         if len(shape) != len(port.shape) or any(isinstance(own, int) and own != size for own, size in pairs):
-            raise InputError(f"input {port.name!r} has the shape {_show(port.shape)}, and {_show(shape)} does not fit")
+            raise InputError(
+                f"input {port.name!r} has the shape {show_shape(port.shape)}, and {show_shape(shape)} does not fit"
+            )
         for declared, size in pairs:
             if isinstance(declared, str) and any(map(str.isalpha, declared)):
                 found.setdefault(declared, set()).add(size)
@@ -119,11 +114,11 @@ def _declared_shape(port: Port, known: Mapping[object, int], purpose: str) -> Sh
         axis = sizes.index(None)
         which = repr(port.shape[axis]) if port.shape[axis] else f"at axis {axis}"
         problem = f"input {port.name!r} has a free dimension {which}, and {purpose} needs a size for it."
-        raise InputError(problem, f"--shape {port.name}={_show(example)}")
+        raise InputError(problem, f"--shape {port.name}={show_shape(example)}")
     return example
 
 
-def sample_inputs(model: Model, shapes: Shapes, given: Mapping[str, Any], integer: int) -> dict[str, Any]:
+def sample_inputs(model: OnnxModel, shapes: Shapes, given: Mapping[str, Any], integer: int) -> dict[str, Any]:
     """The given arrays, repeated or cut to these shapes. Other floats are random, and other integers all `integer`."""
     generator, samples = np.random.default_rng(0), dict(given)
     for port in model.inputs:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +13,14 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from tilewright.base.errors import InputError
+from tilewright.base.files import replacing
 from tilewright.compiler.backend.jit import LLVM_VERSION
-from tilewright.compiler.errors import InputError
 
 DEFAULT_MEGABYTES = 8192
 CHUNK_BYTES = 256 << 10  # Read and hashed at a time, so that the hash finds it in L2.
 _CHECKSUM_BYTES = 16
-_OURS = re.compile(r"[0-9a-f]{32,64}(\..*)?")
+_OURS = re.compile(r"[0-9a-f]{32,64}|\.tilewright-.*")
 _TROUBLES = (OSError, RuntimeError)  # The second: the user has no home.
 
 
@@ -35,8 +35,8 @@ def _fingerprint(*patterns: str) -> str:
 
 
 # Of everything between a kernel and its object code, and of everything between a model and its variants.
-FINGERPRINT = _fingerprint("*.py", "ir/*.py", "schedule/**/*.py", "lower/**/*.py", "backend/**/*.py", "runtime/code.py")
-WHOLE_FINGERPRINT = _fingerprint("**/*.py", "../tuner/**/*.py", "../db/*.py")
+FINGERPRINT = _fingerprint("*.py", "ir/*.py", "schedule/**/*.py", "lower/**/*.py", "backend/**/*.py", "build/code.py")
+WHOLE_FINGERPRINT = _fingerprint("**/*.py", "../db/*.py", "../records/*.py", "../tilewright/records/*.py")
 
 
 def digest(*parts: str) -> str:
@@ -133,14 +133,8 @@ class Shelf:
             path = self._path(key)
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(prefix=f"{key}.", dir=path.parent)
-            try:
-                with os.fdopen(descriptor, "wb") as file:
-                    file.writelines([content, _checksum(key, content)])
-                os.replace(draft, path)
-            except BaseException:
-                os.unlink(draft)
-                raise
+            with replacing(path, mode=0o600, durable=False) as draft, open(draft, "wb") as file:
+                file.writelines([content, _checksum(key, content)])
         except _TROUBLES:
             return False
         return True

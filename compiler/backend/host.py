@@ -10,10 +10,10 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.base.system import require_supported_system
 from tilewright.compiler.presets import typical_target
 from tilewright.compiler.target import INSTRUCTION_SETS, USUAL_CACHE_BYTES, Target
-from tilewright.system import require_supported_system
 
 _VENDORS = {"GenuineIntel": "intel", "AuthenticAMD": "amd", "0x41": "arm", "0x61": "apple", "0xc0": "ampere"}
 

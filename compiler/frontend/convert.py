@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto
 
-from tilewright.compiler.errors import ModelError
+from tilewright.base.errors import ModelError
 from tilewright.compiler.frontend import limits, operators, registry  # noqa: F401 - `operators` fills the registry
 from tilewright.compiler.frontend.custom import Definitions, fitted
 from tilewright.compiler.frontend.element_types import DTYPES, type_name
@@ -18,7 +18,7 @@ from tilewright.compiler.frontend.model import Attribute, Body, Expansion, Node,
 from tilewright.compiler.frontend.ordering import in_order
 from tilewright.compiler.frontend.schemas import NEWEST_OPSET, OLDEST_OPSET, Schema, find_schema
 from tilewright.compiler.frontend.signatures import signature_of
-from tilewright.compiler.frontend.weights import Weights
+from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, constant
 
@@ -27,14 +27,14 @@ _Attributes = Mapping[str, AttributeProto]
 
 
 @dataclass(frozen=True)
-class Context:
+class NodeContext:
     """What surrounds a node: the opsets in force, and the attributes of the call of the function that it is in."""
 
     opsets: Mapping[str, int]
     arguments: _Attributes = field(default_factory=dict)
     depth: int = 0
 
-    def nested(self) -> Context:
+    def nested(self) -> NodeContext:
         if self.depth >= limits.NESTING:
             raise ModelError(
                 f"subgraphs and functions nest deeper than the limit of {limits.NESTING}, or a function calls itself"
@@ -46,7 +46,7 @@ class Converter:
     """Collects what is not supported and goes on, so that `refuse_unsupported` can name it all at once."""
 
     def __init__(
-        self, weights: Weights, functions: Iterable[FunctionProto] = (), custom: Definitions | None = None
+        self, weights: Initializers, functions: Iterable[FunctionProto] = (), custom: Definitions | None = None
     ) -> None:
         self.weights, self.custom = weights, custom or {}
         self.functions = {(_domain(f.domain), text(f.name), text(f.overload)): f for f in functions}
@@ -63,7 +63,7 @@ class Converter:
             remedy += ", or define your own as in docs/kernels.md" * bool(counted)
             raise ModelError(f"the model uses {'; and '.join(found)}", remedy)
 
-    def graph(self, proto: GraphProto, context: Context) -> Body:
+    def graph(self, proto: GraphProto, context: NodeContext) -> Body:
         constants = {text(t.name): self._tensor(t, f"initializer {text(t.name)!r}") for t in proto.initializer}
         for sparse in proto.sparse_initializer:
             name = text(sparse.values.name)
@@ -75,18 +75,20 @@ class Converter:
         declared = {port.name: port for port in ports if port is not None}
         return _checked(Body(inputs, outputs, constants, self._nodes(proto.node, context), declared))
 
-    def function(self, proto: FunctionProto, arguments: _Attributes, caller: Context) -> Body:
+    def function(self, proto: FunctionProto, arguments: _Attributes, caller: NodeContext) -> Body:
         defaults = {text(attribute.name): attribute for attribute in proto.attribute_proto}
-        context = Context({**caller.opsets, **opsets_of(proto.opset_import)}, {**defaults, **arguments}, caller.depth)
+        context = NodeContext(
+            {**caller.opsets, **opsets_of(proto.opset_import)}, {**defaults, **arguments}, caller.depth
+        )
         nodes = self._nodes(proto.node, context.nested())
         return _checked(Body(tuple(map(text, proto.input)), tuple(map(text, proto.output)), {}, nodes))
 
-    def _nodes(self, protos: Sequence[NodeProto], context: Context) -> tuple[Node, ...]:
+    def _nodes(self, protos: Sequence[NodeProto], context: NodeContext) -> tuple[Node, ...]:
         self.nodes += len(protos)
         _check_size(self.nodes)
         return tuple(self._node(proto, context) for proto in protos)
 
-    def _node(self, proto: NodeProto, context: Context) -> Node:
+    def _node(self, proto: NodeProto, context: NodeContext) -> Node:
         op, domain = text(proto.op_type), _domain(proto.domain)
         inputs, outputs = _without_absent_tail(proto.input), tuple(map(text, proto.output))
         name = text(proto.name) or next(filter(None, outputs), op)
@@ -101,7 +103,7 @@ class Converter:
                 raise OperandError("the model states no opset for ONNX's own operators")
             return self._operator(node, domain, attributes, context)
 
-    def _call(self, node: Node, function: FunctionProto, attributes: _Attributes, context: Context) -> Node:
+    def _call(self, node: Node, function: FunctionProto, attributes: _Attributes, context: NodeContext) -> Node:
         if len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
             raise OperandError("it has more inputs or outputs than the function that it calls")
         key = (id(function), context.depth, *[attribute.SerializeToString() for attribute in attributes.values()])
@@ -109,14 +111,14 @@ class Converter:
             self.calls[key] = closed(self.function(function, attributes, context))
         return replace(node, definition=self.calls[key])
 
-    def _custom(self, node: Node, definition: bytes, protos: _Attributes, context: Context) -> Node:
+    def _custom(self, node: Node, definition: bytes, protos: _Attributes, context: NodeContext) -> Node:
         if (key := (definition,)) not in self.calls:
             model = ModelProto.FromString(definition)
-            self.calls[key] = Converter(Weights()).graph(model.graph, Context(opsets_of(model.opset_import)))
+            self.calls[key] = Converter(Initializers()).graph(model.graph, NodeContext(opsets_of(model.opset_import)))
         attributes = {name: self._attribute(attribute, context) for name, attribute in protos.items()}
         return replace(node, definition=fitted(self.calls[key], node, attributes))
 
-    def _operator(self, node: Node, domain: str, protos: _Attributes, context: Context) -> Node:
+    def _operator(self, node: Node, domain: str, protos: _Attributes, context: NodeContext) -> Node:
         opset = context.opsets.get(domain, 1)
         schema, builder = find_schema(domain, node.op, opset), registry.find(domain, node.op, opset)
         attributes = {name: self._attribute(attribute, context) for name, attribute in protos.items()}
@@ -138,7 +140,7 @@ class Converter:
         inputs = signature.padded(node.inputs, attributes)
         return Node(node.name, node.op, inputs, node.outputs, attributes, builder, (schema or signature).check_types)
 
-    def _expanded(self, node: Node, schema: Schema, attributes: _Attributes, context: Context) -> Node:
+    def _expanded(self, node: Node, schema: Schema, attributes: _Attributes, context: NodeContext) -> Node:
         proto = NodeProto(op_type=node.op, input=node.inputs, output=node.outputs, attribute=attributes.values())
         serialized, weights = proto.SerializeToString(), self.weights
 
@@ -148,14 +150,14 @@ class Converter:
             function.output[:] = [asked and name for asked, name in zip(node.outputs, function.output, strict=False)]
             given = {attribute.name: attribute for attribute in NodeProto.FromString(serialized).attribute}
             converter = Converter(weights)
-            body = converter.function(function, {**schema.defaults, **given}, Context(opsets))
+            body = converter.function(function, {**schema.defaults, **given}, NodeContext(opsets))
             converter.refuse_unsupported()
             return body
 
         opsets = {**context.opsets, schema.native.domain: schema.function_opset or schema.opset}
         return replace(node, definition=Expansion(body_for), check_types=schema.check_types)
 
-    def _attribute(self, proto: AttributeProto, context: Context) -> Attribute:
+    def _attribute(self, proto: AttributeProto, context: NodeContext) -> Attribute:
         match proto.type:
             case AttributeProto.INT:
                 if proto.name in _TYPE_ATTRIBUTES and proto.i:

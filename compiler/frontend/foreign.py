@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.compiler.errors import ModelError
+from tilewright.base.errors import ModelError
 
 START_BYTES = 256  # Enough for every signature below.
 

@@ -1,4 +1,4 @@
-"""From a path, bytes or a `ModelProto` to a validated `Model`."""
+"""From a path, bytes or a `ModelProto` to a validated `OnnxModel`."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import ModelProto, TensorProto
 
+from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.backend import cache
-from tilewright.compiler.errors import InputError, ModelError
 from tilewright.compiler.frontend import custom, foreign
-from tilewright.compiler.frontend.convert import Context, Converter, closed, opsets_of, text
-from tilewright.compiler.frontend.model import Body, Declaration, Header, Model, Port, structure_of
-from tilewright.compiler.frontend.storage import Memory, Origin, Storage, open_storage, overwritten
-from tilewright.compiler.frontend.weights import Weights
+from tilewright.compiler.frontend.convert import Converter, NodeContext, closed, opsets_of, text
+from tilewright.compiler.frontend.model import Body, Declaration, Header, OnnxModel, Port, structure_of
+from tilewright.compiler.frontend.storage import ByteSource, Origin, Storage, open_storage, overwritten
+from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.frontend.wire import OWN_FILE, parse_without_weights
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
@@ -28,14 +28,14 @@ from tilewright.compiler.plain import Codec
 # Another version of ONNX may define functions by other bodies.
 ONNX_VERSION: str = onnx.__version__
 
-__all__ = ["Model", "ModelSource", "Port", "external_files", "load", "outline"]
+__all__ = ["ModelSource", "OnnxModel", "Port", "external_files", "load", "outline"]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 
 _CODEC = Codec(Header, Port, Declaration, DType)
 
 
-def load(source: ModelSource, operators: custom.Definitions | None = None) -> Model:
+def load(source: ModelSource, operators: custom.Definitions | None = None) -> OnnxModel:
     """Large weights stay where they are, in the file or the bytes, until something needs their content.
 
     `operators` are the users' own. Left out, they are those that this process has registered.
@@ -44,7 +44,7 @@ def load(source: ModelSource, operators: custom.Definitions | None = None) -> Mo
     if isinstance(source, ModelProto):
         return _from_proto(source, operators)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _from_storage(Memory(bytes(source)), None, operators)
+        return _from_storage(ByteSource(bytes(source)), None, operators)
     if not isinstance(source, str | os.PathLike):
         kinds = "a path, bytes, an onnx.ModelProto, a torch.nn.Module or a kernel"
         raise InputError(f"a model is {kinds}, not {type(source).__name__}", foreign.how_to_export(source))
@@ -58,7 +58,7 @@ def outline(source: ModelSource) -> ModelProto:
     if isinstance(source, ModelProto):
         return source
     if not isinstance(source, str | os.PathLike):
-        return _parse(Memory(bytes(source)), None)
+        return _parse(ByteSource(bytes(source)), None)
     path = Path(os.fsdecode(source))
     with _reading(path):
         return _parse(open_storage(path), path)
@@ -91,26 +91,26 @@ def _reading(path: Path) -> Iterator[None]:
         raise ModelError(f"cannot read the model '{path}': {getattr(error, 'strerror', error)}") from None
 
 
-def _from_proto(proto: ModelProto, operators: custom.Definitions) -> Model:
+def _from_proto(proto: ModelProto, operators: custom.Definitions) -> OnnxModel:
     """Through its bytes, which the caller cannot change later. One that has none, being over 2 GB, is never cached."""
     with suppress(EncodeError, ValueError, DecodeError):
-        content = Memory(proto.SerializeToString())
+        content = ByteSource(proto.SerializeToString())
         return _remembered(content, None, operators, lambda: parse_without_weights(content.stream(), content.size))
-    header, body = _convert(proto, Weights(), operators)
-    return Model("", header, Origin((), None), lambda: body)
+    header, body = _convert(proto, Initializers(), operators)
+    return OnnxModel("", header, Origin((), None), lambda: body)
 
 
-def _from_storage(storage: Storage, path: Path | None, operators: custom.Definitions) -> Model:
+def _from_storage(storage: Storage, path: Path | None, operators: custom.Definitions) -> OnnxModel:
     return _remembered(storage, path, operators, functools.partial(_parse, storage, path))
 
 
 def _remembered(
     storage: Storage, path: Path | None, operators: custom.Definitions, parse: Callable[[], ModelProto]
-) -> Model:
+) -> OnnxModel:
     """A model whose very bytes were found valid before is parsed only when its nodes are needed."""
-    weights, own, name = Weights(storage, path), storage.digest(), path.stem if path else ""
+    weights, own, name = Initializers(storage, path), storage.digest(), path.stem if path else ""
     # A changed definition makes another model, so the definitions count among its bytes.
-    defined = [Memory(custom.digest(operators).encode())] if operators else []
+    defined = [ByteSource(custom.digest(operators).encode())] if operators else []
     key = cache.digest(cache.WHOLE_FINGERPRINT, ONNX_VERSION, own, custom.digest(operators))
 
     def origin_now() -> Origin:
@@ -128,11 +128,11 @@ def _remembered(
             for location in locations:
                 weights.file(location)
             if (origin := origin_now()).digest == digest:
-                return Model(name, header, origin, read_body)
+                return OnnxModel(name, header, origin, read_body)
     header, body = _convert(parse(), weights, operators)
     if (origin := origin_now()).is_unchanged():
         cache.CODE.put(key, _CODEC.encode((header, list(weights.files), origin.digest)))
-    return Model(name, header, origin, lambda: body)
+    return OnnxModel(name, header, origin, lambda: body)
 
 
 def _parse(storage: Storage, path: Path | None) -> ModelProto:
@@ -152,12 +152,12 @@ def _parse(storage: Storage, path: Path | None) -> ModelProto:
     raise ModelError(f"{what} is not an ONNX model, or is truncated or damaged", "download or export it again")
 
 
-def _convert(proto: ModelProto, weights: Weights, operators: custom.Definitions) -> tuple[Header, Body]:
+def _convert(proto: ModelProto, weights: Initializers, operators: custom.Definitions) -> tuple[Header, Body]:
     if not proto.graph.output:
         raise ModelError("the model has no outputs")
     opsets = opsets_of(proto.opset_import)
     converter = Converter(weights, proto.functions, operators)
-    body = converter.graph(proto.graph, Context(opsets))
+    body = converter.graph(proto.graph, NodeContext(opsets))
     converter.refuse_unsupported()
     closed(body)
     for untyped in set(body.inputs) - set(body.declared):

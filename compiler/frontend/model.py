@@ -131,7 +131,7 @@ class Header:
     structure: str
 
 
-class Model:
+class OnnxModel:
     """`read_body` is called when the nodes are first needed, which a start from the cache never does."""
 
     def __init__(self, name: str, header: Header, origin: Origin, read_body: Callable[[], Body]) -> None:

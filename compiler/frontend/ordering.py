@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 
-from tilewright.compiler.errors import ModelError
+from tilewright.base.errors import ModelError
 from tilewright.compiler.frontend.model import Node
 
 

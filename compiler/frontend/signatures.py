@@ -24,7 +24,7 @@ _SINGLE = {
 _PLURAL = {"int": AttributeProto.INTS, "float": AttributeProto.FLOATS, "str": AttributeProto.STRINGS}
 
 
-class Signature:
+class OperatorSignature:
     """Its checks raise `OperandError`."""
 
     def __init__(self, builder: Builder) -> None:
@@ -64,4 +64,4 @@ class Signature:
                 raise OperandTypeError(f"its input {p.name!r} must be a tensor")
 
 
-signature_of = functools.cache(Signature)
+signature_of = functools.cache(OperatorSignature)

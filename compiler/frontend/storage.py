@@ -14,14 +14,14 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
+from tilewright.base.errors import ModelError
 from tilewright.compiler.backend.cache import CHUNK_BYTES
-from tilewright.compiler.errors import ModelError
 from tilewright.compiler.ir.dtype import Array
 
 _READ_AT_ONCE = 2**20  # Files up to this size are not worth a descriptor, and then may change freely.
 
 
-class Memory:
+class ByteSource:
     def __init__(self, content: bytes) -> None:
         self.content, self.size = content, len(content)
 
@@ -95,7 +95,7 @@ class _Cursor(io.RawIOBase):
         return count
 
 
-Storage = Memory | File
+Storage = ByteSource | File
 
 
 @dataclass(frozen=True)
@@ -122,4 +122,4 @@ def overwritten(what: str) -> ModelError:
 def open_storage(path: Path) -> Storage:
     """Raises `OSError`."""
     file = File(path)
-    return file if file.size > _READ_AT_ONCE else Memory(file.read(0, file.size).tobytes())
+    return file if file.size > _READ_AT_ONCE else ByteSource(file.read(0, file.size).tobytes())

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.compiler.errors import InputError, ModelError
+from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend import limits, values
-from tilewright.compiler.frontend.model import Body, Expansion, Model, Node, Port, Value, tensors_in
+from tilewright.compiler.frontend.model import Body, Expansion, Node, OnnxModel, Port, Value, tensors_in
 from tilewright.compiler.frontend.regions import Cutter, Observer, Region
 from tilewright.compiler.frontend.schemas import OperandTypeError
 from tilewright.compiler.frontend.subgraph import COUNTERS, Subgraph
@@ -44,7 +44,7 @@ class Trace:
     outputs: dict[str, Value]
 
 
-def trace(model: Model, inputs: Mapping[str, TensorType | list[TensorType] | None], observe: Observer) -> Trace:
+def trace(model: OnnxModel, inputs: Mapping[str, TensorType | list[TensorType] | None], observe: Observer) -> Trace:
     """Call this inside `guards.recording()`. An input with a default is a constant unless it is among `inputs`.
 
     `observe` is given each region but the last, in order. It runs it, and returns the content of its `read`.

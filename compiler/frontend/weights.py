@@ -11,7 +11,7 @@ from onnx import SparseTensorProto, TensorProto, helper
 
 from tilewright.compiler.frontend import limits
 from tilewright.compiler.frontend.element_types import element_type
-from tilewright.compiler.frontend.storage import Memory, Storage, open_storage
+from tilewright.compiler.frontend.storage import ByteSource, Storage, open_storage
 from tilewright.compiler.frontend.wire import OWN_FILE
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.evaluate import evaluate
@@ -22,7 +22,7 @@ _NIBBLES = (DType.I4, DType.U4)
 _FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "int64_data": "i8", "uint64_data": "u8"}
 
 
-class Weights:
+class Initializers:
     """Reads the tensors of one model, whose file is at `path`. Raises `OperandError` for invalid ones."""
 
     def __init__(self, own: Storage | None = None, path: Path | None = None) -> None:
@@ -37,7 +37,7 @@ class Weights:
         if proto.data_location == TensorProto.EXTERNAL:
             storage, offset, length = self._external(proto, needed)
         else:
-            storage = Memory(proto.raw_data or _typed_content(proto, dtype))
+            storage = ByteSource(proto.raw_data or _typed_content(proto, dtype))
             offset, length = 0, storage.size
         if length != needed:
             raise OperandError(f"it holds {length} bytes, but {dtype.value} of shape {list(shape)} takes {needed}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Offer:
+class Choice:
     options: tuple[str, ...]
     default: str
     origins: tuple[str, ...]  # The nodes that the decision applies to.
@@ -21,9 +21,9 @@ class Choices:
 
     def __init__(self, picked: Mapping[str, str] | None = None) -> None:
         self.picked = dict(picked or {})
-        self.offered: dict[str, Offer] = {}
+        self.offered: dict[str, Choice] = {}
 
     def pick(self, site: str, options: tuple[str, ...], default: str, origins: Iterable[str]) -> str:
         earlier = self.offered[site].origins if site in self.offered else ()
-        self.offered[site] = Offer(options, default, (*earlier, *origins))
+        self.offered[site] = Choice(options, default, (*earlier, *origins))
         return self.picked[site] if self.picked.get(site) in options else default

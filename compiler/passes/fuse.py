@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dims, Loaded
 from tilewright.compiler.ir.expr import Expr, Load
@@ -17,7 +18,6 @@ from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.patterns import Contraction, is_affine, points, real_axes, reduce_in
 from tilewright.compiler.passes.rewriting import Context, binding, computed, inlined, loaded, pinned, rewrite, with_body
 from tilewright.compiler.passes.scopes import scopes
-from tilewright.compiler.target import Target
 
 # A stage is copied for each point of a register tile, and is traversed by recursion. Both need a bound.
 DEEPEST_STAGE = 48
@@ -41,7 +41,7 @@ class _Use:
 
 
 @dataclass
-class _Plan:
+class _Fusion:
     uses: dict[Tensor, dict[_Use, int]] = field(default_factory=lambda: defaultdict(dict))  # Each with its depth.
     inline: set[Tensor] = field(default_factory=set)
 
@@ -58,8 +58,8 @@ class _Plan:
             known[new] = max(known.get(new, 0), depth)
 
 
-def fuse(graph: Graph, target: Target, choices: Choices) -> Graph:
-    plan, scope, whole = _Plan(), scopes(graph), pinned(graph)
+def fuse(graph: Graph, config: Config, choices: Choices) -> Graph:
+    plan, scope, whole = _Fusion(), scopes(graph), pinned(graph)
     for tensor in reversed(computed(graph)):
         body = tensor.body
         if body is None:
@@ -74,7 +74,7 @@ def fuse(graph: Graph, target: Target, choices: Choices) -> Graph:
             plan.place(tensor, body, only, depth)
         else:
             plan.place(tensor, body, _Use(_Stage(tensor), tensor.axes, tuple(real_axes(tensor.axes))), 0)
-    return _inline(graph, plan.inline, target, choices)
+    return _inline(graph, plan.inline, config, choices)
 
 
 def _fits(tensor: Tensor, body: Expr, use: _Use, depth: int) -> bool:
@@ -94,7 +94,7 @@ def _depth(body: Expr) -> int:
     return depths[body] - 1
 
 
-def _inline(graph: Graph, chosen: set[Tensor], target: Target, choices: Choices) -> Graph:
+def _inline(graph: Graph, chosen: set[Tensor], config: Config, choices: Choices) -> Graph:
     bodies: dict[Tensor, Expr] = {}
 
     def expand(load: Term) -> Expr | None:
@@ -109,4 +109,4 @@ def _inline(graph: Graph, chosen: set[Tensor], target: Target, choices: Choices)
             return None
         return with_body(tensor, body)
 
-    return rewrite(graph, [absorb], target, choices)
+    return rewrite(graph, [absorb], config, choices)

@@ -95,7 +95,7 @@ def _expanding_sum(
 
 def round_to_bfloat16(tensor: Tensor, context: Context) -> Tensor | None:
     """contract(x, W)  ->  contract(x, bf16(W)), if asked for. x is rounded too where an instruction needs that."""
-    product = _float_product(tensor) if context.target.precision == "bf16" else None
+    product = _float_product(tensor) if context.config.numerics.precision == "bf16" else None
     if tensor.body is None or product is None or points(product.reduce.axes) < FEWEST_ROUNDED_STEPS:
         return None
     x: Expr = product.data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir.graph import Graph
 from tilewright.compiler.ir.program import Program
 from tilewright.compiler.passes.bands import fuse_by_bands
@@ -23,7 +24,6 @@ from tilewright.compiler.passes.simplify import (
 )
 from tilewright.compiler.passes.views import sink_views, sink_views_into_pieces
 from tilewright.compiler.passes.winograd import use_winograd
-from tilewright.compiler.target import Target
 
 GRAPH_PASSES: tuple[Pass, ...] = (
     rules(sink_views, fold_constants),
@@ -38,13 +38,13 @@ GRAPH_PASSES: tuple[Pass, ...] = (
 )
 
 
-def optimize(graph: Graph, target: Target, choices: Choices | None = None) -> Graph:
+def optimize(graph: Graph, config: Config, choices: Choices | None = None) -> Graph:
     choices = choices or Choices()
     for run in GRAPH_PASSES:
-        graph = run(graph, target, choices)
+        graph = run(graph, config, choices)
     return graph
 
 
-def partition(graph: Graph, target: Target, choices: Choices | None = None) -> Program:
+def partition(graph: Graph, config: Config, choices: Choices | None = None) -> Program:
     """Optimize a graph and cut it into kernels. Decisions about sizes record guards."""
-    return sequence(optimize(graph, target, choices))
+    return sequence(optimize(graph, config, choices))

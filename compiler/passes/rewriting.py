@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dim import Axis, Dims
 from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import Alias, Compute, Graph, Tensor, ancestors
@@ -18,20 +19,24 @@ from tilewright.compiler.target import Target
 class Context:
     """What a rule may ask about the graph around a tensor."""
 
-    target: Target
+    config: Config
     choices: Choices
     readers: Counter[Tensor] = field(default_factory=Counter)  # Being an output counts as one.
     pinned: set[Tensor] = field(default_factory=set)
     original: Tensor | None = None  # The current tensor as it was before this pass, which is how `pinned` knows it.
 
+    @property
+    def target(self) -> Target:
+        return self.config.target
+
 
 # A rule returns a tensor with the same elements, or None if its pattern does not match.
 Rule = Callable[[Tensor, Context], Tensor | None]
-Pass = Callable[[Graph, Target, Choices], Graph]
+Pass = Callable[[Graph, Config, Choices], Graph]
 
 
 def rules(*each: Rule) -> Pass:
-    return lambda graph, target, choices: rewrite(graph, each, target, choices)
+    return lambda graph, config, choices: rewrite(graph, each, config, choices)
 
 
 def computed(graph: Graph) -> list[Tensor]:
@@ -45,11 +50,11 @@ def pinned(graph: Graph) -> set[Tensor]:
     return {*graph.outputs, *(operand for reader in readers for operand in reader.operands)}
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], target: Target, choices: Choices) -> Graph:
+def rewrite(graph: Graph, rules: Sequence[Rule], config: Config, choices: Choices) -> Graph:
     """Try each rule once, in order, on each tensor, after its operands have been rewritten."""
     tensors = computed(graph)
     readers = Counter([*graph.outputs, *(operand for tensor in tensors for operand in tensor.operands)])
-    context, new = Context(target, choices, pinned=pinned(graph)), dict[Tensor, Tensor]()
+    context, new = Context(config, choices, pinned=pinned(graph)), dict[Tensor, Tensor]()
     for old in tensors:
         moved = {operand: new[operand] for operand in old.operands if new.get(operand, operand) is not operand}
         tensor = Tensor(old.dtype, old.shape, substitute(old.primitive, moved)) if moved else old

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.dim import Axis, Dims
 from tilewright.compiler.ir.dtype import DType
@@ -16,7 +17,6 @@ from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes
 from tilewright.compiler.passes.rewriting import Context, computed, loaded, rewrite
 from tilewright.compiler.passes.simplify import constant_bias
-from tilewright.compiler.target import Target
 
 # Merging saves launches, and costs the siblings their epilogues. Up to this many multiplications in each, that pays.
 SMALL_PRODUCT = 2**22
@@ -52,7 +52,7 @@ class _Projection:
         return compute([axis.extent for axis in axes], lambda i: substitute(element, dict(zip(axes, i, strict=True))))
 
 
-def merge_siblings(graph: Graph, target: Target, choices: Choices) -> Graph:
+def merge_siblings(graph: Graph, config: Config, choices: Choices) -> Graph:
     """x @ A, x @ B  ->  y[..., :n], y[..., n:], with y = x @ concat(A, B)."""
     families: dict[Hashable, list[_Projection]] = defaultdict(list)
     for found in filter(None, map(_Projection.of, computed(graph))):
@@ -68,7 +68,7 @@ def merge_siblings(graph: Graph, target: Target, choices: Choices) -> Graph:
         start = sum(each.column.extent for each in before)
         return tensors.narrow(_merged(family, now.product.data), -1, start, now.column.extent)
 
-    return rewrite(graph, [merge], target, choices) if merging else graph
+    return rewrite(graph, [merge], config, choices) if merging else graph
 
 
 def _merges(family: Sequence[_Projection], choices: Choices) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tilewright.base.errors import InputError
 from tilewright.compiler.backend import jit
-from tilewright.compiler.errors import InputError
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.memory import Arena, address_of
 from tilewright.compiler.runtime.script import Listing, Script

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.limits import require_memory

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.limits import memory_bytes, require_memory
 

@@ -11,24 +11,25 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from tilewright.base.errors import InputError, TilewrightError
 from tilewright.compiler.backend import host
-from tilewright.compiler.errors import InputError, TilewrightError
-from tilewright.compiler.frontend.model import Model
+from tilewright.compiler.build import workers
+from tilewright.compiler.build.coverage import SizeCoverage
+from tilewright.compiler.build.picks import Advice, Advisor, default_advisor
+from tilewright.compiler.build.regions import RegionCompiler, Resources
+from tilewright.compiler.build.specialize import Specializer
+from tilewright.compiler.build.upfront import Expectation
+from tilewright.compiler.frontend.model import OnnxModel
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.program import Launch
 from tilewright.compiler.ir.term import building_many
-from tilewright.compiler.runtime import workers
-from tilewright.compiler.runtime.coverage import Coverage
+from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.outputs import Outputs
-from tilewright.compiler.runtime.picks import Advice, Advisor, default_advisor
-from tilewright.compiler.runtime.regions import RegionCompiler, Resources
 from tilewright.compiler.runtime.signature import Form, Free, show
-from tilewright.compiler.runtime.specialize import Specializer
-from tilewright.compiler.runtime.store import Store
-from tilewright.compiler.runtime.upfront import Expectation
+from tilewright.compiler.runtime.store import VariantCache
 from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Data, Done, Leg, Sample, Sizes, Variant
-from tilewright.compiler.runtime.weights import Weights
+from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
 
 MOST_VARIANTS = 32  # Of those compiled on demand. The one that was used longest ago makes room.
@@ -66,25 +67,27 @@ class CompiledModel:
 
     def __init__(
         self,
-        model: Model,
+        model: OnnxModel,
         *,
         target: Target,
         threads: int,
+        numerics: Numerics = FLOAT_ROUNDING,
         shapes: Mapping[str, Any] | None = None,
         inputs: Mapping[str, Any] | None = None,
         advisor: Advisor | None = None,
         on_miss: str = "compile",
         lazy: bool = False,
-        weights: Weights | None = None,
+        weights: PackedWeights | None = None,
     ) -> None:
         if on_miss not in ("compile", "error"):
             raise InputError(f"on_miss must be 'compile' or 'error', not {on_miss!r}")
         self.model, self.target, self.threads, self.on_miss = model, target, threads, on_miss
+        self.numerics = numerics
         self.variants: tuple[Variant, ...] = ()
         self.compiles = 0
         self._advisor = advisor or default_advisor(target, threads)
-        self._regions = RegionCompiler(Resources(target, threads, weights or Weights()))
-        self._store = Store(model, self._regions)
+        self._regions = RegionCompiler(Resources(target, threads, numerics, weights or PackedWeights()))
+        self._store = VariantCache(model, self._regions)
         self._reader = Reader(model.inputs)
         self._cases: dict[Given, _Case] = {}
         expectation = Expectation(model.inputs, {} if shapes is None else shapes, {} if inputs is None else inputs)
@@ -261,7 +264,7 @@ class CompiledModel:
         if not self.variants and (self.on_miss == "error" or not expectation.has_made_up_data):
             raise refusals[0]
 
-    def _cover(self, coverage: Coverage, variant: Variant) -> None:
+    def _cover(self, coverage: SizeCoverage, variant: Variant) -> None:
         coverage.cover(variant.entrance.names, variant.twins, variant.entrance.guards)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.inputs import Shape, require_known
 

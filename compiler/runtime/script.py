@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.compiler.errors import InputError, ModelError
+from tilewright.base.errors import InputError, ModelError
+from tilewright.compiler.build.code import Interface
 from tilewright.compiler.ir.dim import Dim, Index, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.runtime.code import Interface
 from tilewright.compiler.runtime.driver import HEADER_WORDS, OVERFLOW, Fixed, Op, load_driver
 from tilewright.compiler.runtime.memory import ALIGNMENT, Arena, address_of, aligned
 from tilewright.compiler.runtime.pool import participants
@@ -27,12 +27,12 @@ _ARITHMETIC: dict[Op, Callable[..., int]] = {
 
 
 @dataclass(frozen=True)
-class Register:
+class ScriptRegister:
     number: int
     varies: bool = False  # From one step of a loop to the next.
 
 
-Word = int | Register
+Word = int | ScriptRegister
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ScriptWriter:
     def __init__(self) -> None:
         self._setup: list[int | str] = []  # A name stands for an address that is not known yet.
         self._body: list[int | str] = []
-        self._computed: dict[tuple[Op, tuple[Word, ...]], Register] = {}
+        self._computed: dict[tuple[Op, tuple[Word, ...]], ScriptRegister] = {}
         self._registers = len(Fixed)
         self._frame_bytes = self._register()
         self._reserved: Word = self._frame_bytes
@@ -88,13 +88,13 @@ class ScriptWriter:
         """The address of the data of one of the call's arrays."""
         return self._fetch(Op.ARGUMENT, position)
 
-    def imported(self, name: str) -> Register:
+    def imported(self, name: str) -> ScriptRegister:
         return self._fetch(Op.IMPORT, name)
 
-    def load(self, address: Word, offset: int) -> Register:
+    def load(self, address: Word, offset: int) -> ScriptRegister:
         return self._fetch(Op.LOAD, self._number(address), offset)
 
-    def load_address(self, address: Word, offset: int) -> Register:
+    def load_address(self, address: Word, offset: int) -> ScriptRegister:
         return self._fetch(Op.LOAD_ADDRESS, self._number(address), offset)
 
     def store(self, address: Word, offset: int, word: Word) -> None:
@@ -132,7 +132,7 @@ class ScriptWriter:
         """The address of aligned memory in the arena that is enough for the largest of these."""
         start = self._reserved
         self._reserved = self.add(start, self.room_for(sizes))
-        return self.add(Register(Fixed.ARENA), start)
+        return self.add(ScriptRegister(Fixed.ARENA), start)
 
     def launch(
         self,
@@ -164,7 +164,7 @@ class ScriptWriter:
         self._body += _instruction(Op.LAP, self._number(laps), position)
 
     @contextmanager
-    def loop(self, trips: Word, proceed: Word | None = None) -> Iterator[Register]:
+    def loop(self, trips: Word, proceed: Word | None = None) -> Iterator[ScriptRegister]:
         """Gives the step. The loop ends early at a step where the byte at the address `proceed` is 0."""
         step, zero, one = self._register(varies=True), self._number(0), self._number(1)
         self._body += _instruction(Op.SET, step.number, 0)
@@ -206,7 +206,7 @@ class ScriptWriter:
         distinct = set(sizes)
         largest: Word = max((size for size in distinct if isinstance(size, int)), default=0)
         for size in distinct:
-            if isinstance(size, Register):
+            if isinstance(size, ScriptRegister):
                 if size.varies:
                     raise ModelError("a loop's intermediate results change size with its step, which is not supported")
                 largest = self.compute(Op.GREATEST, largest, size)
@@ -222,7 +222,7 @@ class ScriptWriter:
         if (op, operands) in self._computed:
             return self._computed[op, operands]
         numbers = [self._number(operand) for operand in operands]
-        result = self._register(any(isinstance(operand, Register) and operand.varies for operand in operands))
+        result = self._register(any(isinstance(operand, ScriptRegister) and operand.varies for operand in operands))
         if result.varies:
             self._body += _instruction(op, result.number, *numbers)
         else:
@@ -230,23 +230,23 @@ class ScriptWriter:
             self._computed[op, operands] = result
         return result
 
-    def _fetch(self, op: Op, a: int | str, b: int = 0) -> Register:
+    def _fetch(self, op: Op, a: int | str, b: int = 0) -> ScriptRegister:
         result = self._register()
         self._setup += _instruction(op, result.number, a, b)
         return result
 
     def _number(self, word: Word) -> int:
         """The number of a register that holds this word."""
-        if isinstance(word, Register):
+        if isinstance(word, ScriptRegister):
             return word.number
         if (Op.SET, (word,)) not in self._computed:
             register = self._computed[Op.SET, (word,)] = self._register()
             self._setup += _instruction(Op.SET, register.number, word)
         return self._computed[Op.SET, (word,)].number
 
-    def _register(self, varies: bool = False) -> Register:
+    def _register(self, varies: bool = False) -> ScriptRegister:
         self._registers += 1
-        return Register(self._registers - 1, varies)
+        return ScriptRegister(self._registers - 1, varies)
 
 
 def _instruction(op: Op, d: int = 0, a: int | str = 0, b: int = 0, c: int = 0) -> list[int | str]:

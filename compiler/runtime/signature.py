@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.guards import LARGEST_SYMBOL
 from tilewright.compiler.runtime.inputs import Given, Items, Shape, require_known

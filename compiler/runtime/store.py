@@ -15,8 +15,11 @@ import numpy as np
 import xxhash
 
 from tilewright.compiler.backend import cache
+from tilewright.compiler.build.picks import Advice, Pick
+from tilewright.compiler.build.regions import CompiledRegion, RegionCompiler
+from tilewright.compiler.build.specialize import Specializer
 from tilewright.compiler.frontend.load import ONNX_VERSION
-from tilewright.compiler.frontend.model import Model
+from tilewright.compiler.frontend.model import OnnxModel
 from tilewright.compiler.ir.dim import Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
@@ -24,11 +27,8 @@ from tilewright.compiler.plain import Codec
 from tilewright.compiler.runtime import mapping
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.outputs import Positions
-from tilewright.compiler.runtime.picks import Advice, Pick
-from tilewright.compiler.runtime.regions import CompiledRegion, RegionCompiler
 from tilewright.compiler.runtime.script import Listing
 from tilewright.compiler.runtime.signature import Form
-from tilewright.compiler.runtime.specialize import Specializer
 from tilewright.compiler.runtime.variant import Entrance, Leg, Sizes, Variant, Wiring
 from tilewright.compiler.runtime.weights import LARGE_BYTES
 from tilewright.compiler.schedule.schedule import Schedule
@@ -38,7 +38,7 @@ _LEAST_MAPPED_BYTES = 16 << 20  # Less is read in a moment.
 
 
 @dataclass(frozen=True)
-class Description:
+class StoredVariant:
     """A variant as plain, relocatable data."""
 
     wirings: tuple[Wiring, ...]
@@ -49,13 +49,13 @@ class Description:
     picks: bytes  # Encoded, since only an explanation reads them.
 
 
-_CODEC = Codec(Description, Entrance, Wiring, Image, Listing, Guard, DType, Symbol, Sum, Quotient, Least)
+_CODEC = Codec(StoredVariant, Entrance, Wiring, Image, Listing, Guard, DType, Symbol, Sum, Quotient, Least)
 
 
-class Store:
+class VariantCache:
     """The variants of one model, for one target and thread count. Use it while compiling is locked."""
 
-    def __init__(self, model: Model, compiler: RegionCompiler) -> None:
+    def __init__(self, model: OnnxModel, compiler: RegionCompiler) -> None:
         self._model, self._compiler, self._resources = model, compiler, compiler.resources
         self._linked: WeakValueDictionary[Image, Linked] = WeakValueDictionary()
 
@@ -63,7 +63,7 @@ class Store:
         """Those that accept these sizes, the newest first."""
         for key, entrance in reversed(_index(self._family(form, advice)).items()):
             if entrance.accepts(sizes) and (content := cache.MODELS.read(key)) is not None:
-                description: Description = _CODEC.decode(content)
+                description: StoredVariant = _CODEC.decode(content)
                 if (legs := self._legs(description, form, advice)) is not None:
                     yield Variant(form, advice, entrance.twins, legs, description.positions, description.hints)
 
@@ -90,11 +90,11 @@ class Store:
         content, advised = self._model.origin.digest, advice.identity()
         if content is None or advised is None:
             return None
-        setting = self._resources.target.key, self._resources.threads
+        setting = self._resources.target.key, self._resources.threads, self._resources.numerics
         advice_key = advised, sorted(advice.choices.items()), sorted((advice.shapes or {}).items())
         return cache.digest(cache.WHOLE_FINGERPRINT, ONNX_VERSION, content, ascii((setting, advice_key, form)))
 
-    def _legs(self, description: Description, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
+    def _legs(self, description: StoredVariant, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
         sizes = {name: size for image in description.images for name, size in image.weights}
         read = functools.partial(_load_weights, description.small_weights)
         if (blocks := self._resources.weights.restore(sizes, read)) is None:
@@ -115,11 +115,11 @@ def _index(family: str | None) -> dict[str, Entrance]:
     return {} if content is None else dict(_CODEC.decode(content))
 
 
-def _describe(variant: Variant, small_weights: dict[str, bytes]) -> Description:
+def _describe(variant: Variant, small_weights: dict[str, bytes]) -> StoredVariant:
     picks = {key: pick for region in variant.regions for key, pick in region.executable.picks.items()}
     plain = {key: (pick.schedule.to_json(), pick.status, pick.reason) for key, pick in picks.items()}
     wirings, images = zip(*[(leg.wiring, leg.linked.image) for leg in variant.legs], strict=True)
-    return Description(wirings, images, variant.positions, small_weights, variant.hints, _CODEC.encode(plain))
+    return StoredVariant(wirings, images, variant.positions, small_weights, variant.hints, _CODEC.encode(plain))
 
 
 def _load_weights(small: Mapping[str, bytes], places: Mapping[str, Array]) -> bool:
@@ -145,7 +145,7 @@ def _load_weights(small: Mapping[str, bytes], places: Mapping[str, Array]) -> bo
 
 
 def _retrace(
-    model: Model, compiler: RegionCompiler, form: Form, advice: Advice, hints: Sizes, picks: bytes
+    model: OnnxModel, compiler: RegionCompiler, form: Form, advice: Advice, hints: Sizes, picks: bytes
 ) -> list[CompiledRegion]:
     """The graphs and programs behind a stored variant, under the picks that it was built with."""
     known = {key: Pick(Schedule.from_json(text), *rest) for key, (text, *rest) in _CODEC.decode(picks).items()}

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.compiler.build.picks import Advice
+from tilewright.compiler.build.regions import CompiledRegion
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.ir.term import cached
-from tilewright.compiler.passes.choices import Offer
+from tilewright.compiler.passes.choices import Choice
 from tilewright.compiler.runtime.image import Linked
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions, name_results
-from tilewright.compiler.runtime.picks import Advice
-from tilewright.compiler.runtime.regions import CompiledRegion
 from tilewright.compiler.runtime.signature import Form
 
 Sizes = tuple[int, ...]  # The inputs' free sizes, then the elements of each read so far.
@@ -153,7 +153,7 @@ class Variant:
         return [guard for leg in self.legs for guard in leg.wiring.guards]
 
     @property
-    def offered(self) -> dict[str, Offer]:
+    def offered(self) -> dict[str, Choice]:
         return {site: offer for region in self.regions for site, offer in region.offered.items()}
 
     @cached

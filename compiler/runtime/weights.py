@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 
-from tilewright.compiler.errors import ModelError
+from tilewright.base.errors import ModelError
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.evaluate import evaluate
@@ -40,7 +40,7 @@ class Block:
 Blocks = dict[str, Block]  # The block that holds each named weight. It lives while something holds this.
 
 
-class Weights:
+class PackedWeights:
     """Holds each packing of each constant once, for as long as some region uses its block."""
 
     def __init__(self) -> None:

@@ -57,7 +57,7 @@ def estimate(kernel: Kernel, schedule: Schedule, target: Target, threads: int) -
     for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
         scales = dict(zip(extents, stage.scales, strict=True))
         tile = tuple((axis, size * scales[axis]) for axis, size in outer.items())
-        stages.append(_Stage.of(work_of(stage), plan, tile, schedule.parallel, target))
+        stages.append(_StageCost.of(work_of(stage), plan, tile, schedule.parallel, target))
     task_bytes = sum({name: size for stage in stages for name, size in stage.tile_bytes}.values())
     evicted = len(stages) > 1 and task_bytes > USABLE_CACHE * target.l2_bytes
     compute = sum(stage.compute for stage in stages) or kernel.bytes
@@ -110,7 +110,7 @@ def _imbalance(tasks: int, share: float, grain: int, threads: int) -> float:
     return max(1, threads * min(rounds * full, 1 / threads + full / 2 if rounds > 1 else 1)) + 0.08 * full
 
 
-class _Stage(NamedTuple):
+class _StageCost(NamedTuple):
     compute: float
     l2_bytes: tuple[float, float]  # With what passes between stages, and without.
     memory_bytes: tuple[float, float]  # If the stage keeps its operands in cache from tile to tile, and if not.
@@ -123,13 +123,13 @@ class _Stage(NamedTuple):
 
     @staticmethod
     @functools.lru_cache(maxsize=1024)
-    def of(work: Work, plan: StageSchedule, outer: Tiles, parallel: int, target: Target) -> _Stage:
+    def of(work: Work, plan: StageSchedule, outer: Tiles, parallel: int, target: Target) -> _StageCost:
         spans = {**work.extents, **{axis: min(size, work.extents[axis]) for axis, size in outer}}
         traffic = Traffic(work, plan, dict(outer))
         points = {a: math.ceil(min(n, spans[a]) / (plan.width if a == plan.vector else 1)) for a, n in plan.tile}
         count, copies = math.prod(points.values()), plan.unroll if plan.vector in work.reduced else 1
         lanes, reads = work.extents.get(plan.vector, 1), traffic.into_l1(target.l1_bytes)
-        return _Stage(
+        return _StageCost(
             compute=stage_cycles(work, plan, spans, target) + traffic.copied_bytes(parallel) / COPY_BYTES_PER_CYCLE,
             l2_bytes=(sum(n for _, n in reads), sum(n for access, n in reads if access.role != "scratch")),
             memory_bytes=(traffic.into_l2(target.l2_bytes, False), traffic.into_l2(target.l2_bytes, True)),

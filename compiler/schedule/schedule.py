@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tilewright.compiler.errors import TilewrightError
+from tilewright.base.errors import TilewrightError
 
 if TYPE_CHECKING:  # Questions to the log print schedules, and should not wait for the IR to load.
     from tilewright.compiler.ir.dim import Dim

@@ -27,7 +27,7 @@ def test_keys_differ_with_their_parts_and_with_the_compiler(monkeypatch):
 
 
 def test_the_sources_beside_the_compiler_are_found():
-    assert len({cache._fingerprint(pattern) for pattern in ("none", "../tuner/**/*.py", "../db/*.py")}) == 3
+    assert len({cache._fingerprint(pattern) for pattern in ("none", "../tilewright/records/*.py", "../db/*.py")}) == 3
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b"?" + b[1:], lambda b: b"?" + b])

@@ -11,6 +11,9 @@ import pytest
 
 from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.backend.math import expand
+from tilewright.compiler.build.executable import Executable, distinct_kernels
+from tilewright.compiler.build.picks import Pick
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir import guards, ops
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
@@ -18,8 +21,6 @@ from tilewright.compiler.ir.expr import Call, Expr
 from tilewright.compiler.ir.graph import Graph, elementwise, placeholder
 from tilewright.compiler.ir.term import transform, walk
 from tilewright.compiler.passes.pipeline import partition
-from tilewright.compiler.runtime.executable import Executable, distinct_kernels
-from tilewright.compiler.runtime.picks import Pick
 from tilewright.compiler.schedule.default import default_schedule
 
 FLOATS = [DType.F32, DType.F64]
@@ -53,7 +54,7 @@ def run_natively(target, function, *arrays):
     inputs = placeholders(arrays)
     result = elementwise(function, *inputs)
     with guards.recording():
-        program = partition(Graph(inputs, (result,)), target)
+        program = partition(Graph(inputs, (result,)), Config(target))
     picks = [Pick(default_schedule(kernel, target, 1), "default", "") for kernel in distinct_kernels(program)]
     (output,) = Executable(program, picks, target, 1).run([np.ascontiguousarray(array) for array in arrays], {})
     return output.view(result.dtype.numpy)

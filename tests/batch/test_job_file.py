@@ -7,9 +7,10 @@ import onnx
 import pytest
 from onnx_models import parse
 
-from tilewright import TilewrightError, hub
+from tilewright import TilewrightError
+from tilewright.base.options import SearchOptions
 from tilewright.batch.job import read_job
-from tilewright.choices import Search
+from tilewright.interop import hub
 
 # Files like this one are in people's repositories. Every later release must read it so: add to it, and change nothing.
 FORMAT_1 = """\
@@ -61,7 +62,11 @@ def read(tmp_path):
 )
 def test_format_1_keeps_its_meaning(read, tmp_path, mark, encoding, line_end):
     job = read(mark + FORMAT_1.replace("\n", line_end).encode(encoding))
-    assert (job.budget, job.db, job.search) == (5400, str(tmp_path / "logs/é.db"), Search(50, 7, "optuna", False))
+    assert (job.budget, job.db, job.search) == (
+        5400,
+        str(tmp_path / "logs/é.db"),
+        SearchOptions(50, 7, "optuna", False),
+    )
     assert [tuple(vars(item).values()) for item in job.items] == [
         ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 1, "avx2", "bf16", 1.5, False, None),
         ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 4, "avx2", "bf16", 1.5, False, None),
@@ -71,7 +76,7 @@ def test_format_1_keeps_its_meaning(read, tmp_path, mark, encoding, line_end):
 
 def test_flags_override_the_file_and_each_model(read):
     job = read(FORMAT_1, budget="90s", db="here.db", threads=3, target="native", seed=0, early_stop=True, force=True)
-    assert (job.budget, job.db, job.search) == (90, "here.db", Search(50, 0, "optuna", True, True))
+    assert (job.budget, job.db, job.search) == (90, "here.db", SearchOptions(50, 0, "optuna", True, True))
     assert [(i.threads, i.target, i.precision, i.weight) for i in job.items] == [
         (3, "native", "bf16", 3),
         (3, "native", "f32", 1),

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tilewright import api
+from tilewright.base.errors import ModelError
+from tilewright.base.options import SearchOptions
 from tilewright.batch import run
-from tilewright.batch.job import Item, Job
-from tilewright.choices import Search
-from tilewright.compiler.errors import ModelError
+from tilewright.batch.job import BatchJob, Item
 from tilewright.tuner.events import PhaseStarted
 from tilewright.tuner.report import Interrupted, ModelResult, Report
 
@@ -47,7 +47,7 @@ def job(monkeypatch):
 
         monkeypatch.setattr(api, "tune", tune)
         items = tuple(Item(name, Path(name), {}, None, 1, None, "f32", weight) for name, (weight, _) in models.items())
-        outcome = run.run_job(Job(items, seconds, None, Search(None, 0, "model", True)), lambda _: None)
+        outcome = run.run_job(BatchJob(items, seconds, None, SearchOptions(None, 0, "model", True)), lambda _: None)
         assert outcome.elapsed <= seconds
         return turns, [each.status for each in outcome.outcomes], outcome
 
@@ -109,5 +109,5 @@ def test_a_forced_job_reopens_a_kernel_once_for_each_setting(monkeypatch):
     monkeypatch.setattr(api, "tune", tune)
     settings = [(1, "avx2"), (2, "avx2"), (1, "sse"), (1, "avx2")]
     items = tuple(Item("a", Path("a"), {}, None, *setting, "f32", 1) for setting in settings)
-    run.run_job(Job(items, 60, None, Search(None, 0, "model", True, force=True)), lambda _: None)
+    run.run_job(BatchJob(items, 60, None, SearchOptions(None, 0, "model", True, force=True)), lambda _: None)
     assert had == [0, 1, 2, 0]

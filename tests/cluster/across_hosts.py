@@ -63,10 +63,10 @@ def test_a_job_and_its_worker_outlast_a_restart_of_the_scheduler(tmp_path):
 HANGING = """
 import os, sys, time
 from tilewright.cli.app import main
-from tilewright.cluster import station
+from tilewright.tuner.cluster import station
 if not os.path.exists("hung"):
     station.OVERDUE_SECONDS, station.longest_seconds = 0, lambda order: 0
-    station.Crew.measure = lambda *_: (open("hung", "w").close(), time.sleep(3600))
+    station.WorkerPool.measure = lambda *_: (open("hung", "w").close(), time.sleep(3600))
 main()
 """
 

@@ -8,9 +8,9 @@ from onnx_models import floats, parse
 
 import tilewright
 from tilewright.cli.app import main
-from tilewright.cluster.roster import Roster, announce
-from tilewright.cluster.settings import Cluster, security_of
 from tilewright.compiler.target import Target
+from tilewright.tuner.cluster.roster import Roster, announce
+from tilewright.tuner.cluster.settings import Cluster, security_of
 
 TLS = {"tls_ca": "ca.pem", "tls_cert": "own.pem"}
 MODEL = parse("net (float[4, 8] x) => (float[4, 8] y) { y = MatMul(x, w) }", w=floats(8, 8))

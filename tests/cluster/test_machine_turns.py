@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tilewright.cluster import turns
+from tilewright.tuner.cluster import turns
 
 HOLDER = """
 import sys
-from tilewright.cluster.turns import machine_turn
+from tilewright.tuner.cluster.turns import machine_turn
 with machine_turn():
     print(flush=True)
     sys.stdin.read()

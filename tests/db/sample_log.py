@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from tilewright.db.exchange import export_log
 from tilewright.db.location import Location
-from tilewright.db.rows import KernelRow, ModelRow, Outline, Plan, PlannedKernel, Setting, TargetRow, Trial
+from tilewright.db.rows import KernelPattern, KernelRow, ModelRow, Plan, PlannedKernel, Setting, TargetRow, Trial
 from tilewright.db.writer import open_job
 
-OUTLINE = Outline("product", (8, 64), (0,))
-KERNEL = KernelRow("k", "family", (8,), OUTLINE, "matmul 8x64", "kernel(...)", 1024, 4096)
+PATTERN = KernelPattern("product", (8, 64), (0,))
+KERNEL = KernelRow("k", "family", (8,), PATTERN, "matmul 8x64", "kernel(...)", 1024, 4096)
 HERE = Setting("cpu-key", 2, 1)
 FAST = Trial('{"tile":4}', "ok", 0.5, 0.25, (0.5, 0.6), (2.0, 2.1), {"rows": "4"}, 0.3, features="abc")
 CRASH = Trial('{"tile":5}', "crashed", message="SIGSEGV")
-ENTRY = PlannedKernel("k", OUTLINE, FAST.schedule, 3, 2.0, 1.0)
+ENTRY = PlannedKernel("k", PATTERN, FAST.schedule, 3, 2.0, 1.0)
 PLAN = Plan({"x": (8, 64)}, False, {"site": "direct"}, (ENTRY,), (2.0,), (1.0,))
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 from real_logs import PASSWORD, SERVERS
-from sample_log import CRASH, FAST, HERE, KERNEL, OUTLINE, PLAN, contents, exported, fill, job, sql
+from sample_log import CRASH, FAST, HERE, KERNEL, PATTERN, PLAN, contents, exported, fill, job, sql
 
+from tilewright.base.errors import TilewrightError
 from tilewright.db import formats
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.exchange import import_log
 from tilewright.db.location import Location
 from tilewright.db.log import open_log
 from tilewright.db.rows import Plan, Record, Setting, Trial
-from tilewright.errors import TilewrightError
 
 pytest_plugins = ["real_logs"]
 
@@ -28,9 +28,9 @@ def test_what_is_written_is_read_back(any_log):
     with open_log(any_log) as log:
         assert log.trials("k", HERE) == [CRASH, FAST]
         assert log.plans("graph", HERE) == [PLAN]
-        record = Record("k", OUTLINE, HERE, FAST.schedule, FAST.relative, "confirmed", FAST.point)
+        record = Record("k", PATTERN, HERE, FAST.schedule, FAST.relative, "confirmed", FAST.point)
         assert log.records(["product", *map(str, range(1200))]) == [record]
-        assert log.lessons(replace(HERE, threads=8), 5) == [(FAST.features, FAST.relative)]
+        assert log.training_samples(replace(HERE, threads=8), 5) == [(FAST.features, FAST.relative)]
     assert PASSWORD not in exported(any_log)
 
 

@@ -15,12 +15,12 @@ from onnx_models import assert_same, floats, integers, onnx_runtime, parse
 import tilewright
 from tilewright import TilewrightError
 from tilewright.compiler.backend import host
+from tilewright.compiler.build.ahead import AheadOfTime
+from tilewright.compiler.build.picks import Advice, default_advisor
+from tilewright.compiler.export.describe import manifest_of
+from tilewright.compiler.export.scripts import scripts_of
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.ahead import AheadOfTime
-from tilewright.compiler.runtime.picks import Advice, default_advisor
 from tilewright.compiler.runtime.script import Script
-from tilewright.exporter.describe import manifest_of
-from tilewright.exporter.scripts import scripts_of
 
 # Its length is bounded by the table of positions, and two of its outputs are one tensor.
 EMBEDDING = parse(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from onnx_models import assert_same, floats
 
 import tilewright
-from tilewright.arguments import budget_seconds
+from tilewright.compiler.arguments import budget_seconds
 
 
 def test_the_public_names():

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from tilewright import TilewrightError
-from tilewright.agreement import Criterion
 from tilewright.bench import rounds
-from tilewright.bench.engines import Engine, OnnxRuntime, Workload
+from tilewright.bench.engines import BenchCase, Engine, OnnxRuntime
 from tilewright.bench.probe import probe
 from tilewright.bench.process import Process
+from tilewright.inspect.agreement import Criterion
 
 REFERENCE = np.float32([100, -1, 0, np.inf, np.nan])
 
@@ -105,9 +105,9 @@ def test_a_process_starts_without_the_libraries_whose_cost_it_reports():
 
 def test_a_crash_is_reported_with_its_last_words():
     with pytest.raises(TilewrightError, match=r"idle ended with status 1\. ZeroDivisionError: last words"):
-        probe(Idle(), Workload("", {}, 1))
+        probe(Idle(), BenchCase("", {}, 1))
 
 
 def test_an_engines_refusal_reaches_the_caller(tmp_path):
     with pytest.raises(TilewrightError, match="ONNX Runtime cannot load"):
-        probe(OnnxRuntime(), Workload(str(tmp_path / "missing.onnx"), {}, 1))
+        probe(OnnxRuntime(), BenchCase(str(tmp_path / "missing.onnx"), {}, 1))

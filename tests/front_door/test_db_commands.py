@@ -16,9 +16,9 @@ from queried_log import AWKWARD, CONV, DESCRIPTIONS, TRIALS, write_sample
 from real_logs import PASSWORD
 
 import tilewright
+from tilewright.base.text import printable
 from tilewright.cli import listing
 from tilewright.db.views import VIEWS
-from tilewright.text import printable
 
 pytest_plugins = ["real_logs"]
 

@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_models import build, floats, integers
 
-from tilewright.compiler.errors import ModelError
+from tilewright.base.errors import ModelError
 from tilewright.compiler.frontend.element_types import CODES
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.ir.dtype import DType

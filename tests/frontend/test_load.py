@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx_models import build, check, floats, node_model, parse, run
 
-from tilewright.compiler.errors import InputError, ModelError
+from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend import limits
 from tilewright.compiler.frontend.load import load
 

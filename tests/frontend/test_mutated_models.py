@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx_models import floats, parse
 
-from tilewright.compiler.errors import TilewrightError
+from tilewright.base.errors import TilewrightError
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.frontend.registry import OPERATORS
 from tilewright.compiler.frontend.trace import TensorType, trace

@@ -9,7 +9,7 @@ from onnx import helper
 from onnx_models import assert_same, build, check, floats, integers, node_model, onnx_runtime, parse, run
 
 import tilewright
-from tilewright.compiler.errors import InputError, ModelError, TilewrightError
+from tilewright.base.errors import InputError, ModelError, TilewrightError
 from tilewright.compiler.frontend import registry
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.frontend.trace import TensorType, trace

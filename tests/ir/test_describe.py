@@ -6,7 +6,7 @@ from onnx_models import fixed, floats, node_model, parse
 
 import tilewright
 from tilewright.compiler.ir.describe import describe
-from tilewright.explanation import entries_of
+from tilewright.inspect.explanation import entries_of
 
 
 def descriptions(op, *operands, **attributes):

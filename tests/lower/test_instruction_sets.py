@@ -8,6 +8,7 @@ import pytest
 from tilewright.compiler.backend.emit import emit
 from tilewright.compiler.backend.host import any_target
 from tilewright.compiler.backend.jit import assembly
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.graph import Graph, constant, placeholder, reduction
 from tilewright.compiler.lower.lower import lower
@@ -16,7 +17,7 @@ from tilewright.compiler.schedule.default import default_schedule
 
 
 def assembly_of(x, y, target):
-    kernels = [launch.kernel for launch in partition(Graph((x,), (y,)), target).launches]
+    kernels = [launch.kernel for launch in partition(Graph((x,), (y,)), Config(target)).launches]
     programs = [lower(kernel, default_schedule(kernel, target, 1), target).program for kernel in kernels]
     return "".join(assembly(emit(program, "kernel"), target) for program in programs)
 

@@ -55,6 +55,7 @@ def bfloat16_product(m):
     return _product(a, b), x @ w
 
 
+bfloat16_product.precision = "bf16"
 on_each_family = pytest.mark.parametrize(
     "family", [byte_product, byte_convolution, packed_weights, bfloat16_product], ids=lambda family: family.__name__
 )
@@ -66,7 +67,7 @@ on_each_family = pytest.mark.parametrize(
 def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
     full = data.draw(st.sampled_from(runnable_targets()))
     features = data.draw(st.sampled_from([full.features, INSTRUCTION_SETS[full.name].required]))
-    target = dataclasses.replace(full, features=features, precision="bf16" if family is bfloat16_product else "f32")
+    target = dataclasses.replace(full, features=features)
     run_fenced(data.draw(cases(family, target)), target, lambda kernel: data.draw(schedules(kernel, target)))
 
 
@@ -75,5 +76,4 @@ def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
 @settings(max_examples=3)
 @given(data=st.data())
 def test_code_for_other_architectures_is_right(family, name, data):
-    precision = "bf16" if family is bfloat16_product else "f32"
-    check_emulated(family, dataclasses.replace(typical_target(name), precision=precision), data)
+    check_emulated(family, typical_target(name), data)

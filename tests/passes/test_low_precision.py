@@ -13,11 +13,13 @@ import tilewright
 from tilewright.compiler.backend.emit import emit
 from tilewright.compiler.backend.host import any_target, runnable_targets
 from tilewright.compiler.backend.jit import assembly
+from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.graph import Graph, constant, placeholder, reduction
 from tilewright.compiler.lower.lower import lower
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.pipeline import partition
 from tilewright.compiler.runtime.model import CompiledModel
@@ -25,8 +27,8 @@ from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.target import INSTRUCTION_SETS
 
 
-def with_features(target, *extras, precision="f32"):
-    return dataclasses.replace(target, features=INSTRUCTION_SETS[target.name].required | {*extras}, precision=precision)
+def with_features(target, *extras):
+    return dataclasses.replace(target, features=INSTRUCTION_SETS[target.name].required | {*extras})
 
 
 TARGETS = list(dict.fromkeys([*runnable_targets(), *map(with_features, runnable_targets())]))
@@ -38,15 +40,19 @@ def levels(dtype, *shape, seed=0):
     return integers(int(limits.min), int(limits.max) + 1, *shape, dtype=dtype, seed=seed)
 
 
-def outputs(model, target, *all_feeds):
-    compiled = CompiledModel(load(model), target=target, threads=1)
+def outputs(model, target, *all_feeds, precision="f32"):
+    compiled = CompiledModel(load(model), target=target, threads=1, numerics=Numerics(precision))
     return [next(iter(compiled.run(feeds).values())) for feeds in all_feeds]
 
 
-def launches(x, w, target, choices=None):
+def launches(x, w, target, choices=None, precision="f32"):
     """Of `x @ w`."""
     y = reduction("add", (x.shape[0], w.shape[1]), x.shape[1:], lambda i, r: x[i[0], r[0]] * w[r[0], i[1]])
-    return partition(Graph(tuple(t for t in Graph((), (x,)).tensors if not t.operands), (y,)), target, choices).launches
+    return partition(
+        Graph(tuple(t for t in Graph((), (x,)).tensors if not t.operands), (y,)),
+        Config(target, 1, Numerics(precision)),
+        choices,
+    ).launches
 
 
 @on_each_target
@@ -201,13 +207,13 @@ def test_bfloat16_rounds_the_factors_and_nothing_else(target, op, data, weights,
     model, feeds = node_model(op, x, fixed(w), **attributes)
     has_dot = "avx512bf16" in target.features and data != (1, 67)
     expected = onnx_runtime(*node_model(op, rounded(x) if has_dot else x, fixed(rounded(w)), **attributes))
-    assert_same(outputs(model, dataclasses.replace(target, precision="bf16"), feeds), expected)
+    assert_same(outputs(model, target, feeds, precision="bf16"), expected)
 
 
 @pytest.mark.parametrize(("extras", "precision"), list(itertools.product([[], ["avx512bf16"]], ["f32", "bf16"])))
 def test_bfloat16_halves_the_weights_only_when_asked_for(extras, precision):
-    target = with_features(any_target("avx512"), *extras, precision=precision)
-    launch = launches(placeholder("x", DType.F32, (24, 64)), constant(floats(64, 48)), target)[-1]
+    target = with_features(any_target("avx512"), *extras)
+    launch = launches(placeholder("x", DType.F32, (24, 64)), constant(floats(64, 48)), target, precision=precision)[-1]
     assert weight_bytes(launch) == 64 * 48 * (2 if precision == "bf16" else 4)
     text = code_of(launch, target)
     assert ("vdpbf16ps" in text) == (precision == "bf16" and bool(extras))

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import tilewright
 from tilewright import TilewrightError, api
-from tilewright.torch_backend import translation
+from tilewright.interop.torch_backend import translation
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,9 @@ from playwright.sync_api import sync_playwright
 from tilewright import TilewrightError, TuningLog
 from tilewright.cli.app import main
 from tilewright.db.location import Location
-from tilewright.db.rows import KernelRow, ModelRow, Outline, Plan, PlannedKernel, TargetRow, Trial
+from tilewright.db.rows import KernelPattern, KernelRow, ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
-from tilewright.report import figures, page
+from tilewright.inspect.report import figures, page
 
 HOSTILE = "</title></svg><img src=x onerror=\"document.title='owned'\">&amp;"
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -19,13 +19,13 @@ QUIET = ["--disable-quic", "--disable-background-networking", "--disable-compone
 def record(db, name, times, trials=(), structure="0" * 32):
     """A job over kernels that take these seconds before and after, with trials of (kernel, predicted, measured)."""
     rows = ModelRow(structure, name), TargetRow("avx2-1", "avx2", "{}")
-    outline = Outline("outline", (), ())
+    pattern = KernelPattern("pattern", (), ())
     with open_job(Location.of(db), *rows, threads=2, codegen=1, budget=1, options={}) as log:
-        log.add_kernels(KernelRow(key, key, (), outline, key, "", 4_000_000, 1_000_000) for key in times)
+        log.add_kernels(KernelRow(key, key, (), pattern, key, "", 4_000_000, 1_000_000) for key in times)
         for key, predicted, relative in trials:
             log.add_trial(key, Trial("{}", "ok", 1e-3, relative, predicted=predicted), is_record=False)
         if times:
-            kernels = tuple(PlannedKernel(key, outline, "{}", 1, *pair) for key, pair in times.items())
+            kernels = tuple(PlannedKernel(key, pattern, "{}", 1, *pair) for key, pair in times.items())
             before, after = (sum(pair[side] or 0 for pair in times.values()) for side in (0, 1))
             log.add_plan(Plan({name: (1, 8)}, False, {}, kernels, (before,), (after,)), {})
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from onnx_models import parse
 
 from tilewright.compiler.backend import host
+from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.compiler.runtime.picks import Advice, default_advisor
 
 TARGET = host.resolve_target()
 

@@ -7,9 +7,9 @@ import time
 import pytest
 from runtime_models import run_apart
 
+from tilewright.base.errors import InputError
 from tilewright.compiler.backend import cache
-from tilewright.compiler.errors import InputError
-from tilewright.compiler.runtime import workers
+from tilewright.compiler.build import workers
 
 PARENT = "TEST_PARENT"
 

@@ -3,10 +3,10 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tilewright.compiler.build.coverage import SizeCoverage
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.guards import Guard
-from tilewright.compiler.runtime.coverage import Coverage
 from tilewright.compiler.runtime.signature import Free
 
 A, B = Symbol("a", 5, 2), Symbol("b", 7, 2)
@@ -24,14 +24,14 @@ def remaining(coverage):
 @given(st.lists(st.builds(Guard, st.sampled_from(SLACKS), st.booleans()), max_size=3))
 def test_exactly_the_sizes_that_fail_a_guard_stay_uncovered(guards):
     ranges = range(7, 11), range(3, 12, 4)
-    coverage = Coverage([Free("x.0", "a"), Free("x.1", "b")], ranges)
+    coverage = SizeCoverage([Free("x.0", "a"), Free("x.1", "b")], ranges)
     coverage.cover("ab", (), guards)
     failing = [(a, b) for a, b in itertools.product(*ranges) if not all(g.holds({"a": a, "b": b}) for g in guards)]
     assert sorted(remaining(coverage)) == failing
 
 
 def test_sizes_of_one_name_move_together_and_nameless_ones_do_not():
-    named = Coverage([Free("x.0", "n"), Free("y.0", "n")], [range(2, 5)] * 2)
-    nameless = Coverage([Free("x.0", None), Free("y.0", None)], [range(2, 5)] * 2)
+    named = SizeCoverage([Free("x.0", "n"), Free("y.0", "n")], [range(2, 5)] * 2)
+    nameless = SizeCoverage([Free("x.0", None), Free("y.0", None)], [range(2, 5)] * 2)
     assert sorted(remaining(named)) == [(2, 2), (3, 3), (4, 4)]
     assert len(list(remaining(nameless))) == 9

@@ -6,7 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runtime_models import TARGET
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.compiler.build import code
+from tilewright.compiler.build.executable import Executable, distinct_kernels
+from tilewright.compiler.build.kernel import CompiledKernel
+from tilewright.compiler.build.picks import Pick
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.dtype import DType
@@ -15,11 +19,7 @@ from tilewright.compiler.ir.graph import Routine, lazy_constant, loop_counter
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.loops import Buffer, Builder
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Storage
-from tilewright.compiler.runtime import code
-from tilewright.compiler.runtime.executable import Executable, distinct_kernels
-from tilewright.compiler.runtime.kernel import CompiledKernel
-from tilewright.compiler.runtime.picks import Pick
-from tilewright.compiler.runtime.weights import Weights
+from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.schedule.schedule import Schedule
 
 SCHEDULE = Schedule((), 1, 2, ())
@@ -124,7 +124,7 @@ def test_an_absurd_static_size_is_refused_when_compiling():
 
 
 def test_executables_share_a_weight_for_as_long_as_one_of_them_lives():
-    loads, weights = [], Weights()
+    loads, weights = [], PackedWeights()
     weight = lazy_constant(DType.I64, (200,), lambda: loads.append(None) or np.arange(200))
     y, kernel = Storage(1600), routine(lambda x, k: x + k, "constant")
 

@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from tilewright.compiler.build.memory_plan import plan_memory, planned_bytes
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.graph import loop_counter
 from tilewright.compiler.ir.program import Copy, Loop, Program, Storage
-from tilewright.compiler.runtime.plan import plan_memory, planned_bytes
 
 
 def random_steps(rng, visible, depth):

@@ -5,7 +5,7 @@ import pytest
 from onnx_models import floats
 from runtime_models import ADD, NEGATE, POSITIONS, compiled
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 
 X, Y = floats(4, 3, seed=1), floats(4, 3, seed=2)
 

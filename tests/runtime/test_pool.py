@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from runtime_models import TARGET
 
 from tilewright.compiler.backend import host, jit
-from tilewright.compiler.runtime.code import Interface
+from tilewright.compiler.build.code import Interface
 from tilewright.compiler.runtime.driver import driver_ir
 from tilewright.compiler.runtime.script import ScriptWriter
 from tilewright.compiler.target import ARCHITECTURES, INSTRUCTION_SETS

@@ -5,11 +5,11 @@ import pytest
 from onnx_models import floats
 from runtime_models import NEGATE, POSITIONS, TARGET, compiled
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.compiler.build.executable import Executable, distinct_kernels
+from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.runtime import model as runtime
-from tilewright.compiler.runtime.executable import Executable, distinct_kernels
 from tilewright.compiler.runtime.image import Linked
-from tilewright.compiler.runtime.picks import Advice, default_advisor
 
 # The branches give different shapes, so the condition has to be read.
 BRANCH = """g (float[n] x, bool c) => (float[m] y) {
@@ -54,7 +54,7 @@ def test_a_decoder_with_a_growing_cache_compiles_for_its_first_steps_only():
 
 def test_a_second_compile_finds_its_schedules_and_code_in_the_cache(monkeypatch):
     check_negate(compiled(NEGATE), 6, 7)
-    monkeypatch.setattr("tilewright.compiler.runtime.picks.default_schedule", None)
+    monkeypatch.setattr("tilewright.compiler.build.picks.default_schedule", None)
     monkeypatch.setattr("tilewright.compiler.backend.jit.compile_object", None)
     check_negate(compiled(NEGATE), 6, 7)
 

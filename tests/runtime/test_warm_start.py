@@ -10,12 +10,12 @@ from onnx_models import floats, parse
 from runtime_models import POSITIONS, TARGET
 
 import tilewright
+from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.backend import cache
-from tilewright.compiler.errors import InputError, ModelError
+from tilewright.compiler.build import specialize
+from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime import specialize
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.compiler.runtime.picks import Advice, default_advisor
 
 # Its weights take more than a file that is read at once, and the table's get a cache entry of their own.
 LOOKUP = "g (int64[n] i) => (float[n, 8] y) { [lookup] rows = Gather(table, i)\n y = Add(rows, bias) }"

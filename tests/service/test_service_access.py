@@ -9,7 +9,7 @@ from service_in_process import application
 from starlette.datastructures import Headers
 
 from tilewright.cli.app import main
-from tilewright.service.access import READ_TOKEN, WRITE_TOKEN, Access
+from tilewright.service.access import READ_TOKEN, WRITE_TOKEN, Tokens
 from tilewright.service.errors import RefusalError
 
 READ, WRITE = "read-" * 4, "write-" * 4
@@ -21,7 +21,7 @@ def bearer(token):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with application(tmp_path_factory.mktemp("service"), Access(False, READ, WRITE)) as app, TestClient(app) as client:
+    with application(tmp_path_factory.mktemp("service"), Tokens(False, READ, WRITE)) as app, TestClient(app) as client:
         yield client
 
 
@@ -60,7 +60,7 @@ def test_a_browser_is_asked_for_the_token_and_no_other_site_can_use_it(client):
 )
 def test_on_loopback_host_and_origin_are_checked(headers, refused):
     try:
-        Access(is_loopback=True).check("GET", "/v1/jobs", Headers(headers))
+        Tokens(is_loopback=True).check("GET", "/v1/jobs", Headers(headers))
     except RefusalError as error:
         assert error.status == 403 and refused in error.message
     else:
@@ -68,7 +68,7 @@ def test_on_loopback_host_and_origin_are_checked(headers, refused):
 
 
 def test_a_proxys_name_is_allowed_and_still_needs_the_token():
-    access = Access(True, None, WRITE, frozenset({"tuning.test"}))
+    access = Tokens(True, None, WRITE, frozenset({"tuning.test"}))
     site = {"host": "tuning.test", "origin": "https://tuning.test"}
     access.check("POST", "/v1/jobs", Headers(site | bearer(WRITE)))
     with pytest.raises(RefusalError, match="needs a token"):

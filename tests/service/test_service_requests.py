@@ -16,7 +16,7 @@ from service_in_process import LARGEST_UPLOAD, URL, application
 
 from tilewright.db.rows import ModelRow
 from tilewright.db.writer import open_job
-from tilewright.service.errors import ServiceError
+from tilewright.service.errors import StartupError
 from tilewright.service.uploads import open_uploads
 from tilewright.tuning_log import TuningLog
 
@@ -65,7 +65,7 @@ def test_old_uploads_go_unless_a_job_needs_them_and_foreign_folders_are_refused(
         uploads.find("asked for")
         uploads.forget(timedelta(days=1), {"needed"})
     assert files_in(tmp_path / "data/sha256") == ["asked for", "needed"]
-    with pytest.raises(ServiceError, match="other files"), open_uploads(tmp_path):
+    with pytest.raises(StartupError, match="other files"), open_uploads(tmp_path):
         pass
 
 

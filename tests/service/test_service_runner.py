@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 from cluster_rigs import wait_until
 
-from tilewright.cluster.settings import Cluster
 from tilewright.db.job_queue import JobQueue
 from tilewright.db.location import Location
 from tilewright.db.shared import open_shared
@@ -17,6 +16,7 @@ from tilewright.service.errors import RefusalError
 from tilewright.service.messages import JobRequest
 from tilewright.service.metrics import Metrics
 from tilewright.service.uploads import open_uploads
+from tilewright.tuner.cluster.settings import Cluster
 
 MODEL = "0" * 64
 
@@ -100,6 +100,6 @@ def test_a_resumed_job_asks_for_its_earlier_targets_and_gives_each_its_own_rest(
     [order] = orders
     assert order.targets == ["behind", "done", "late", "all"]
 
-    monkeypatch.setattr("tilewright.cluster.fleet.tune", lambda *_, trials, **__: trials)
+    monkeypatch.setattr("tilewright.tuner.cluster.fleet.tune", lambda *_, trials, **__: trials)
     keywords = order.options | {"cluster": order.cluster}
     assert [job_process._tune_one(order, **keywords | {"target": key}) for key in order.targets[:3]] == [2, 0, 3]

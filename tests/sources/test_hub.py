@@ -17,7 +17,7 @@ from onnx_models import assert_same, floats, parse
 
 import tilewright
 from tilewright.cli.app import main
-from tilewright.sources import locate
+from tilewright.interop.sources import locate
 
 X, W = floats(4, 8), floats(8, 8)
 FIRST, SECOND = "1" * 40, "2" * 40

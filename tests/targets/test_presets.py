@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
+from tilewright.base.errors import InputError
+from tilewright.base.system import UnsupportedSystemError
 from tilewright.compiler.backend import host
-from tilewright.compiler.errors import InputError
 from tilewright.compiler.presets import preset_names, read_preset, typical_target
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
-from tilewright.system import UnsupportedSystemError
 
 
 def test_the_presets_cover_every_instruction_set_and_all_differ():

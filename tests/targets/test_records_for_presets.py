@@ -6,9 +6,10 @@ import pytest
 from onnx_models import floats, parse
 
 from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.presets import typical_target
-from tilewright.compiler.runtime.executable import distinct_kernels
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.target import Target
@@ -16,10 +17,11 @@ from tilewright.db.errors import MissingLogError
 from tilewright.db.location import Location
 from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
-from tilewright.deployment import deployment
-from tilewright.tuner.lookup import NotTunedError, setting_of
-from tilewright.tuner.outline import outline_of
-from tilewright.tuner.results import kernel_row
+from tilewright.records.deployment import deployment
+from tilewright.records.lookup import NotTunedError
+from tilewright.records.pattern import pattern_of
+from tilewright.records.setting import setting_of
+from tilewright.tuner.plan.results import kernel_row
 
 MODEL = load(parse("net (float[96, 256] x) => (float[96, 256] y) { y = MatMul(x, w) }", w=floats(256, 256)))
 SERVER = Target("aarch64", frozenset({"neon", "dotprod"}), "ampere", 64 << 10, 1 << 20)
@@ -44,7 +46,7 @@ def tuned(default_log, kernel):
         with open_job(Location.of(default_log), *rows, **setting, budget=1, options={}) as log:
             log.add_kernels([kernel_row(kernel)])
             log.add_trial(kernel.key, Trial(schedule, "ok", 1.0, 0.5), is_record=True)
-            entries = (PlannedKernel(kernel.key, outline_of(kernel), schedule, 1, 1.0, 1.0),)
+            entries = (PlannedKernel(kernel.key, pattern_of(kernel), schedule, 1, 1.0, 1.0),)
             log.add_plan(Plan({"x": (96, 256)}, False, {}, entries, (), ()), {(kernel.key, schedule): "confirmed"})
 
     return write
@@ -53,7 +55,7 @@ def tuned(default_log, kernel):
 @pytest.fixture
 def deploy(kernel):
     def picked(target, **options):
-        usual = {"precision": "f32", "threads": 1, "db": None, "records": "prefer"}
+        usual = {"numerics": Numerics(), "threads": 1, "db": None, "records": "prefer"}
         found = deployment(MODEL, target=target, **usual | options)
         return found, found.advisor({}).picker([kernel])[0]
 
@@ -83,7 +85,7 @@ def test_a_plan_counts_for_more_than_likeness(tuned, deploy):
     ("name", "options", "reason"),
     [
         ("riscv64-v", {}, "another CPU"),
-        ("aarch64-neon", {"precision": "bf16"}, "another CPU"),
+        ("aarch64-neon", {"numerics": Numerics("bf16")}, "another CPU"),
         ("aarch64-neon", {"threads": 2}, "another thread count (1)"),
         ("aarch64-neon", {"records": "ignore"}, "ignored"),
     ],
@@ -91,7 +93,7 @@ def test_a_plan_counts_for_more_than_likeness(tuned, deploy):
 def test_without_records_a_preset_has_its_own_defaults_and_says_why(tuned, deploy, kernel, name, options, reason):
     tuned(BOARD, 72)
     found, pick = deploy(name, **options)
-    assert dataclasses.replace(found.target, precision="f32") == typical_target(name)
+    assert found.target == typical_target(name)
     assert (pick.status, pick.schedule) == (
         "default",
         default_schedule(kernel, found.target, options.get("threads", 1)),

@@ -1,18 +1,18 @@
 """Elections on made-up models, where the best choices are known."""
 
-from tilewright.compiler.passes.choices import Offer
-from tilewright.tuner.algorithms import Election
-from tilewright.tuner.lineup import Call, Timing
+from tilewright.compiler.passes.choices import Choice
+from tilewright.tuner.plan.algorithms import Election
+from tilewright.tuner.plan.lineup import TimedLaunch, Timing
 
 
 def elect(sites, launches, most=8):
     """`launches` maps switches to (kernel, nodes, seconds) for each launch, or to None if the build fails."""
 
     def timing(found):
-        calls = tuple(Call(kernel, frozenset(nodes)) for kernel, nodes, _ in found)
+        calls = tuple(TimedLaunch(kernel, frozenset(nodes)) for kernel, nodes, _ in found)
         return Timing((sum(seconds for *_, seconds in found),), calls, tuple((seconds,) for *_, seconds in found))
 
-    election, builds = Election({site: Offer(("old", "new"), "old", tuple(site)) for site in sites}), 0
+    election, builds = Election({site: Choice(("old", "new"), "old", tuple(site)) for site in sites}), 0
     while builds < most and (switches := election.next_switches()):
         builds += 1
         if (found := launches(switches)) is None:

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.schedule.default import default_point, default_schedule
 from tilewright.compiler.schedule.space import Space
@@ -16,11 +16,12 @@ from tilewright.db.location import Location
 from tilewright.db.log import open_log
 from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
-from tilewright.tuner import borrowing
-from tilewright.tuner.lookup import STALE, DamagedRecordWarning, NotTunedError, advisor, setting_of
-from tilewright.tuner.outline import outline_of
-from tilewright.tuner.results import kernel_row
-from tilewright.tuner.transfer import recalled_tasks
+from tilewright.records import borrowing
+from tilewright.records.lookup import STALE, DamagedRecordWarning, NotTunedError, advisor
+from tilewright.records.pattern import pattern_of
+from tilewright.records.setting import setting_of
+from tilewright.tuner.plan.results import kernel_row
+from tilewright.tuner.search.transfer import recalled_tasks
 
 MODEL = load(two_products())
 HERE = setting_of(TARGET, 1)
@@ -43,7 +44,7 @@ def write(db, kernel, record=None, planned=None, setting=HERE, relative=0.5, ver
         log.add_kernels([kernel_row(kernel)])
         if record:
             log.add_trial(kernel.key, Trial(record, "ok", 1.0, relative), is_record=True)
-        entries = (PlannedKernel(kernel.key, outline_of(kernel), planned, 1, 1.0, 1.0),)
+        entries = (PlannedKernel(kernel.key, pattern_of(kernel), planned, 1, 1.0, 1.0),)
         log.add_plan(Plan({"x": (24, 48)}, False, {}, entries, (), ()), {(kernel.key, record or ""): verdict})
 
 
@@ -159,7 +160,7 @@ def test_the_search_inherits_the_nearest_winners_first(db):
     for rows, setting, relative in [(512, HERE, 0.5), (24, elsewhere, 0.5), (32, HERE, 0.5), (25, HERE, 1.0)]:
         write(db, product(rows), record=marked(product(rows), rows), setting=setting, relative=relative)
     with open_log(db) as log:
-        [task] = recalled_tasks(log, [product()], TARGET, 1)
+        [task] = recalled_tasks(log, [product()], TARGET, HERE)
     assert [schedule.grain for schedule in task.inherited] == [32, 24, 512]
 
 

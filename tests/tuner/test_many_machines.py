@@ -7,17 +7,17 @@ from concurrent.futures import Future
 import pytest
 from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
 
-from tilewright.tuner import trials
 from tilewright.tuner.budget import Budget
-from tilewright.tuner.contention import Watch
-from tilewright.tuner.meter import MachineLostError
-from tilewright.tuner.race import Result
-from tilewright.tuner.search import Search
-from tilewright.tuner.task import Task
+from tilewright.tuner.measure.contention import ContentionMonitor
+from tilewright.tuner.measure.race import RaceResult
+from tilewright.tuner.measure.runner import MachineLostError
+from tilewright.tuner.search import trials
+from tilewright.tuner.search.search import Search
+from tilewright.tuner.search.task import Task
 
 
 class Machines:
-    """Both the meter and the log. It answers one order whenever the job looks, picked at random."""
+    """Both the runner and the log. It answers one order whenever the job looks, picked at random."""
 
     width = 2
 
@@ -49,7 +49,7 @@ class Machines:
             own, rival = (1.0 if each == order.default else self._seconds[each] for each in (schedule, incumbent))
             self.races.append((order.kernel.key, schedule.to_json(), incumbent.to_json()))
             won = own < rival or schedule == incumbent
-            yield Result((own,), (rival,), (1.0,) if won else (), won, code=schedule.to_json())
+            yield RaceResult((own,), (rival,), (1.0,) if won else (), won, code=schedule.to_json())
             incumbent = schedule if won else incumbent
 
     def add_trials(self, entries):
@@ -69,7 +69,7 @@ def test_all_machines_work_and_each_record_has_beaten_the_last_in_a_race(monkeyp
     tasks = [Task(kernel, TARGET, 1) for kernel in kernels_of(two_products(), feeds_of(24))]
     for task in tasks:
         task.seconds, task.share = 1e-3, 1 / len(tasks)
-    job = trials.Trials(machines, machines, Budget(600, time.monotonic()), Watch(print), lambda _: None)
+    job = trials.Trials(machines, machines, Budget(600, time.monotonic()), ContentionMonitor(print), lambda _: None)
     assert job.run(Search(tasks, strategy, early_stop=False), dict.fromkeys(tasks, 0), 600, most=96) == "trials"
 
     assert machines.most_at_once == 16

@@ -8,21 +8,21 @@ import pytest
 from onnx_models import fixed, floats, integers, node_model
 from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
 
+from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.program import Loop
-from tilewright.compiler.runtime.kernel import CompiledKernel
 from tilewright.compiler.runtime.memory import address_of
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.tuner import operands
-from tilewright.tuner.contention import Usage, Watch
-from tilewright.tuner.crew import Crew
-from tilewright.tuner.kernel_bench import ColdWeights, KernelBench
-from tilewright.tuner.meter import Order
-from tilewright.tuner.model_bench import launch_counts, weights_between_uses
-from tilewright.tuner.race import interval, race, ratio
-from tilewright.tuner.task import Task
-from tilewright.tuner.worker import WorkerError
+from tilewright.tuner.measure import operands
+from tilewright.tuner.measure.contention import ContentionMonitor, Usage
+from tilewright.tuner.measure.kernel_bench import ColdWeights, KernelBench
+from tilewright.tuner.measure.model_bench import launch_counts, weights_between_uses
+from tilewright.tuner.measure.race import interval, race, ratio
+from tilewright.tuner.measure.runner import Order
+from tilewright.tuner.measure.worker import WorkerError
+from tilewright.tuner.measure.worker_pool import WorkerPool
+from tilewright.tuner.search.task import Task
 
 
 def machine(seed):
@@ -72,7 +72,7 @@ def test_the_interval_holds_the_true_ratio_under_skewed_noise(rounds):
 
 def test_only_a_machine_that_keeps_taking_the_core_is_busy():
     alarms = []
-    watch = Watch(lambda: alarms.append(True))
+    watch = ContentionMonitor(lambda: alarms.append(True))
     for usage in [Usage(0.01, 0), *[Usage(0.01, 0.0098)] * 200]:
         watch.add(usage)
     assert not watch.busy
@@ -87,10 +87,10 @@ def test_a_batch_keeps_its_order_and_times_equal_code_once():
     other = dataclasses.replace(default, stages=(dataclasses.replace(default.stages[0], unroll=3),))
     twin = dataclasses.replace(other, stages=(dataclasses.replace(other.stages[0], depth=48),))  # All of the axis.
     broken = dataclasses.replace(default, stages=())
-    with closing(Crew(KernelBench, TARGET, 1, workers=2)) as meter:
-        outcomes = meter.measure(Order(kernel, default, default, (default, broken, other, twin), 1, 0), 600)
+    with closing(WorkerPool(KernelBench, TARGET, 1, workers=2)) as runner:
+        outcomes = runner.measure(Order(kernel, default, default, (default, broken, other, twin), 1, 0), 600)
         assert [type(outcome).__name__ for outcome in outcomes] == ["Result", "Failure", "Result", "Duplicate"]
-        assert not list(meter.measure(Order(kernel, default, default, (default,), 1, 0), 0))
+        assert not list(runner.measure(Order(kernel, default, default, (default,), 1, 0), 0))
 
 
 def test_a_kernel_in_a_loop_runs_once_per_step_and_meets_only_the_loops_weights():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tilewright.tuner.cost_model import CostModel, prior_fingerprint
+from tilewright.tuner.search.cost_model import CostModel, prior_fingerprint
 
 
 @pytest.fixture

@@ -8,16 +8,16 @@ import pytest
 from onnx_models import fixed, floats, node_model
 
 from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.executable import distinct_kernels
 from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
 from tilewright.tuner.budget import Budget
-from tilewright.tuner.cost_model import CostModel
-from tilewright.tuner.promise import Promise
-from tilewright.tuner.search import Search
-from tilewright.tuner.task import Task
+from tilewright.tuner.search.cost_model import CostModel
+from tilewright.tuner.search.search import Search
+from tilewright.tuner.search.task import Task
+from tilewright.tuner.search.task_scheduler import TaskScheduler
 
 AVX512 = Target("x86_64", INSTRUCTION_SETS["avx512"].required, "intel", 32 << 10, 1 << 20)
 NEON = Target("aarch64", INSTRUCTION_SETS["neon"].required, "arm", 64 << 10, 1 << 20)
@@ -88,8 +88,8 @@ def test_the_cost_model_learns_from_other_kernels_in_the_log():
     explore(Search([earlier], "random", early_stop=False), quirky, 120)
     point = other.moved(other.default.point, {"prefetch0": "32"})
     pair = [other.candidate(point, other.schedule(point)), other.default]
-    damaged = [("not base64!", 1.0), ("AAAA", 1.0), ("é", 1.0), (earlier.lessons[0][0], 0.0)]
-    cold, taught = CostModel(0), CostModel(0, [*damaged, *earlier.lessons])
+    damaged = [("not base64!", 1.0), ("AAAA", 1.0), ("é", 1.0), (earlier.training_samples[0][0], 0.0)]
+    cold, taught = CostModel(0), CostModel(0, [*damaged, *earlier.training_samples])
     taught.learn([])
     assert np.diff(taught.predict(pair)) > np.diff(cold.predict(pair)) + 0.1
 
@@ -146,8 +146,8 @@ def test_trials_go_where_the_time_is():
 
 def test_a_kernel_at_the_machines_limit_promises_less():
     fast, slow = product(seconds=4e-5, share=0.5), product(seconds=4e-4, share=0.5)
-    promise = Promise([fast, slow])
-    assert promise.saving(slow) > 3 * promise.saving(fast)
+    scheduler = TaskScheduler([fast, slow])
+    assert scheduler.saving(slow) > 3 * scheduler.saving(fast)
 
 
 def test_the_search_stops_early_and_the_log_alone_keeps_it_stopped():

@@ -20,13 +20,16 @@ from tuning_rigs import (
     two_products,
 )
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.tuner import crew, job, trials, workload
+from tilewright.records.lookup import advisor
+from tilewright.tuner import job
 from tilewright.tuner.events import PhaseStarted, TrialFinished
-from tilewright.tuner.lookup import advisor
+from tilewright.tuner.measure import worker_pool
+from tilewright.tuner.plan import workload
 from tilewright.tuner.report import Interrupted
+from tilewright.tuner.search import trials
 
 
 @pytest.fixture
@@ -37,9 +40,9 @@ def db(tmp_path):
 @pytest.fixture(autouse=True)
 def haste(monkeypatch):
     """A busy machine must not pass for a hang, and a long budget need not buy long contests."""
-    monkeypatch.setattr(crew, "HANG_SECONDS", 600)
+    monkeypatch.setattr(worker_pool, "HANG_SECONDS", 600)
     monkeypatch.setattr(workload, "MOST_CONTEST_SHARE", 1e-4)
-    monkeypatch.setattr(crew, "MOST_WORKERS", 1)
+    monkeypatch.setattr(worker_pool, "MOST_WORKERS", 1)
 
 
 @pytest.fixture
@@ -79,7 +82,7 @@ def schedules(result):
 
 
 def test_a_job_logs_every_trial(db, monkeypatch):
-    monkeypatch.setattr(crew, "MOST_WORKERS", 2)
+    monkeypatch.setattr(worker_pool, "MOST_WORKERS", 2)
     events = []
     first = tune(db, trials=20, threads=2, progress=events.append)
     [result] = first.results
@@ -154,8 +157,8 @@ def test_the_job_outlasts_candidates_that_crash_hang_raise_or_exhaust_memory(db,
 
     def lose_patience(event):
         if isinstance(event, TrialFinished):
-            monkeypatch.setattr(crew, "HANG_LAUNCHES", 0)
-            monkeypatch.setattr(crew, "HANG_SECONDS", 1 if event.status == "crashed" else 600)
+            monkeypatch.setattr(worker_pool, "HANG_LAUNCHES", 0)
+            monkeypatch.setattr(worker_pool, "HANG_SECONDS", 1 if event.status == "crashed" else 600)
 
     model, _ = node_model("MatMul", floats(24, 48), fixed(floats(48, 64)))
     report = tune(db, model, shapes={}, trials=7, progress=lose_patience)

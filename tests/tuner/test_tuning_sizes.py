@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx_models import parse
 
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import load
 from tilewright.tuner.sizes import sample_inputs, sizes_to_tune
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from tuning_patient import Patient
 
-from tilewright.errors import TilewrightError
-from tilewright.tuner.worker import Worker, WorkerError
+from tilewright.base.errors import TilewrightError
+from tilewright.tuner.measure.worker import Worker, WorkerError
 
 PATIENCE = 120
 
@@ -34,7 +34,7 @@ UNGUARDED = """
 import sys
 sys.path.insert(0, sys.argv[1])
 from tuning_patient import Patient
-from tilewright.tuner.worker import Worker
+from tilewright.tuner.measure.worker import Worker
 Worker(Patient, 0).call(600, Patient.hang_with_open, sys.argv[2])
 """
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from tilewright.errors import TilewrightError
+from tilewright.base.errors import TilewrightError
 
 
 class Patient:

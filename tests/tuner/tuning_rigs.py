@@ -7,13 +7,13 @@ import time
 from onnx_models import floats, parse
 
 from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.executable import distinct_kernels
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.tuner.kernel_bench import KernelBench
-from tilewright.tuner.lineup import Timing
-from tilewright.tuner.model_bench import ModelBench
-from tilewright.tuner.race import Result
+from tilewright.tuner.measure.kernel_bench import KernelBench
+from tilewright.tuner.measure.model_bench import ModelBench
+from tilewright.tuner.measure.race import RaceResult
+from tilewright.tuner.plan.lineup import Timing
 
 TARGET = resolve_target(None)
 
@@ -44,7 +44,7 @@ class NoDuplicates(KernelBench):
 class EveryChallengerWins(NoDuplicates):
     def time(self, schedule):
         result = super().time(schedule)
-        return Result((0.5,), (0.6,), (1.0,), won=True) if result.incumbent else result
+        return RaceResult((0.5,), (0.6,), (1.0,), won=True) if result.incumbent else result
 
 
 class FirstChallengerWins(NoDuplicates):
@@ -55,7 +55,7 @@ class FirstChallengerWins(NoDuplicates):
         if not result.incumbent:
             return result
         won, self.has_won = not self.has_won, True
-        return Result((0.5,), (1.0,), (1.0,), won=True) if won else Result((0.7,), (0.5,), (), won=False)
+        return RaceResult((0.5,), (1.0,), (1.0,), won=True) if won else RaceResult((0.7,), (0.5,), (), won=False)
 
 
 class Hazards(NoDuplicates):

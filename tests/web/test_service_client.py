@@ -18,9 +18,9 @@ from running_service import running_service
 import tilewright
 from tilewright import TilewrightError, TuningLog
 from tilewright.cli.app import main
-from tilewright.client import jobs, records
-from tilewright.client.connection import Service
-from tilewright.client.records import StaleRecordsWarning
+from tilewright.records.client import jobs, records
+from tilewright.records.client.connection import Service
+from tilewright.records.client.records import StaleRecordsWarning
 
 READ, WRITE = "read-" * 4, "write-" * 4
 WEIGHTS = floats(32, 48)

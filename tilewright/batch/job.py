@@ -9,29 +9,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright import archives
-from tilewright.arguments import budget_seconds, in_precision, target_named, thread_count
+from tilewright.base.errors import TilewrightError
+from tilewright.base.options import Precision, SearchOptions
+from tilewright.base.text import show_count
 from tilewright.batch.job_file import JobFileError, read_job_file
 from tilewright.batch.schema import ModelEntry, Shape
-from tilewright.choices import Precision, Search
-from tilewright.cluster.roster import Pool
+from tilewright.compiler.arguments import budget_seconds, target_named, thread_count
 from tilewright.compiler.backend.host import require_runnable
-from tilewright.compiler.frontend.load import Model, load
+from tilewright.compiler.frontend.load import OnnxModel, load
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.runtime.pool import MAX_THREADS
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Shapes
-from tilewright.errors import TilewrightError
-from tilewright.sources import locate
-from tilewright.text import show_count
+from tilewright.interop import archives
+from tilewright.interop.sources import locate
+from tilewright.tuner.cluster.roster import TargetPool
 from tilewright.tuner.sizes import sizes_to_tune
 
 
 @dataclass(frozen=True)
-class Loaded:
-    model: Model
+class LoadedItem:
+    model: OnnxModel
     inputs: dict[str, Any]
     sizes: list[Shapes]
     target: Target
+    numerics: Numerics
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +52,21 @@ class Item:
     precision: Precision
     weight: float
     has_default_threads: bool = False
-    pool: Pool | None = None
+    pool: TargetPool | None = None
 
-    def on(self, pool: Pool) -> Item:
+    def on(self, pool: TargetPool) -> Item:
         threads = min(pool.cores, MAX_THREADS) if self.has_default_threads else self.threads
         return dataclasses.replace(self, target=pool.key, threads=threads, pool=pool)
 
-    def load(self) -> Loaded:
+    def load(self) -> LoadedItem:
         """Raises whatever can be known to be wrong without compiling."""
         if self.pool is None:
-            require_runnable(target := target_named(self.target, self.precision))
+            require_runnable(target := target_named(self.target))
         else:
-            target = in_precision(self.pool.target, self.precision)
+            target = self.pool.target
         model = load(locate(self.path))
         inputs = {} if self.inputs is None else archives.read_inputs(model.inputs, self.inputs)
-        return Loaded(model, inputs, sizes_to_tune(model, self.shapes, inputs), target)
+        return LoadedItem(model, inputs, sizes_to_tune(model, self.shapes, inputs), target, Numerics(self.precision))
 
     def as_dict(self) -> dict[str, Any]:
         setting = {"threads": self.threads, "precision": self.precision, "weight": self.weight}
@@ -75,14 +77,14 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     items: tuple[Item, ...]
     budget: float
     db: str | None
-    search: Search
+    search: SearchOptions
 
 
-def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> Job:
+def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> BatchJob:
     """`flags` are keywords of `tilewright.tune`. Each overrides the file, even where a model has that key itself."""
     file = read_job_file(path)
     budget = flags.get("budget", file.budget)
@@ -98,9 +100,9 @@ def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> Job:
     for entry in file.models:
         inherited = {key: value for key, value in common.items() if key not in entry.model_fields_set}
         items += _items(entry.model_copy(update=inherited | forced), path.absolute().parent)
-    options = {field.name: flags[field.name] for field in dataclasses.fields(Search) if field.name in flags}
-    search = Search(**file.search.model_dump() | options)
-    return Job(tuple(items), budget_seconds(budget), flags.get("db", file.db), search)
+    options = {field.name: flags[field.name] for field in dataclasses.fields(SearchOptions) if field.name in flags}
+    search = SearchOptions(**file.search.model_dump() | options)
+    return BatchJob(tuple(items), budget_seconds(budget), flags.get("db", file.db), search)
 
 
 def _items(entry: ModelEntry, folder: Path) -> list[Item]:

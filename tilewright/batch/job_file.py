@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -13,18 +12,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tilewright.base.errors import TilewrightError
+from tilewright.base.files import open_text
 from tilewright.batch.schema import FORMAT, TABLES, JobFile
-from tilewright.errors import TilewrightError
 
 _LARGEST_FILE = 2**20
 _MOST_PROBLEMS = 10
-# UTF-32's marks start like UTF-16's, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SYNTAX = 'put text in straight quotes, as in budget = "90s" and x = "1x128", and write paths with forward slashes'
 
 
@@ -52,21 +45,18 @@ def read_job_file(path: Path) -> JobFile:
 
 def _text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
+        with open_text(path) as file:
+            text = file.read(_LARGEST_FILE + 1)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise JobFileError(f"{path}, line {line}: this is not Unicode text", "save the file as UTF-8") from None
     except (OSError, ValueError) as error:
         raise JobFileError(f"cannot read the job file {path}: {getattr(error, 'strerror', error)}") from None
-    if len(content) > _LARGEST_FILE:
+    if len(text) > _LARGEST_FILE:
         raise JobFileError(f"{path} is too large to be a job file", "give --config a .toml file")
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise JobFileError(f"{path}, line {line}: this is not Unicode text", "save the file as UTF-8") from None
     if "\0" in text:
-        raise JobFileError(f"{path} is not text, or is UTF-16 without a byte-order mark", "save the file as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise JobFileError(f"{path} is not text", "save the file as UTF-8")
+    return text
 
 
 def _culprit(text: str, complaint: str) -> str:

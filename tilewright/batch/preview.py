@@ -8,20 +8,20 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.batch.job import Item, Job, Loaded, explain_failure
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError
+from tilewright.batch.job import BatchJob, Item, LoadedItem, explain_failure
+from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime.model import CompiledModel
-from tilewright.compiler.runtime.picks import Advice, default_advisor
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location
 from tilewright.db.log import Log, open_log
 from tilewright.db.rows import Plan, Setting, Shapes
-from tilewright.tuner.lookup import setting_of
-from tilewright.tuner.promise import Promise
+from tilewright.records.setting import setting_of
+from tilewright.tuner.search.task import Task
+from tilewright.tuner.search.task_scheduler import TaskScheduler
+from tilewright.tuner.search.transfer import recalled_tasks
 from tilewright.tuner.sizes import sample_inputs
-from tilewright.tuner.task import Task
-from tilewright.tuner.transfer import recalled_tasks
 
 _DRAWS = 200  # If so many random schedules of a kernel have all been tried, the search finds no other either.
 
@@ -66,7 +66,7 @@ class Preview:
         return job | {"failed": self.failed, "models": models}
 
 
-def preview(job: Job) -> Preview:
+def preview(job: BatchJob) -> Preview:
     with ExitStack() as stack:
         log = None
         with suppress(MissingLogError):
@@ -82,10 +82,10 @@ def preview(job: Job) -> Preview:
     return Preview(str(Location.of(job.db)), job.budget, len(uses), tuple(items))
 
 
-def _survey(job: Job, item: Item, log: Log | None) -> _Survey:
+def _survey(job: BatchJob, item: Item, log: Log | None) -> _Survey:
     try:
         loaded = item.load()
-        setting = setting_of(loaded.target, item.threads)
+        setting = setting_of(loaded.target, item.threads, item.precision)
         plans = [p for p in log.plans(loaded.model.structure, setting) if p.shapes in loaded.sizes] if log else []
         kernels: dict[str, Kernel] = {}
         for shapes in loaded.sizes:
@@ -94,7 +94,7 @@ def _survey(job: Job, item: Item, log: Log | None) -> _Survey:
                 kernels |= _kernels(loaded, item.threads, shapes, choices, integer=1)
             except InputError:  # As in tuning, made-up integers are 0 where the model refuses 1.
                 kernels |= _kernels(loaded, item.threads, shapes, choices, integer=0)
-        tasks = recalled_tasks(log, kernels.values(), loaded.target, item.threads) if log else []
+        tasks = recalled_tasks(log, kernels.values(), loaded.target, setting) if log else []
         settled = _count_settled(tasks, plans) if job.search.early_stop and not job.search.force else 0
     except LogError:
         raise
@@ -117,8 +117,8 @@ def _count_settled(tasks: list[Task], plans: list[Plan]) -> int:
                 task.share += own / total / len(plans)
     for task in tasks:
         task.share = task.share or 1.0
-    promise = Promise(tasks)
-    return sum(promise.is_settled(task, when_resuming=True) or _is_used_up(task) for task in tasks)
+    scheduler = TaskScheduler(tasks)
+    return sum(scheduler.is_settled(task, when_resuming=True) or _is_used_up(task) for task in tasks)
 
 
 def _is_used_up(task: Task) -> bool:
@@ -126,10 +126,14 @@ def _is_used_up(task: Task) -> bool:
     return task.closed or (task.is_started and not any(task.untried(task.anywhere(dice)) for _ in range(_DRAWS)))
 
 
-def _kernels(loaded: Loaded, threads: int, shapes: Shapes, choices: dict[str, str], integer: int) -> dict[str, Kernel]:
+def _kernels(
+    loaded: LoadedItem, threads: int, shapes: Shapes, choices: dict[str, str], integer: int
+) -> dict[str, Kernel]:
     """As tuning meets them: static at one size, and symbolic at several."""
     inputs = sample_inputs(loaded.model, shapes, loaded.inputs, integer)
     pinned = inputs if len(loaded.sizes) == 1 else None
-    model = CompiledModel(loaded.model, target=loaded.target, threads=threads, inputs=pinned, lazy=True)
+    model = CompiledModel(
+        loaded.model, target=loaded.target, threads=threads, numerics=loaded.numerics, inputs=pinned, lazy=True
+    )
     samples = model.sketch(inputs, Advice(default_advisor(loaded.target, threads)({}).picker, choices))
     return {launch.kernel.key: launch.kernel for sample in samples for launch in sample.region.program.launches}

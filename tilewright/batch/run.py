@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from tilewright import api
-from tilewright.batch.job import Item, Job, explain_failure
+from tilewright.base.text import show_duration
+from tilewright.batch.job import BatchJob, Item, explain_failure
 from tilewright.db.errors import LogError
 from tilewright.db.location import Location
-from tilewright.text import show_duration
 from tilewright.tuner.events import Event, Notice, PhaseStarted, Progress
 from tilewright.tuner.report import Interrupted, Report
 
 if TYPE_CHECKING:
-    from tilewright.cluster.connection import Connection
+    from tilewright.tuner.cluster.connection import Connection
 
 # A model gets another turn only if that lasts this many times as long as it took to get to its first trial.
 WORTHWHILE_TURN = 3
@@ -26,7 +26,7 @@ Status = Literal["settled", "tuned", "failed", "interrupted", "out of time", "no
 
 
 @dataclass(eq=False)
-class Outcome:
+class BatchOutcome:
     """What became of an item, over all its turns."""
 
     item: Item
@@ -68,7 +68,7 @@ class JobReport:
     budget: float
     elapsed: float
     interrupted: bool
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[BatchOutcome, ...]
 
     @property
     def failed(self) -> list[str]:
@@ -81,9 +81,9 @@ class JobReport:
         return job | {"failed": self.failed, "models": [outcome.as_dict() for outcome in self.outcomes]}
 
 
-def run_job(job: Job, progress: Progress, cluster: Connection | None = None) -> JobReport:
+def run_job(job: BatchJob, progress: Progress, cluster: Connection | None = None) -> JobReport:
     """Ctrl-C ends the job, and the report says so. The times of events count from the start of the whole job."""
-    runner, log, interrupted = _Runner(job, progress, cluster), str(Location.of(job.db)), False
+    runner, log, interrupted = _Turns(job, progress, cluster), str(Location.of(job.db)), False
     try:
         runner.run()
     except KeyboardInterrupt:
@@ -91,10 +91,10 @@ def run_job(job: Job, progress: Progress, cluster: Connection | None = None) -> 
     return JobReport(log, job.budget, runner.elapsed, interrupted, runner.outcomes)
 
 
-class _Runner:
-    def __init__(self, job: Job, progress: Progress, cluster: Connection | None) -> None:
+class _Turns:
+    def __init__(self, job: BatchJob, progress: Progress, cluster: Connection | None) -> None:
         self._job, self._progress, self._cluster, self._started = job, progress, cluster, time.monotonic()
-        self.outcomes = tuple(Outcome(item) for item in job.items)
+        self.outcomes = tuple(BatchOutcome(item) for item in job.items)
         # In each setting, how many trials a kernel had when `force` reopened it. That happens once in a job.
         self._forgotten: defaultdict[object, dict[str, int]] = defaultdict(dict)
 
@@ -115,25 +115,25 @@ class _Runner:
                     self._take_turn(outcome, seconds)
             waiting = self._worth_another_turn([outcome for outcome in waiting if self._has_gain_left(outcome)])
 
-    def _share(self, outcome: Outcome, among: list[Outcome]) -> float:
+    def _share(self, outcome: BatchOutcome, among: list[BatchOutcome]) -> float:
         return (self._job.budget - self.elapsed) * outcome.item.weight / sum(other.item.weight for other in among)
 
-    def _has_gain_left(self, outcome: Outcome) -> bool:
+    def _has_gain_left(self, outcome: BatchOutcome) -> bool:
         if outcome.status == "tuned":
             return outcome.turns[-1].stopped == "budget" and outcome.trials != self._job.search.trials
         return outcome.status == "out of time"
 
-    def _worth_another_turn(self, outcomes: list[Outcome]) -> list[Outcome]:
+    def _worth_another_turn(self, outcomes: list[BatchOutcome]) -> list[BatchOutcome]:
         """Where the time is too short for all, those with the least claim to it drop out."""
 
-        def slack(outcome: Outcome) -> float:
+        def slack(outcome: BatchOutcome) -> float:
             return self._share(outcome, outcomes) - WORTHWHILE_TURN * outcome.preparing_seconds
 
         while outcomes and slack(neediest := min(outcomes, key=slack)) <= 0:
             outcomes.remove(neediest)
         return outcomes
 
-    def _take_turn(self, outcome: Outcome, seconds: float) -> None:
+    def _take_turn(self, outcome: BatchOutcome, seconds: float) -> None:
         item, start = outcome.item, self.elapsed
         outcome.preparing_seconds = seconds  # Unless it gets as far as searching.
 
@@ -155,7 +155,7 @@ class _Runner:
         finally:
             outcome.elapsed += self.elapsed - start
 
-    def _tune(self, outcome: Outcome, seconds: float, progress: Progress) -> Report:
+    def _tune(self, outcome: BatchOutcome, seconds: float, progress: Progress) -> Report:
         item, search = outcome.item, self._job.search
         if search.trials is not None:
             search = dataclasses.replace(search, trials=max(search.trials - outcome.trials, 1))
@@ -175,6 +175,6 @@ class _Runner:
             **dataclasses.asdict(search),
         )
 
-    def _fail(self, outcome: Outcome, error: Exception) -> None:
+    def _fail(self, outcome: BatchOutcome, error: Exception) -> None:
         outcome.error = explain_failure(error)
         self._progress(Notice(self.elapsed, f"{outcome.item} failed: {outcome.error.splitlines()[0]}"))

@@ -12,15 +12,14 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
-from tilewright.arguments import budget_seconds, thread_count
-from tilewright.choices import LARGEST_SEED, Precision, Strategy
-from tilewright.cluster.roster import is_target_key
-from tilewright.compiler.errors import InputError
+from tilewright.base.errors import InputError, TilewrightError
+from tilewright.base.options import LARGEST_SEED, Precision, Strategy
+from tilewright.base.text import read_shapes
+from tilewright.compiler.arguments import budget_seconds, thread_count
 from tilewright.compiler.target import INSTRUCTION_SETS
 from tilewright.db.location import Location
-from tilewright.errors import TilewrightError
-from tilewright.sources import is_remote
-from tilewright.text import read_shapes
+from tilewright.interop.sources import is_remote
+from tilewright.tuner.cluster.roster import is_target_key
 from tilewright.tuner.sizes import MOST_SIZES
 
 FORMAT = 1
@@ -125,7 +124,7 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, hide_input_in_errors=True)
 
 
-class Setting(Table):
+class SettingKeys(Table):
     """At the top of the file these hold for every model that does not name its own."""
 
     threads: ThreadCounts | None = None
@@ -140,14 +139,14 @@ class SearchOptions(Table):
     early_stop: bool = True
 
 
-class ModelEntry(Setting):
+class ModelEntry(SettingKeys):
     path: Annotated[Path | str, BeforeValidator(_model_path)]
     shapes: Shapes = {}
     inputs: FilePath | None = None
     weight: float = Field(default=1, ge=1e-6, le=1e6)
 
 
-class JobFile(Setting):
+class JobFile(SettingKeys):
     format: Literal[1] = 1
     budget: Annotated[float, _explained(budget_seconds)] | None = None
     db: Annotated[str, AfterValidator(_log)] | None = Field(default=None, repr=False)

@@ -7,17 +7,17 @@ import functools
 import time
 from collections import defaultdict
 
-from tilewright.batch.job import Item, Job, explain_failure
-from tilewright.batch.run import JobReport, Outcome, run_job
-from tilewright.cluster.connection import Connection, connect
-from tilewright.cluster.fleet import find_pools, side_by_side
-from tilewright.cluster.settings import Cluster
+from tilewright.batch.job import BatchJob, Item, explain_failure
+from tilewright.batch.run import BatchOutcome, JobReport, run_job
 from tilewright.db.location import Location
+from tilewright.tuner.cluster.connection import Connection, connect
+from tilewright.tuner.cluster.fleet import find_pools, side_by_side
+from tilewright.tuner.cluster.settings import Cluster
 from tilewright.tuner.events import Progress
-from tilewright.tuner.meter import NoMachineError
+from tilewright.tuner.measure.runner import NoMachineError
 
 
-def run_on_cluster(job: Job, cluster: Cluster, progress: Progress) -> JobReport:
+def run_on_cluster(job: BatchJob, cluster: Cluster, progress: Progress) -> JobReport:
     started = time.monotonic()
     with connect(cluster) as connection:
         placed, outcomes = _place(job, connection, progress)
@@ -32,7 +32,9 @@ def run_on_cluster(job: Job, cluster: Cluster, progress: Progress) -> JobReport:
     return JobReport(str(Location.of(job.db)), job.budget, time.monotonic() - started, interrupted, tuple(outcomes))
 
 
-def _place(job: Job, connection: Connection, progress: Progress) -> tuple[dict[str, list[Item]], list[Outcome]]:
+def _place(
+    job: BatchJob, connection: Connection, progress: Progress
+) -> tuple[dict[str, list[Item]], list[BatchOutcome]]:
     """The items by their targets' keys, and the failures of those that have no worker."""
     found, errors = {}, {}
     for name in dict.fromkeys(item.target for item in job.items):
@@ -44,4 +46,4 @@ def _place(job: Job, connection: Connection, progress: Progress) -> tuple[dict[s
     for item in job.items:
         for pool in found.get(item.target, ()):
             placed[pool.key].append(item.on(pool))
-    return placed, [Outcome(item, error=errors[item.target]) for item in job.items if item.target in errors]
+    return placed, [BatchOutcome(item, error=errors[item.target]) for item in job.items if item.target in errors]

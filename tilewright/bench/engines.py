@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 import tilewright
 
 if TYPE_CHECKING:
-    from tilewright.choices import Precision, Records
+    from tilewright.base.options import Precision, Records
 
 Values = Mapping[str, Any]
 Run = Callable[[Values], Values]
 
 
 @dataclass(frozen=True)
-class Workload:
+class BenchCase:
     model: str
     inputs: Values
     threads: int
@@ -38,13 +38,13 @@ class Engine(ABC):
     def import_libraries(self) -> None: ...
 
     @abstractmethod
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         """The call that a user makes, from NumPy inputs to NumPy outputs."""
 
     def settle(self) -> None:  # noqa: B027 - most have nothing to wait for
         """Wait for what a start has left to the background."""
 
-    def load(self, workload: Workload) -> Callable[[], Values]:
+    def load(self, workload: BenchCase) -> Callable[[], Values]:
         """That call on the workload's own inputs."""
         return partial(self.open(workload), workload.inputs)
 
@@ -67,7 +67,7 @@ class Tilewright(Engine):
         if self.records != "ignore":
             importlib.import_module("tilewright.db.log")
 
-    def compile(self, workload: Workload) -> tilewright.Model:
+    def compile(self, workload: BenchCase) -> tilewright.Model:
         return tilewright.compile(
             workload.model,
             db=self.db,
@@ -78,7 +78,7 @@ class Tilewright(Engine):
             precision=self.precision,
         )
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         return self.compile(workload).run
 
     def settle(self) -> None:
@@ -96,7 +96,7 @@ class OnnxRuntime(Engine):
         except ImportError as error:
             raise tilewright.TilewrightError("ONNX Runtime is not installed.", "pip install onnxruntime") from error
 
-    def open(self, workload: Workload) -> Run:
+    def open(self, workload: BenchCase) -> Run:
         import onnxruntime  # noqa: PLC0415
 
         options = onnxruntime.SessionOptions()

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from tilewright.bench.engines import Engine, Values, Workload
+from tilewright.bench.engines import BenchCase, Engine, Values
 from tilewright.bench.process import Process, Session, peak_memory
 
 LEAST_RUNS = 5
@@ -27,19 +27,19 @@ class Probe:
     outputs: Values
 
 
-def probe(engine: Engine, workload: Workload) -> Probe:
+def probe(engine: Engine, workload: BenchCase) -> Probe:
     """Start up in a fresh process."""
     with closing(Process(engine)) as process:
         return start(process, workload)
 
 
-def start(process: Process, workload: Workload) -> Probe:
+def start(process: Process, workload: BenchCase) -> Probe:
     """Load a model in place of the last. Start-up and memory mean something only for a process's first."""
     seconds, peak, outputs = process.ask(_start, workload)
     return Probe(process.import_seconds, process.import_bytes, seconds, peak - process.import_bytes, outputs)
 
 
-def _start(session: Session, workload: Workload) -> tuple[float, int, Values]:
+def _start(session: Session, workload: BenchCase) -> tuple[float, int, Values]:
     begun = time.perf_counter()
     session.workload, session.run = workload, session.engine.open(workload)
     session.run(workload.inputs)

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
-import resource
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,20 +17,19 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from tilewright.bench.engines import Engine, Run, Workload
-from tilewright.errors import TilewrightError
+from tilewright.base import processes
+from tilewright.base.errors import TilewrightError
+from tilewright.bench.engines import BenchCase, Engine, Run
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
-
-_SERVE = "from tilewright.bench.process import serve; serve()"
 
 
 class Session:
     """What an engine's process keeps between questions."""
 
     engine: Engine
-    workload: Workload
+    workload: BenchCase
     run: Run
 
 
@@ -44,13 +41,8 @@ class Process:
         python, environment = engine.interpreter()
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until `close`
         # The system hangs up on an orphaned group with a stopped member, so a parent that is killed leaves none behind.
-        self._child = subprocess.Popen(
-            [python, "-P", "-c", _SERVE],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._messages,
-            env=os.environ | environment,
-            process_group=0,
+        self._child = processes.launch(
+            serve, stderr=self._messages, environment=os.environ | environment, python=python
         )
         try:
             self.import_seconds, self.import_bytes = self.ask(_import_libraries, engine)
@@ -99,10 +91,8 @@ def processes_of(engines: Sequence[Engine]) -> Iterator[list[Process]]:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has had resident."""
-    if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """The most bytes that this process has had resident. `getrusage` would start from the parent's peak."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
 def _import_libraries(session: Session, engine: Engine) -> tuple[float, int]:
@@ -112,8 +102,7 @@ def _import_libraries(session: Session, engine: Engine) -> tuple[float, int]:
 
 
 def serve() -> None:
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is no answer.
+    requests, answers = sys.stdin.buffer, os.fdopen(processes.take_stdout(), "wb")
     session = Session()
     while True:  # Until it is killed, or its parent is gone and the read fails.
         function, arguments, keywords = pickle.load(requests)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tilewright.bench.engines import Engine, Workload
+from tilewright.bench.engines import BenchCase, Engine
 from tilewright.bench.probe import Probe, probe, run_seconds, start
 from tilewright.bench.process import Process, Session, processes_of
 
@@ -40,7 +40,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Timing:
+class RoundTimes:
     """One engine's time per run in each round, and the medians of its other figures."""
 
     run_seconds: tuple[float, ...]
@@ -50,8 +50,8 @@ class Timing:
     import_bytes: int
 
     @staticmethod
-    def of(seconds: Sequence[float], probes: Sequence[Probe]) -> Timing:
-        return Timing(
+    def of(seconds: Sequence[float], probes: Sequence[Probe]) -> RoundTimes:
+        return RoundTimes(
             tuple(seconds),
             statistics.median(each.startup_seconds for each in probes),
             statistics.median_low(each.peak_bytes for each in probes),
@@ -59,7 +59,7 @@ class Timing:
             statistics.median_low(each.import_bytes for each in probes),
         )
 
-    def speed_over(self, peer: Timing) -> Spread:
+    def speed_over(self, peer: RoundTimes) -> Spread:
         return Spread.of_speed(self.run_seconds, peer.run_seconds)
 
 
@@ -80,12 +80,12 @@ def take_turns(
 
 
 def alternate(
-    engines: Sequence[Engine], workload: Workload, rounds: int, seconds: float, progress: Callable[[str], None]
-) -> dict[str, Timing]:
+    engines: Sequence[Engine], workload: BenchCase, rounds: int, seconds: float, progress: Callable[[str], None]
+) -> dict[str, RoundTimes]:
     """Each engine's figures, by its name. Run each once beforehand, so that its caches are warm."""
     probes = {engine.name: [probe(engine, workload) for _ in range(min(rounds, STARTS) - 1)] for engine in engines}
     with processes_of(engines) as processes:
         for process in processes:
             probes[process.engine.name].append(start(process, workload))
         times = take_turns(processes, run_seconds, rounds, seconds, progress)
-    return {name: Timing.of(times[name], probes[name]) for name in probes}
+    return {name: RoundTimes.of(times[name], probes[name]) for name in probes}

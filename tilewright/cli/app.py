@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
+from tilewright.base.errors import TilewrightError
+from tilewright.base.system import require_supported_system
 from tilewright.cli.output import tell
-from tilewright.errors import TilewrightError
-from tilewright.system import require_supported_system
 
 BAD_INPUT = 2
 

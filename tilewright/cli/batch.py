@@ -5,16 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from tilewright.base.errors import InputError
+from tilewright.base.text import printable, show_count, show_duration, show_seconds, show_shapes
 from tilewright.batch.job import Item, read_job
 from tilewright.batch.preview import Preview, preview
 from tilewright.batch.run import JobReport, run_job
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.cli.progress import INTERRUPTED, showing_progress
-from tilewright.cluster.settings import Cluster
-from tilewright.compiler.errors import InputError
-from tilewright.text import printable, show_count, show_duration, show_seconds
+from tilewright.tuner.cluster.settings import Cluster
 from tilewright.tuner.events import BUSY
-from tilewright.tuner.sizes import show_shapes
 
 _SOME_FAILED = 1
 

@@ -9,19 +9,19 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from tilewright.agreement import Agreement, Criterion, usual_tolerance
-from tilewright.arguments import thread_count
-from tilewright.bench.engines import Engine, OnnxRuntime, Tilewright, Workload
+from tilewright.base.errors import InputError
+from tilewright.base.text import printable, show_bytes, show_count, show_seconds
+from tilewright.bench.engines import BenchCase, Engine, OnnxRuntime, Tilewright
 from tilewright.bench.probe import probe
-from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread, Timing, alternate
+from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, RoundTimes, Spread, alternate
 from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Shape, Target, Threads
 from tilewright.cli.output import print_json, print_table, print_text, tell
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
-from tilewright.compiler.errors import InputError
-from tilewright.explanation import census, entries_of
-from tilewright.sources import locate
-from tilewright.text import printable, show_bytes, show_count, show_seconds
+from tilewright.compiler.arguments import thread_count
+from tilewright.inspect.agreement import Agreement, Criterion, usual_tolerance
+from tilewright.inspect.explanation import census, entries_of
+from tilewright.interop.sources import locate
 
 _DISAGREEMENT = 1
 
@@ -55,7 +55,7 @@ def bench(
         raise InputError(f"--seconds must be above 0, not {seconds}.")
     model = locate(model)
     values = complete_inputs(model, inputs, shape, "bench")
-    workload = Workload(str(model), values, thread_count(threads))
+    workload = BenchCase(str(model), values, thread_count(threads))
     ours = Tilewright("tilewright", db, target, records, precision=precision)
     compiled = ours.compile(workload)  # Reports bad input, and fills the code cache.
     criterion = Criterion(usual_tolerance(compiled.variant_for(values), precision), tolerance, cosine)
@@ -82,12 +82,14 @@ def bench(
         raise Exit(_DISAGREEMENT)
 
 
-def _fields(timings: Mapping[str, Timing], speed: Spread | None, agreements: Sequence[Agreement]) -> dict[str, object]:
+def _fields(
+    timings: Mapping[str, RoundTimes], speed: Spread | None, agreements: Sequence[Agreement]
+) -> dict[str, object]:
     engines = {name: asdict(timing) for name, timing in timings.items()}
     return {"engines": engines, "speed": speed and asdict(speed), "agreement": list(map(asdict, agreements))}
 
 
-def _print_tables(timings: Mapping[str, Timing], speed: Spread | None, agreements: Sequence[Agreement]) -> None:
+def _print_tables(timings: Mapping[str, RoundTimes], speed: Spread | None, agreements: Sequence[Agreement]) -> None:
     if agreements:
         verdicts = [(a.output, f"{a.error:.1e}", f"{a.cosine:.6f}", "yes" if a.agrees else "NO") for a in agreements]
         print_table(["output", ">difference", ">cosine", "agrees"], verdicts)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from tilewright.cluster.settings import Cluster, ClusterError
+from tilewright.tuner.cluster.settings import Cluster, ClusterError
 
 ClusterAddress = Annotated[
     str | None, Option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")

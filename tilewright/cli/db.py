@@ -12,12 +12,12 @@ from typing import Annotated, TypeVar
 
 from typer import Argument, Option, Typer
 
+from tilewright.base.errors import TilewrightError
 from tilewright.cli import db_admin, options
 from tilewright.cli import db_layouts as layouts
-from tilewright.cli.listing import DEFAULT_LIMIT, Layout, Listing
+from tilewright.cli.listing import DEFAULT_LIMIT, Layout, RowListing
 from tilewright.cli.options import Db, Json
 from tilewright.cli.output import print_json, tell
-from tilewright.errors import TilewrightError
 from tilewright.tuning_log import Filters, TuningLog
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def _add_listing(query: Callable[..., Iterable[T]], layout: Layout[T], summary: 
     ) -> None:
         if model is not None and of_model is not None:
             raise TilewrightError(f"two models are given: {of_model!r} and {model!r}", "one of them")
-        listing = Listing.of(json=json, csv=csv, limit=limit, everything=everything, endless=endless)
+        listing = RowListing.of(json=json, csv=csv, limit=limit, everything=everything, endless=endless)
         filters = Filters(model=of_model if model is None else model, kernel=kernel, kind=kind, shape=shape)
         filters |= Filters(target=target, threads=threads, job=job, status=status, since=since, until=until)
         listing.print(layout, query(TuningLog(db), limit=listing.to_fetch, **filters))
@@ -93,7 +93,7 @@ def show(
     json: Json = False,
 ) -> None:
     """Show a kernel's computation, its best schedules with their loop nests, and its history."""
-    listing = Listing.of(json=json, csv=False, limit=limit, everything=everything, endless=True)
+    listing = RowListing.of(json=json, csv=False, limit=limit, everything=everything, endless=True)
     details = TuningLog(db).show(kernel, limit=listing.limit, model=model, target=target, threads=threads)
     if json:
         print_json(asdict(details))
@@ -119,7 +119,7 @@ def coverage(
     from tilewright.cli.samples import complete_inputs
     from tilewright.coverage import KernelCoverage
 
-    listing = Listing.of(json=json, csv=csv, limit=None, everything=True)
+    listing = RowListing.of(json=json, csv=csv, limit=None, everything=True)
     values = complete_inputs(model, inputs, shape, "coverage")
     result = TuningLog(db).coverage(model, inputs=values, threads=threads, target=target, precision=precision)
     if json:
@@ -145,7 +145,7 @@ def diff(
     csv: Csv = False,
 ) -> None:
     """Compare two jobs or two targets, model by model and kernel by kernel. A gain above 1 favours RIGHT."""
-    listing = Listing.of(json=json, csv=csv, limit=limit, everything=everything)
+    listing = RowListing.of(json=json, csv=csv, limit=limit, everything=everything)
     one, other = (int(side) if side.isdecimal() else side for side in (left, right))
     rows = TuningLog(db).diff(one, other, model=model, kind=kind, shape=shape, threads=threads)
     listing.print(layouts.differences(*(f"job {s}" if s.isdecimal() else s for s in (left, right))), rows)
@@ -161,7 +161,7 @@ def sql(
     csv: Csv = False,
 ) -> None:
     """Run a read-only query over the log's views."""
-    listing = Listing.of(json=json, csv=csv, limit=limit, everything=everything)
+    listing = RowListing.of(json=json, csv=csv, limit=limit, everything=everything)
     result = TuningLog(db).sql(query)
     listing.print_values(result.columns, result, "rows")
 
@@ -175,7 +175,7 @@ def report(
     threads: Threads = None,
 ) -> None:
     """Write one self-contained HTML page on what tuning has gained."""
-    from tilewright.report.page import write_report
+    from tilewright.inspect.report.page import write_report
 
     write_report(TuningLog(db), output, model=model, target=target, threads=threads)
     tell(f"Wrote {output}")

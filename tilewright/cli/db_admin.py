@@ -9,9 +9,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from tilewright.base.text import show_count
 from tilewright.cli.options import Db, Json
 from tilewright.cli.output import print_json, print_text, tell
-from tilewright.text import show_count
 from tilewright.tuning_log import TuningLog
 
 DAMAGED = 1

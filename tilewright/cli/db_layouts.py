@@ -8,16 +8,15 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime
 from operator import attrgetter
 from textwrap import indent
 from typing import TYPE_CHECKING
 
+from tilewright.base.text import printable, show_count, show_gain, show_seconds
 from tilewright.cli.listing import Layout, print_tables
 from tilewright.cli.output import print_table, print_text
 from tilewright.db.answers import SHOWN_DIGEST, Best, Cpu, Difference, Job, KernelDetails, KindStats, TimedTrial
-from tilewright.text import printable, show_count, show_gain, show_seconds
 from tilewright.tuning_log import readable_schedule
 
 if TYPE_CHECKING:
@@ -48,14 +47,11 @@ def _schedule(text: str) -> str:
 
 def _cpu(cpu: Cpu) -> str:
     from tilewright.compiler.backend.host import runnable_targets
-    from tilewright.compiler.target import Target
+    from tilewright.records.setting import read_target, show_target
 
-    try:
-        target = Target.from_json(cpu.description)
-        here = replace(target, precision="f32") in runnable_targets()
-        return f"{target}{', this CPU' * here}"
-    except (ValueError, TypeError, KeyError, StopIteration, RecursionError):
-        return cpu.description
+    found = read_target(cpu.description)
+    is_here = found is not None and found[0] in runnable_targets()
+    return show_target(cpu.description) + ", this CPU" * is_here
 
 
 def _outcome(trial: TimedTrial) -> str:

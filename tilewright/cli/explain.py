@@ -7,16 +7,17 @@ from typing import Annotated
 
 from typer import Option
 
-from tilewright import api, profiling
+from tilewright import api
+from tilewright.base.errors import InputError
+from tilewright.base.text import show_seconds
 from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Shape, Target, Threads
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
-from tilewright.compiler.errors import InputError
-from tilewright.explanation import Entry, Stage, entries_of, select
-from tilewright.profiling import Cost
-from tilewright.sources import locate
-from tilewright.text import show_seconds
+from tilewright.inspect import profiling
+from tilewright.inspect.explanation import Entry, Stage, entries_of, select
+from tilewright.inspect.profiling import Cost
+from tilewright.interop.sources import locate
 
 
 def explain(

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from tilewright.base.errors import InputError
+from tilewright.base.text import Extent, read_extents, read_named_shapes
 from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Threads
 from tilewright.cli.output import print_json, print_table, tell
 from tilewright.cli.samples import read_inputs
-from tilewright.compiler.errors import InputError
-from tilewright.exporter import api
-
-_SIZE = re.compile(r"(\d{1,18})(?:\.\.(\d{1,18}))?|any", re.ASCII)
+from tilewright.interop import exporting as api
 
 
 def export(
@@ -68,18 +66,9 @@ def export(
         print_table(["file", ">bytes"], [(file, f"{size:,}") for file, size in sizes.items()])
 
 
-def _parse_shapes(options: list[str]) -> dict[str, list[int | range | None]]:
-    shapes: dict[str, list[int | range | None]] = {}
-    for option in options:
-        name, _, text = option.rpartition("=")
-        sizes = [] if text == "scalar" else [_SIZE.fullmatch(size.strip()) for size in text.lower().split("x")]
-        if not name or not all(sizes):
-            raise InputError(f"{option!r} is no input name with a shape.", "--shape ids=1x128, 1x1..512 or 1xany")
-        if name in shapes:
+def _parse_shapes(options: list[str]) -> dict[str, tuple[Extent, ...]]:
+    shapes = read_named_shapes(options, read_extents, "--shape ids=1x128, 1x1..512 or 1xany")
+    for name, own in shapes.items():
+        if len(own) > 1:
             raise InputError(f"export takes one shape for the input {name!r}.", f"a range, as in {name}=1x16..128")
-        shapes[name] = [_extent(*size.groups()) for size in sizes if size]
-    return shapes
-
-
-def _extent(low: str | None, high: str | None) -> int | range | None:
-    return None if low is None else int(low) if high is None else range(int(low), int(high) + 1)
+    return {name: own[0] for name, own in shapes.items()}

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Generic, Literal, TypeVar
 
+from tilewright.base.errors import TilewrightError
 from tilewright.cli.output import print_csv, print_json_rows, print_table, print_text, tell
-from tilewright.errors import TilewrightError
 
 T = TypeVar("T")
 
@@ -26,12 +26,12 @@ class Layout(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Listing:
+class RowListing:
     format: Literal["table", "json", "csv"]
     limit: int | None
 
     @staticmethod
-    def of(*, json: bool, csv: bool, limit: int | None, everything: bool, endless: bool = False) -> Listing:
+    def of(*, json: bool, csv: bool, limit: int | None, everything: bool, endless: bool = False) -> RowListing:
         """Left to itself, only a table has a limit, unless the rows are so many as to be `endless`."""
         if json and csv:
             raise TilewrightError("--json and --csv cannot be combined.", "one after the other")
@@ -39,7 +39,7 @@ class Listing:
             raise TilewrightError("--all and --limit cannot be combined.", "one of them")
         if limit is None and not everything and (endless or not (json or csv)):
             limit = DEFAULT_LIMIT
-        return Listing("json" if json else "csv" if csv else "table", limit)
+        return RowListing("json" if json else "csv" if csv else "table", limit)
 
     @property
     def to_fetch(self) -> int | None:

@@ -8,10 +8,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tilewright import choices
-from tilewright.choices import Records
-from tilewright.compiler.errors import InputError
-from tilewright.text import read_shapes
+from tilewright.base import options as choices
+from tilewright.base.options import Records
+from tilewright.base.text import read_named_shapes, read_shapes
 
 MODEL_HELP = "An ONNX file, or hf://OWNER/REPOSITORY/FILE.onnx."
 
@@ -41,10 +40,4 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 def parse_shapes(options: Iterable[str] | None) -> dict[str, list[tuple[int, ...]]]:
     """Each input's shapes. `x=1x16,64` is short for `x=1x16` and `x=1x64`."""
-    shapes: dict[str, list[tuple[int, ...]]] = {}
-    for option in options or ():
-        name, _, text = option.rpartition("=")
-        if not name or not (found := read_shapes(text)):
-            raise InputError(f"{option!r} is no input name with a shape.", "--shape input_ids=1x128")
-        shapes.setdefault(name, []).extend(found)
-    return shapes
+    return read_named_shapes(options or (), read_shapes, "--shape input_ids=1x128")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 
-from tilewright.text import printable, printable_lines
+from tilewright.base.text import printable, printable_lines
 
 _UNWRAPPED = 10_000  # In a pipe, a row is one line however long it is.
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -13,8 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from tilewright.base.text import printable
 from tilewright.cli.output import tell
-from tilewright.text import printable
 from tilewright.tuner.events import Event, Notice, PhaseStarted, Progress
 
 INTERRUPTED = 130  # The exit status, as a shell reports a command that Ctrl-C ended.

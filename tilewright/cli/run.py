@@ -7,16 +7,17 @@ from typing import Annotated
 
 from typer import Option
 
-from tilewright import api, archives
+from tilewright import api
+from tilewright.base.text import show_shape
 from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Target, Threads
 from tilewright.cli.output import print_json, print_table, tell
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import read_inputs
 from tilewright.compiler.ir.dtype import Array
 from tilewright.db.location import Location, service_url
-from tilewright.explanation import census, entries_of
-from tilewright.sources import locate
-from tilewright.text import show_shape
+from tilewright.inspect.explanation import census, entries_of
+from tilewright.interop import archives
+from tilewright.interop.sources import locate
 
 _VALUES_SHOWN = 4
 

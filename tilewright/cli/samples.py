@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from tilewright import archives
+from tilewright.base.errors import InputError
 from tilewright.cli.options import parse_shapes
-from tilewright.compiler.errors import InputError
 from tilewright.compiler.frontend.load import load
-from tilewright.sources import locate
+from tilewright.interop import archives
+from tilewright.interop.sources import locate
 from tilewright.tuner.sizes import sample_inputs, sizes_to_tune
 
 

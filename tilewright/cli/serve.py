@@ -10,9 +10,9 @@ from typing import Annotated
 
 from typer import Option
 
+from tilewright.base.errors import InputError
 from tilewright.cli.cluster_options import ClusterAddress, Insecure, TlsCa, TlsCert, TlsKey, cluster_of
 from tilewright.cli.options import Db
-from tilewright.compiler.errors import InputError
 from tilewright.db.location import Location
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.ASCII | re.IGNORECASE)

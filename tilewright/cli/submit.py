@@ -9,22 +9,21 @@ from typing import Annotated, Any, TypeVar
 
 from typer import Context, Exit, Option
 
-from tilewright import sources
-from tilewright.arguments import budget_seconds
-from tilewright.choices import Search
+from tilewright.base.errors import ModelError, TilewrightError
+from tilewright.base.options import SearchOptions
 from tilewright.cli import tune as flags
 from tilewright.cli.options import Inputs, Json, ModelPath, Precision, parse_shapes
 from tilewright.cli.output import print_json, print_text, tell
 from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
 from tilewright.cli.tune_result import print_report
-from tilewright.client import jobs
-from tilewright.client.connection import Service
-from tilewright.compiler.errors import ModelError
+from tilewright.compiler.arguments import budget_seconds
 from tilewright.compiler.frontend.load import external_files, load
-from tilewright.compiler.frontend.weights import Weights
+from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.errors import TilewrightError
+from tilewright.interop import sources
+from tilewright.records.client import jobs
+from tilewright.records.client.connection import Service
 from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
 from tilewright.tuner.report import KernelResult, ModelResult, Report
 from tilewright.tuner.sizes import sizes_to_tune
@@ -59,7 +58,7 @@ def submit(
     """Have a tuning service tune a model."""
     service, shapes = Service(server), parse_shapes(shape)
     budget_seconds(budget)  # What is wrong is better found before gigabytes have travelled.
-    Search(trials, seed, strategy, early_stop, force)
+    SearchOptions(trials, seed, strategy, early_stop, force)
     path = sources.locate(model)
     loaded = load(path)
     sizes_to_tune(loaded, shapes, read_inputs(path, inputs))
@@ -86,7 +85,7 @@ def _upload(service: Service, model: Path, inputs: Path | None) -> dict[str, obj
     locations = external_files(model)
     try:
         for location in locations:
-            Weights(path=model).file(location)  # A model must not send off files from outside its folder.
+            Initializers(path=model).file(location)  # A model must not send off files from outside its folder.
     except OperandError as error:
         raise ModelError(f"a tensor of '{model}' is invalid: {error}") from None
     return {

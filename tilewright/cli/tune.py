@@ -8,16 +8,16 @@ from typing import Annotated, Any
 from typer import Argument, Context, Exit, Option
 
 from tilewright import api
-from tilewright.arguments import budget_seconds
-from tilewright.choices import Strategy
+from tilewright.base.errors import InputError
+from tilewright.base.options import Strategy
+from tilewright.base.text import printable
 from tilewright.cli.cluster_options import ClusterAddress, Insecure, TlsCa, TlsCert, TlsKey, cluster_of
 from tilewright.cli.options import Db, Inputs, Json, Precision, Threads, parse_shapes
 from tilewright.cli.output import print_json, print_text
 from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
 from tilewright.cli.tune_result import print_report
-from tilewright.compiler.errors import InputError
-from tilewright.text import printable
+from tilewright.compiler.arguments import budget_seconds
 from tilewright.tuner.report import FleetInterrupted, FleetReport, Interrupted, Report
 
 _SOME_FAILED = 1

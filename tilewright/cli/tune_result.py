@@ -5,11 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
+from tilewright.base.text import printable, show_count, show_gain, show_seconds, show_shapes
 from tilewright.cli.output import print_table, print_text
-from tilewright.text import printable, show_count, show_gain, show_seconds
 from tilewright.tuner.events import BUSY
 from tilewright.tuner.report import KernelResult, ModelResult, Report
-from tilewright.tuner.sizes import show_shapes
 
 _LEAST_SHARE = 0.01  # Of the model's time, for a kernel to have a row of its own.
 _FEWEST_ROWS, _MOST_ROWS = 8, 20

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
-from tilewright.arguments import target_named
 from tilewright.cli.cluster_options import Insecure, TlsCa, TlsCert, TlsKey
 from tilewright.cli.options import Target
 from tilewright.cli.output import tell
-from tilewright.cluster.settings import Cluster
+from tilewright.compiler.arguments import target_named
+from tilewright.tuner.cluster.settings import Cluster
 
 _HOST_HELP = "Where the scheduler reaches this worker. Left out, the address that leads to the scheduler."
 
@@ -27,6 +27,6 @@ def worker(
 ) -> None:
     """Join a Dask cluster, and measure on this machine for the jobs that tune its target."""
     cluster = Cluster(scheduler, tls_ca=tls_ca, tls_cert=tls_cert, tls_key=tls_key, insecure=insecure)
-    from tilewright.cluster.worker import work  # noqa: PLC0415 - it loads the benches
+    from tilewright.tuner.cluster.worker import work  # noqa: PLC0415 - it loads the benches
 
     work(cluster, target_named(target), host, port, tell)

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.base.text import show_count
+from tilewright.compiler.build.picks import Advice, Advisor, Pick
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.runtime.picks import Advice, Advisor, Pick
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.syntax import parse
 from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
-from tilewright.text import show_count
 
 Schedules = str | Sequence[str | None] | None
 

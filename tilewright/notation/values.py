@@ -10,8 +10,8 @@ from typing import Literal, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tilewright.base.errors import TilewrightError
 from tilewright.compiler.ir.dtype import DType
-from tilewright.errors import TilewrightError
 
 Operand: TypeAlias = "Value | int | float"
 

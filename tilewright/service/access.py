@@ -14,7 +14,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tilewright.service.errors import RefusalError, ServiceError, problem
+from tilewright.service.errors import RefusalError, StartupError, problem
 
 READ_TOKEN, WRITE_TOKEN = "TILEWRIGHT_READ_TOKEN", "TILEWRIGHT_WRITE_TOKEN"
 HEALTH, UPLOADS = "/health", "/v1/uploads"
@@ -33,7 +33,7 @@ _SAFE_HEADERS = {
 
 
 @dataclass(frozen=True)
-class Access:
+class Tokens:
     """Without tokens, whoever can connect may do anything. `hosts` are the names that a proxy serves under."""
 
     is_loopback: bool
@@ -44,13 +44,13 @@ class Access:
     def __post_init__(self) -> None:
         for name, token in ((READ_TOKEN, self.read_token), (WRITE_TOKEN, self.write_token)):
             if token is not None and not _TOKEN.fullmatch(token):
-                raise ServiceError(f"${name} must be 16 or more ASCII characters, without spaces", _HOW_TO_MAKE_ONE)
+                raise StartupError(f"${name} must be 16 or more ASCII characters, without spaces", _HOW_TO_MAKE_ONE)
         if self.write_token is None and self.read_token is not None:
-            raise ServiceError(f"${READ_TOKEN} is set, and ${WRITE_TOKEN} is not", _HOW_TO_MAKE_ONE)
+            raise StartupError(f"${READ_TOKEN} is set, and ${WRITE_TOKEN} is not", _HOW_TO_MAKE_ONE)
         if self.write_token is None and (not self.is_loopback or self.hosts):
-            raise ServiceError("a service that other machines can reach needs a token", _HOW_TO_MAKE_ONE)
+            raise StartupError("a service that other machines can reach needs a token", _HOW_TO_MAKE_ONE)
         if self.write_token is not None and self.write_token == self.read_token:
-            raise ServiceError("the read token and the write token must differ", _HOW_TO_MAKE_ONE)
+            raise StartupError("the read token and the write token must differ", _HOW_TO_MAKE_ONE)
 
     def check(self, method: str, path: str, headers: Headers) -> None:
         self._check_site(headers)
@@ -97,8 +97,8 @@ def _token_in(headers: Headers) -> bytes:
     return credentials.strip().encode() if scheme.lower() == "bearer" else b""
 
 
-class Guard:
-    def __init__(self, app: ASGIApp, access: Access, largest_upload: int) -> None:
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, access: Tokens, largest_upload: int) -> None:
         self._app, self._access, self._largest_upload = app, access, largest_upload
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

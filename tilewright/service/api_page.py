@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tilewright.report.svg import Markup, tag
+from tilewright.inspect.report.svg import Markup, tag
 
 Schema = Mapping[str, Any]
 

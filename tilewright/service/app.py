@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
 from tilewright.service import api_page, routes
-from tilewright.service.access import Access, Guard
+from tilewright.service.access import AccessMiddleware, Tokens
 from tilewright.service.errors import answer_errors
 from tilewright.service.fleet import Fleet
 from tilewright.service.jobs import Jobs
@@ -28,7 +28,7 @@ _PROBLEMS: dict[int | str, Any] = {
 
 
 def create_app(
-    log: ServedLog, jobs: Jobs, uploads: Uploads, fleet: Fleet, metrics: Metrics, access: Access, largest_upload: int
+    log: ServedLog, jobs: Jobs, uploads: Uploads, fleet: Fleet, metrics: Metrics, access: Tokens, largest_upload: int
 ) -> FastAPI:
     app = FastAPI(
         title="Tilewright",
@@ -50,7 +50,7 @@ def create_app(
     app.add_api_route("/docs", lambda: HTMLResponse(api_page.render(app.openapi())), include_in_schema=False)
     app.include_router(page_routes(log, jobs), include_in_schema=False)
     answer_errors(app)
-    app.add_middleware(Guard, access, largest_upload)
+    app.add_middleware(AccessMiddleware, access, largest_upload)
     app.add_middleware(Counting, metrics)
     _declare_tokens(app.openapi(), optional=access.write_token is None)
     return app

@@ -8,30 +8,21 @@ import pickle
 import select
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
+from tilewright.base import processes
 from tilewright.db.job_queue import Json
 from tilewright.service.access import READ_TOKEN, WRITE_TOKEN
-from tilewright.service.job_process import STOPPING_SECONDS, Order
-
-_COMMAND = "from tilewright.service.job_process import main; main()"
+from tilewright.service.job_process import STOPPING_SECONDS, JobOrder, main
 
 
 class JobProcess:
     """It inherits `lock`, so that after a kill the next service waits until this attempt is over."""
 
-    def __init__(self, order: Order, lock: int) -> None:
+    def __init__(self, order: JobOrder, lock: int) -> None:
         environment = {name: value for name, value in os.environ.items() if name not in (READ_TOKEN, WRITE_TOKEN)}
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _COMMAND],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            pass_fds=[lock],
-            env=environment | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            process_group=0,  # Ctrl-C is for the service.
-        )
+        self._process = processes.launch(main, lock, environment=environment)
         assert self._process.stdin is not None and self._process.stdout is not None
         self._input, self._output = self._process.stdin, self._process.stdout
         self._unread = b""
@@ -72,5 +63,5 @@ class JobProcess:
         elif code == -signal.SIGKILL:
             cause = "was killed, as the system does when memory runs out"
         else:
-            cause = f"crashed: {signal.strsignal(-code) if code < 0 else f'exit status {code}'}"
+            cause = f"crashed: {processes.show_ending(code)}"
         return {"status": "failed", "error": f"the job's process {cause}"}

@@ -12,10 +12,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from tilewright.base.errors import TilewrightError
 from tilewright.db.errors import UnavailableLogError
 from tilewright.db.filters import UnknownModelError
 from tilewright.db.job_queue import UnknownJobError
-from tilewright.errors import TilewrightError
 
 LOGGER = logging.getLogger("tilewright.service")
 
@@ -23,7 +23,7 @@ _MOST_PROBLEMS = 5
 _LONGEST_PLACE = 100
 
 
-class ServiceError(TilewrightError):
+class StartupError(TilewrightError):
     """The service cannot start."""
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tilewright.cluster.settings import Cluster, ClusterError
 from tilewright.compiler.backend.host import runnable_targets
 from tilewright.service.errors import RefusalError
 from tilewright.service.messages import EVERY_TARGET, Pool
+from tilewright.tuner.cluster.settings import Cluster, ClusterError
 
 _CONNECTING_SECONDS = 3.0
 
@@ -19,7 +19,7 @@ class Fleet:
     def pools(self) -> list[Pool]:
         if self.cluster is None:
             return [Pool(target=target.name, key=target.key, workers=1) for target in runnable_targets()]
-        from tilewright.cluster.connection import connect  # noqa: PLC0415 - slow to import
+        from tilewright.tuner.cluster.connection import connect  # noqa: PLC0415 - slow to import
 
         try:
             with connect(replace(self.cluster, wait=_CONNECTING_SECONDS)) as connection:

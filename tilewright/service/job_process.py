@@ -1,6 +1,6 @@
 """One attempt at a job, in a process of its own, so that no model can crash or stall the service.
 
-The process reads its `Order` from standard input and answers in JSON Lines. When that input closes, it stops as for
+The process reads its `JobOrder` from standard input and answers in JSON Lines. When that input closes, it stops as for
 Ctrl-C. So a cancelled job, a stopped service and a killed one all end it in the same way.
 """
 
@@ -12,7 +12,6 @@ import json
 import math
 import os
 import pickle
-import resource
 import signal
 import sys
 import threading
@@ -24,12 +23,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright import archives
-from tilewright.arguments import target_named, thread_count
-from tilewright.cluster.settings import Cluster
+from tilewright.base import processes
+from tilewright.base.errors import TilewrightError
+from tilewright.compiler.arguments import target_named, thread_count
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.numerics import Numerics
 from tilewright.db.errors import UnavailableLogError
-from tilewright.errors import TilewrightError
+from tilewright.interop import archives
+from tilewright.tuner.cluster.settings import Cluster
 from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
 from tilewright.tuner.report import FleetInterrupted, FleetReport, Interrupted, Report
 
@@ -41,7 +42,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Order:
+class JobOrder:
     """`options` are keywords of `tune`. With `targets`, it tunes those of the cluster side by side.
 
     `trials_done` count against the limit of trials. They go by a target's key, or by "" without `targets`. After
@@ -57,10 +58,10 @@ class Order:
     longest: float
 
 
-def main() -> None:
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Whatever a library prints is no answer.
-    order: Order = pickle.load(sys.stdin.buffer)
+def main(_lock: int) -> None:
+    """It holds the service's lock by keeping that descriptor open."""
+    answers = os.fdopen(processes.take_stdout(), "w")
+    order: JobOrder = pickle.load(sys.stdin.buffer)
     _confine(order.longest)
 
     def tell(message: Json) -> None:
@@ -75,9 +76,7 @@ def main() -> None:
 
 def _confine(longest: float) -> None:
     signal.alarm(math.ceil(longest))  # It may hang when no service is left to end it.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("900")  # If memory runs out, the job goes and the service stays.
+    processes.become_expendable(900)  # After its own workers, and before the service.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
 
@@ -89,7 +88,7 @@ def _stop_with_input() -> None:
     os._exit(1)
 
 
-def _outcome(order: Order, tell: Callable[[Json], None]) -> Json:
+def _outcome(order: JobOrder, tell: Callable[[Json], None]) -> Json:
     """An attempt that is "interrupted" leaves its job to the next one."""
     try:
         threading.Thread(target=_stop_with_input, daemon=True).start()
@@ -111,7 +110,7 @@ def _outcome(order: Order, tell: Callable[[Json], None]) -> Json:
     return {"reports": _reports(report)} | (failure if errors else {"status": "finished"})
 
 
-def _tune(order: Order, tell: Callable[[Json], None]) -> Report | FleetReport:
+def _tune(order: JobOrder, tell: Callable[[Json], None]) -> Report | FleetReport:
     def progress(event: Event) -> None:
         tell({"type": _EVENT_TYPES[type(event)], **dataclasses.asdict(event)})
 
@@ -122,22 +121,23 @@ def _tune(order: Order, tell: Callable[[Json], None]) -> Report | FleetReport:
     tune_one = functools.partial(_tune_one, order, inputs=inputs, **order.options)
     if order.cluster is None or not order.targets:
         return tune_one(cluster=order.cluster, progress=progress)
-    from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+    from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
     return fleet.tune_targets(tune_one, order.cluster, order.targets, order.options["budget"], progress)
 
 
-def _tune_one(order: Order, *, cluster: Any, target: str | None, trials: int | None, **options: Any) -> Report:
+def _tune_one(order: JobOrder, *, cluster: Any, target: str | None, trials: int | None, **options: Any) -> Report:
     """Unlike the public `tune`, it goes on with no trial left, to confirm what earlier attempts have found."""
     done = order.trials_done.get(target if target and order.targets else "", 0)
     options |= {"trials": trials and max(trials - done, 0), "started": time.monotonic()}
+    options["numerics"] = Numerics(options.pop("precision"))
     if cluster is not None:
-        from tilewright.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
+        from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
         return fleet.tune(order.model, cluster, target=target, **options)
     from tilewright.tuner import job  # noqa: PLC0415 - the service itself needs neither Optuna nor XGBoost
 
-    cpu, threads = target_named(target, options.pop("precision")), thread_count(options.pop("threads"))
+    cpu, threads = target_named(target), thread_count(options.pop("threads"))
     return job.tune(order.model, target=cpu, threads=threads, **options)
 
 

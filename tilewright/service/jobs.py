@@ -10,7 +10,7 @@ from typing import get_args
 
 from starlette.concurrency import run_in_threadpool
 
-from tilewright.arguments import budget_seconds
+from tilewright.compiler.arguments import budget_seconds
 from tilewright.db.job_queue import OPEN, JobQueue, Json, State, Submission
 from tilewright.service.errors import RefusalError
 from tilewright.service.fleet import Fleet

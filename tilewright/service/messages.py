@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tilewright.arguments import budget_seconds
-from tilewright.choices import LARGEST_SEED, Precision, Strategy
+from tilewright.base.options import LARGEST_SEED, Precision, Strategy
+from tilewright.base.text import read_shapes
+from tilewright.compiler.arguments import budget_seconds
 from tilewright.compiler.runtime.pool import MAX_THREADS
 from tilewright.db.job_queue import State
-from tilewright.text import read_shapes
 from tilewright.tuner.sizes import MOST_SIZES
 
 LARGEST_COUNT = 2**31 - 1

@@ -27,7 +27,7 @@ Limit = Annotated[int, Field(ge=1, le=10_000)]
 Words = Annotated[str, Field(max_length=500)]
 
 
-class Filters(BaseModel):
+class FilterParameters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     model: Words | None = Field(None, description="A name, or the start of a digest.")
@@ -42,7 +42,7 @@ class Filters(BaseModel):
     limit: Limit = 1000
 
 
-Where = Annotated[Filters, Query()]
+Where = Annotated[FilterParameters, Query()]
 
 
 def upload_routes(uploads: Uploads, metrics: Metrics) -> APIRouter:

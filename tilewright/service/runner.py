@@ -8,18 +8,18 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-from tilewright.cluster.settings import Cluster
+from tilewright.base.text import printable, show_duration
 from tilewright.db.errors import LogError
 from tilewright.db.job_queue import OPEN, JobQueue, Json, Submission
 from tilewright.db.location import Location
 from tilewright.service.attempt import JobProcess
 from tilewright.service.errors import LOGGER
-from tilewright.service.job_process import Order
+from tilewright.service.job_process import JobOrder
 from tilewright.service.messages import EVERY_TARGET, JobRequest
 from tilewright.service.metrics import Metrics
 from tilewright.service.story import Story
 from tilewright.service.uploads import Uploads
-from tilewright.text import printable, show_duration
+from tilewright.tuner.cluster.settings import Cluster
 
 KEPT_FOR = timedelta(days=30)  # Uploads since their last use, and events since the end of their job.
 MOST_ATTEMPTS = 20  # A job that takes the whole machine down must not do so for ever.
@@ -136,7 +136,7 @@ class Runner:
             outcome["error"] = outcome["error"].replace(f"{folder}/", "").replace(f"{stored}/", "")
         return outcome
 
-    def _order(self, request: JobRequest, folder: Path, story: Story) -> Order:
+    def _order(self, request: JobRequest, folder: Path, story: Story) -> JobOrder:
         options = request.model_dump(include=_PASSED_ON)
         options |= {"db": self._log.address, "budget": story.budget_left}
         options["target"] = None if request.target == EVERY_TARGET else request.target
@@ -144,7 +144,9 @@ class Runner:
         targets = [*story.earlier_targets, EVERY_TARGET] if request.target == EVERY_TARGET else []
         inputs = self._uploads.path(request.inputs) if request.inputs else None
         longest = story.budget_left * (1 + _OVERTIME_SHARE) + _OVERTIME_SECONDS
-        return Order(folder / request.model_file, inputs, self._cluster, targets, options, story.trials_done, longest)
+        return JobOrder(
+            folder / request.model_file, inputs, self._cluster, targets, options, story.trials_done, longest
+        )
 
     def _follow(self, uid: str, process: JobProcess, story: Story) -> Json:
         recorded = time.monotonic()

@@ -16,19 +16,19 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
-from tilewright.cluster.settings import Cluster, security_of
 from tilewright.db.job_queue import JobQueue
 from tilewright.db.location import Location
 from tilewright.db.shared import open_shared
-from tilewright.service.access import Access, tokens_in
+from tilewright.service.access import Tokens, tokens_in
 from tilewright.service.app import create_app
-from tilewright.service.errors import LOGGER, ServiceError
+from tilewright.service.errors import LOGGER, StartupError
 from tilewright.service.fleet import Fleet
 from tilewright.service.jobs import Jobs
 from tilewright.service.metrics import Metrics
 from tilewright.service.runner import Runner
 from tilewright.service.served_log import ServedLog
 from tilewright.service.uploads import open_uploads
+from tilewright.tuner.cluster.settings import Cluster, security_of
 
 _DRAINING_SECONDS = 3  # For the requests in flight when the service stops.
 
@@ -58,7 +58,7 @@ def serve(settings: Settings, ready: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. `ready` gets the URL once requests are accepted."""
     family, address = _resolve(settings.host, settings.port)
     is_loopback = ipaddress.ip_address(address[0]).is_loopback
-    access = Access(is_loopback, *tokens_in(os.environ), frozenset(name.lower() for name in settings.hosts))
+    access = Tokens(is_loopback, *tokens_in(os.environ), frozenset(name.lower() for name in settings.hosts))
     _check_certificate(settings)
     if settings.cluster is not None:
         security_of(settings.cluster)  # Without Dask, or with a bad certificate, every job would fail.
@@ -75,7 +75,7 @@ def serve(settings: Settings, ready: Callable[[str], None]) -> None:
 
 
 @contextmanager
-def assembled(settings: Settings, access: Access) -> Iterator[tuple[FastAPI, Runner]]:
+def assembled(settings: Settings, access: Tokens) -> Iterator[tuple[FastAPI, Runner]]:
     """Jobs stay queued until the runner is started."""
     with open_shared(settings.log) as log, open_uploads(settings.folder) as uploads:
         queue, fleet, metrics = JobQueue(log), Fleet(settings.cluster), Metrics()
@@ -118,7 +118,7 @@ def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
-        raise ServiceError(f"the host {host!r} has no address", "127.0.0.1, or 0.0.0.0 for every network") from None
+        raise StartupError(f"the host {host!r} has no address", "127.0.0.1, or 0.0.0.0 for every network") from None
     family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     return family, (str(address[0]), port)
 
@@ -128,7 +128,7 @@ def _listen(family: socket.AddressFamily, address: tuple[str, int]) -> socket.so
         listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
     except OSError as error:
         problem = f"cannot listen on port {address[1]} of {address[0]}: {os.strerror(error.errno or 0)}"
-        raise ServiceError(problem, "another --port or --host") from None
+        raise StartupError(problem, "another --port or --host") from None
     # Connections inherit it. Without it, the body of each answer waits 40 ms for its head to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -137,13 +137,13 @@ def _listen(family: socket.AddressFamily, address: tuple[str, int]) -> socket.so
 def _check_certificate(settings: Settings) -> None:
     if settings.certificate is None:
         if settings.key is not None:
-            raise ServiceError("--https-key needs --https-cert")
+            raise StartupError("--https-key needs --https-cert")
         return
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.certificate, settings.key, password="")
     except OSError as error:
         remedy = "PEM files for --https-cert and --https-key, the key without a password"
-        raise ServiceError(f"cannot use the certificate {settings.certificate}: {error.strerror}", remedy) from None
+        raise StartupError(f"cannot use the certificate {settings.certificate}: {error.strerror}", remedy) from None
 
 
 def _url(listener: socket.socket, *, is_secure: bool) -> str:

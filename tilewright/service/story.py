@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from tilewright.arguments import budget_seconds
 from tilewright.batch.run import WORTHWHILE_TURN
+from tilewright.compiler.arguments import budget_seconds
 from tilewright.db.job_queue import Json, Submission
 
 

@@ -16,7 +16,7 @@ from typing import IO
 from starlette.concurrency import run_in_threadpool
 
 from tilewright.db.shared import lock_file
-from tilewright.service.errors import RefusalError, ServiceError
+from tilewright.service.errors import RefusalError, StartupError
 from tilewright.service.messages import Upload
 
 _LOCK = "tilewright.lock"
@@ -29,12 +29,12 @@ def open_uploads(folder: Path) -> Iterator[Uploads]:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not (folder / _LOCK).exists() and set(os.listdir(folder)) - {"lost+found"}:
-                raise ServiceError(f"{folder} holds other files than uploads", "name a new folder with --data")
+                raise StartupError(f"{folder} holds other files than uploads", "name a new folder with --data")
             if not lock_file(lock := stack.enter_context(open(folder / _LOCK, "ab"))):
-                raise ServiceError(f"another service is using {folder}", "stop it, or name another with --db or --data")
+                raise StartupError(f"another service is using {folder}", "stop it, or name another with --db or --data")
             uploads = Uploads(folder.resolve(), lock.fileno())
         except OSError as error:
-            raise ServiceError(f"cannot keep uploads in {folder}: {error.strerror}", "--data FOLDER") from None
+            raise StartupError(f"cannot keep uploads in {folder}: {error.strerror}", "--data FOLDER") from None
         yield uploads
 
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
-from tilewright.compiler.backend.emit.writer import Value, Writer, literal, vector
+from tilewright.compiler.backend.emit.writer import Operand, Writer, literal, vector
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Index, Lane, Least, Loaded, Quotient, Sum
 from tilewright.compiler.ir.expr import Expr
@@ -21,9 +21,9 @@ def lane_of(root: object) -> Lane | None:
 class Indices:
     """Computes each index once in a scope, unless it depends on memory or registers, which change."""
 
-    def __init__(self, out: Writer, element: Callable[[Expr], Value]) -> None:
+    def __init__(self, out: Writer, element: Callable[[Expr], Operand]) -> None:
         self.out, self.element = out, element
-        self.known: dict[Hashable, Value] = {}
+        self.known: dict[Hashable, Operand] = {}
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -31,7 +31,7 @@ class Indices:
         yield
         self.known = outer
 
-    def once(self, key: Hashable, index: Dim, make: Callable[[], Value]) -> Value:
+    def once(self, key: Hashable, index: Dim, make: Callable[[], Operand]) -> Operand:
         """`make()`, remembered under `key` for as long as `index` keeps its value."""
         value = self.known.get(key)
         if value is None:
@@ -40,7 +40,7 @@ class Indices:
                 self.known[key] = value
         return value
 
-    def __call__(self, index: Dim) -> Value:
+    def __call__(self, index: Dim) -> Operand:
         if isinstance(index, int):
             return literal((index + 2**63) % 2**64 - 2**63, "i64")
         return self.once(index, index, lambda: self._compute(index))
@@ -54,17 +54,17 @@ class Indices:
     def _is_fixed(self, variable: Term) -> bool:
         return variable in self.known and not isinstance(variable, Lane)
 
-    def mask(self, lane: Lane) -> Value:
+    def mask(self, lane: Lane) -> Operand:
         if isinstance(lane.extent, int):
             return vector(("true" if n < lane.extent else "false" for n in range(lane.width)), "i1")
 
-        def compare() -> Value:
+        def compare() -> Operand:
             count = self.out.widen(self.out.convert("trunc", self(lane.extent), "i32"), lane.width)
             return self.out.binary("icmp slt", vector(range(lane.width), "i32"), count)
 
         return self.once(("mask", lane), lane.extent, compare)
 
-    def _compute(self, index: Index) -> Value:
+    def _compute(self, index: Index) -> Operand:
         match index:
             case Lane():
                 return vector(range(index.width), "i64")
@@ -80,15 +80,15 @@ class Indices:
                 return self.out.intrinsic("smax", below, literal(0, "i64", below.width))
         raise ValueError(f"{index} is not defined here")
 
-    def _fold(self, opcode: str, operands: list[Dim], neutral: int) -> Value:
+    def _fold(self, opcode: str, operands: list[Dim], neutral: int) -> Operand:
         values = [self(operand) for operand in operands if operand != neutral] or [self(neutral)]
         return functools.reduce(lambda a, b: self.out.binary(opcode, *self._alike(a, b)), values)
 
-    def _alike(self, a: Value, b: Value) -> tuple[Value, Value]:
+    def _alike(self, a: Operand, b: Operand) -> tuple[Operand, Operand]:
         width = max(a.width, b.width)
         return self.out.widen(a, width), self.out.widen(b, width)
 
-    def _quotient(self, index: Quotient) -> Value:
+    def _quotient(self, index: Quotient) -> Operand:
         a, b = self._alike(self(index.dividend), self(index.divisor))
         if not isinstance(index.divisor, int):
             b = self.out.intrinsic("smax", b, literal(1, "i64", b.width))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilewright.compiler.backend.emit.writer import Value, Writer, literal, register_type
+from tilewright.compiler.backend.emit.writer import Operand, Writer, literal, register_type
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.ops import LANE_PRODUCTS
 
@@ -17,7 +17,7 @@ _DOTS = {
 }
 
 
-def operate(out: Writer, op: str, dtype: DType, operands: list[Value]) -> Value:
+def operate(out: Writer, op: str, dtype: DType, operands: list[Operand]) -> Operand:
     """`dtype` is the type of the operands, which all have one width."""
     if op == "select":
         return out.select(*operands)
@@ -26,7 +26,7 @@ def operate(out: Writer, op: str, dtype: DType, operands: list[Value]) -> Value:
     return _on_floats(out, op, operands) if dtype.is_float else _on_integers(out, op, dtype.is_signed, operands)
 
 
-def _on_floats(out: Writer, op: str, operands: list[Value]) -> Value:
+def _on_floats(out: Writer, op: str, operands: list[Operand]) -> Operand:
     match op, operands:
         case "add" | "sub" | "mul" | "div", [a, b]:
             return out.binary(f"f{op}", a, b)
@@ -44,7 +44,7 @@ def _on_floats(out: Writer, op: str, operands: list[Value]) -> Value:
     return out.intrinsic("fabs" if op == "abs" else _ROUNDING[op], *operands)
 
 
-def _on_integers(out: Writer, op: str, signed: bool, operands: list[Value]) -> Value:
+def _on_integers(out: Writer, op: str, signed: bool, operands: list[Operand]) -> Operand:
     sign = "s" if signed else "u"
     match op, operands:
         case "add" | "sub" | "mul" | "and" | "or" | "xor", [a, b]:
@@ -72,11 +72,11 @@ def _on_integers(out: Writer, op: str, signed: bool, operands: list[Value]) -> V
     raise ValueError(f"no instruction for {op} on integers")
 
 
-def _zero(like: Value) -> Value:
+def _zero(like: Operand) -> Operand:
     return like._replace(name="zeroinitializer")
 
 
-def _divide(out: Writer, op: str, signed: bool, a: Value, b: Value) -> Value:
+def _divide(out: Writer, op: str, signed: bool, a: Operand, b: Operand) -> Operand:
     """x86 traps on a divisor of 0, and on the lowest integer over -1. Both divide by 1 instead, and are put right."""
     by_zero = out.binary("icmp eq", b, 0)
     negates = out.binary("icmp eq", b, -1) if signed else literal("false", "i1", a.width)
@@ -87,7 +87,7 @@ def _divide(out: Writer, op: str, signed: bool, a: Value, b: Value) -> Value:
     return out.select(by_zero, _zero(a), out.select(negates, out.binary("sub", _zero(a), a), result))
 
 
-def _lane_product(out: Writer, op: str, a: Value, b: Value, total: Value | None = None) -> Value:
+def _lane_product(out: Writer, op: str, a: Operand, b: Operand, total: Operand | None = None) -> Operand:
     total = total or _zero(a)
     if a.width not in _PAIR_PRODUCTS:  # Fewer lanes than the narrowest instruction has.
         wide = [out.shuffle(x, None, [0, 1, 0, 1]) if x.width > 1 else out.widen(x, 4) for x in (a, b, total)]
@@ -99,7 +99,7 @@ def _lane_product(out: Writer, op: str, a: Value, b: Value, total: Value | None 
     return out.call(f"llvm.{intrinsic.format(bits=32 * a.width)}", a, total, *parts)
 
 
-def _pairwise_product(out: Writer, op: str, a: Value, b: Value) -> Value:
+def _pairwise_product(out: Writer, op: str, a: Operand, b: Operand) -> Operand:
     if op == "quad_product":
         ones = literal(1, "i16", 2 * a.width)
         quarters = [out.convert("bitcast", x, "i8", 4 * a.width) for x in (a, b)]
@@ -110,7 +110,7 @@ def _pairwise_product(out: Writer, op: str, a: Value, b: Value) -> Value:
     return out.call(f"llvm.{intrinsic}", a, *halves)
 
 
-def cast(out: Writer, operand: Value, source: DType, to: DType) -> Value:
+def cast(out: Writer, operand: Operand, source: DType, to: DType) -> Operand:
     scalar = register_type(to)
     if to is DType.BOOL:
         return out.binary("fcmp une" if source.is_float else "icmp ne", operand, _zero(operand))

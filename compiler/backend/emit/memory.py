@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tilewright.compiler.backend.emit.indices import Indices, lane_of
-from tilewright.compiler.backend.emit.writer import Value, Writer, literal, stored_type, vector
+from tilewright.compiler.backend.emit.writer import Operand, Writer, literal, stored_type, vector
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Lane
 from tilewright.compiler.ir.dtype import DType
@@ -25,13 +25,13 @@ def _split(offset: Dim) -> tuple[Dim, int]:
 class Memory:
     def __init__(self, out: Writer, indices: Indices) -> None:
         self.out, self.indices = out, indices
-        self.bases: dict[Source, Value] = {}
+        self.bases: dict[Source, Operand] = {}
 
-    def pointer(self, source: Source, offset: Dim) -> Value:
+    def pointer(self, source: Source, offset: Dim) -> Operand:
         element = stored_type(source.dtype)
         varying, constant = _split(offset)
 
-        def stream() -> Value:
+        def stream() -> Operand:
             # Frozen, it is one address to LLVM's strength reduction, which is quadratic in the addresses that it sees.
             address = self.out.address(self.bases[source], element, self.indices(varying))
             return self.out.value(f"freeze {address}", "ptr", address.width)
@@ -39,11 +39,11 @@ class Memory:
         base = self.indices.once((source, varying), varying, stream)
         return self.out.address(base, element, literal(constant, "i64", base.width)) if constant else base
 
-    def load(self, load: Load) -> Value:
+    def load(self, load: Load) -> Operand:
         value = self._load(load)
         return self.out.binary("icmp ne", value, 0) if load.dtype is DType.BOOL else value
 
-    def _load(self, load: Load) -> Value:
+    def _load(self, load: Load) -> Operand:
         lane = lane_of(load.offset)
         if lane is None:
             return self._whole(load.source, load.offset, 1)
@@ -54,17 +54,17 @@ class Memory:
             lowest = min(0, stride * (lane.width - 1))
             span = self._whole(load.source, load.offset - stride * lane + lowest, abs(stride) * (lane.width - 1) + 1)
             return self.out.shuffle(span, None, [n * stride - lowest for n in range(lane.width)])
-        zeros = Value("zeroinitializer", stored_type(load.dtype), lane.width)
+        zeros = Operand("zeroinitializer", stored_type(load.dtype), lane.width)
         where = self._lanes(load, lane, stride)
         name = f"llvm.masked.{'load' if stride == 1 else 'gather'}.{zeros.suffix}.{where.suffix}"
         return self.out.call(name, zeros, where, literal(load.dtype.size, "i32"), self.indices.mask(lane), zeros)
 
-    def _whole(self, source: Source, offset: Dim, width: int) -> Value:
-        like = Value("", stored_type(source.dtype), width)
+    def _whole(self, source: Source, offset: Dim, width: int) -> Operand:
+        like = Operand("", stored_type(source.dtype), width)
         instruction = f"load {like.type}, {self.pointer(source, offset)}, align {source.dtype.size}"
         return self.out.value(instruction, like.scalar, width)
 
-    def _lanes(self, place: Load, lane: Lane, stride: Dim | None) -> Value:
+    def _lanes(self, place: Load, lane: Lane, stride: Dim | None) -> Operand:
         """The address of a contiguous vector, else the address of each lane."""
         if stride == 1:
             return self.pointer(place.source, place.offset - lane)
@@ -74,7 +74,7 @@ class Memory:
             return self.out.address(first, stored_type(place.dtype), steps)
         return self.pointer(place.source, place.offset)
 
-    def transposed(self, loads: Iterable[Load]) -> dict[Load, Value]:
+    def transposed(self, loads: Iterable[Load]) -> dict[Load, Operand]:
         """Strided vectors that start at neighbouring elements: loaded by rows, and transposed in registers."""
         columns: dict[tuple[Source, Dim, Lane, Dim], dict[int, Load]] = defaultdict(dict)
         for load in loads:
@@ -84,7 +84,7 @@ class Memory:
                 if stride is not None and stride != 1:
                     varying, constant = _split(load.offset - stride * lane)
                     columns[load.source, varying, lane, stride][constant] = load
-        found: dict[Load, Value] = {}
+        found: dict[Load, Operand] = {}
         for (source, varying, lane, stride), waiting in columns.items():
             while waiting:
                 first, count = min(waiting), 1
@@ -96,7 +96,7 @@ class Memory:
                     found.update(zip(block, self._transpose(rows), strict=True))
         return found
 
-    def _transpose(self, rows: list[Value]) -> list[Value]:
+    def _transpose(self, rows: list[Operand]) -> list[Operand]:
         """Join rows into full vectors. Each round of taking even, then odd elements sorts one bit of the column."""
         width = len(rows)
         while rows[0].width < width:
@@ -106,7 +106,7 @@ class Memory:
             rows = [self.out.shuffle(a, b, range(parity, 2 * width, 2)) for parity in (0, 1) for a, b in pairs]
         return rows
 
-    def store(self, place: Load, value: Value) -> None:
+    def store(self, place: Load, value: Operand) -> None:
         if place.dtype is DType.BOOL:
             value = self.out.convert("zext", value, "i8")
         lane = lane_of(place.offset)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from tilewright.compiler.backend.emit.elements import STATUS, Elements
-from tilewright.compiler.backend.emit.writer import Value, Writer, literal
+from tilewright.compiler.backend.emit.writer import Operand, Writer, literal
 from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr
 from tilewright.compiler.ir.loops import Assign, Block, For, If, LoopProgram, Prefetch, Register, Store, While
 
-Registers = dict[Register, Value]
+Registers = dict[Register, Operand]
 
 _PARAMETERS = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, ptr %scratch"
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
@@ -50,13 +50,13 @@ class _Function:
         for position, size in enumerate(program.sizes):
             self.indices.known[size] = self._argument("%sizes", position, "i64")
         for buffer, offset in program.scratch:
-            self.memory.bases[buffer] = self.out.address(Value("%scratch", "ptr"), "i8", self.indices(offset))
-        self._count(program.task, Value("%begin", "i64"), Value("%end", "i64"), program.body)
+            self.memory.bases[buffer] = self.out.address(Operand("%scratch", "ptr"), "i8", self.indices(offset))
+        self._count(program.task, Operand("%begin", "i64"), Operand("%end", "i64"), program.body)
         self.out.do(f"ret {self.out.value(f'load i32, {STATUS}', 'i32')}")
 
-    def _argument(self, array: str, position: int, scalar: str) -> Value:
+    def _argument(self, array: str, position: int, scalar: str) -> Operand:
         """A slot has 64 bits on every target. A narrower pointer lies in its low ones, which come first."""
-        slot = self.out.address(Value(array, "ptr"), "i64", literal(position, "i64"))
+        slot = self.out.address(Operand(array, "ptr"), "i64", literal(position, "i64"))
         return self.out.value(f"load {scalar}, {slot}", scalar)
 
     def _block(self, block: Block) -> None:
@@ -82,21 +82,21 @@ class _Function:
                 case If():
                     self._branch(statement)
 
-    def _test(self, condition: Expr) -> Value:
+    def _test(self, condition: Expr) -> Operand:
         return next(self.elements.statement([condition]))
 
     def _while(self, loop: While) -> None:
-        def step() -> Value:
+        def step() -> Operand:
             self._block(loop.body)
             return self._test(loop.condition)
 
         self._loop(self._test(loop.condition), list(_assigned(loop.body)), step)
 
-    def _count(self, axis: Axis, start: Value, stop: Value, body: Block) -> None:
+    def _count(self, axis: Axis, start: Operand, stop: Operand, body: Block) -> None:
         counter = Register(DType.I64, self.out.fresh("counter"), 1)
         self.elements.registers[counter] = start
 
-        def step() -> Value:
+        def step() -> Operand:
             current = self.indices.known[axis] = self.elements.registers[counter]
             self._block(body)
             following = self.elements.registers[counter] = self.out.binary("add nsw", current, 1)
@@ -106,7 +106,7 @@ class _Function:
         self._loop(None if surely else self.out.binary("icmp slt", start, stop), [counter, *_assigned(body)], step)
         del self.elements.registers[counter]
 
-    def _loop(self, enter: Value | None, changed: list[Register], step: Callable[[], Value]) -> None:
+    def _loop(self, enter: Operand | None, changed: list[Register], step: Callable[[], Operand]) -> None:
         """A loop tested at its end: `step` writes the body, and returns whether to go round again."""
         out, before, entry = self.out, dict(self.elements.registers), self.out.block
         body, after = out.fresh("loop"), out.fresh("after")

@@ -12,7 +12,7 @@ _FLOATS = {DType.F32: "float", DType.F64: "double"}
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
-class Value(NamedTuple):
+class Operand(NamedTuple):
     """An LLVM operand: a scalar if `width` is 1, else a vector."""
 
     name: str
@@ -45,13 +45,13 @@ def register_type(dtype: DType) -> str:
     return "i1" if dtype is DType.BOOL else stored_type(dtype)
 
 
-def literal(text: object, scalar: str, width: int = 1) -> Value:
-    return Value(str(text) if width == 1 else f"splat ({scalar} {text})", scalar, width)
+def literal(text: object, scalar: str, width: int = 1) -> Operand:
+    return Operand(str(text) if width == 1 else f"splat ({scalar} {text})", scalar, width)
 
 
-def vector(items: Iterable[object], scalar: str) -> Value:
+def vector(items: Iterable[object], scalar: str) -> Operand:
     typed = [f"{scalar} {item}" for item in items]
-    return Value(f"<{', '.join(typed)}>", scalar, len(typed))
+    return Operand(f"<{', '.join(typed)}>", scalar, len(typed))
 
 
 class Writer:
@@ -67,16 +67,16 @@ class Writer:
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
 
-    def value(self, instruction: str, scalar: str, width: int = 1) -> Value:
+    def value(self, instruction: str, scalar: str, width: int = 1) -> Operand:
         name = self.fresh("%v")
         self.lines.append(f"  {name} = {instruction}")
-        return Value(name, scalar, width)
+        return Operand(name, scalar, width)
 
     def start(self, block: str) -> None:
         self.block = block
         self.lines.append(f"{block}:")
 
-    def call(self, function: str, like: Value | None, *arguments: Value) -> Value:
+    def call(self, function: str, like: Operand | None, *arguments: Operand) -> Operand:
         """Call an intrinsic whose result has the type of `like`, or that has no result."""
         returns = "void" if like is None else like.type
         if function not in self.declarations:
@@ -84,34 +84,34 @@ class Writer:
         instruction = f"call {returns} @{function}({', '.join(map(str, arguments))})"
         if like is None:
             self.do(instruction)
-            return Value("", "void")
+            return Operand("", "void")
         return self.value(instruction, like.scalar, like.width)
 
-    def intrinsic(self, name: str, *arguments: Value) -> Value:
+    def intrinsic(self, name: str, *arguments: Operand) -> Operand:
         return self.call(f"llvm.{name}.{arguments[0].suffix}", arguments[0], *arguments)
 
-    def binary(self, opcode: str, left: Value, right: Value | int) -> Value:
+    def binary(self, opcode: str, left: Operand, right: Operand | int) -> Operand:
         name = literal(right, left.scalar, left.width).name if isinstance(right, int) else right.name
         return self.value(f"{opcode} {left}, {name}", "i1" if "cmp " in opcode else left.scalar, left.width)
 
-    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+    def select(self, condition: Operand, then: Operand, otherwise: Operand) -> Operand:
         return self.value(f"select {condition}, {then}, {otherwise}", then.scalar, then.width)
 
-    def convert(self, opcode: str, operand: Value, scalar: str, width: int = 0) -> Value:
+    def convert(self, opcode: str, operand: Operand, scalar: str, width: int = 0) -> Operand:
         width = width or operand.width
         return self.value(f"{opcode} {operand} to {type_name(scalar, width)}", scalar, width)
 
-    def shuffle(self, first: Value, second: Value | None, picks: Iterable[int]) -> Value:
+    def shuffle(self, first: Operand, second: Operand | None, picks: Iterable[int]) -> Operand:
         order = vector(picks, "i32")
         other = second or first._replace(name="poison")
         return self.value(f"shufflevector {first}, {other}, {order}", first.scalar, order.width)
 
-    def lanes(self, operand: Value, start: int, count: int) -> Value:
+    def lanes(self, operand: Operand, start: int, count: int) -> Operand:
         if count == 1:
             return self.value(f"extractelement {operand}, i32 {start}", operand.scalar)
         return self.shuffle(operand, None, range(start, start + count))
 
-    def widen(self, operand: Value, width: int) -> Value:
+    def widen(self, operand: Operand, width: int) -> Operand:
         """Broadcast a scalar. Vectors pass through."""
         if operand.width == width:
             return operand
@@ -121,5 +121,5 @@ class Writer:
         first = self.value(f"insertelement {kind} poison, {operand}, i32 0", operand.scalar, width)
         return self.value(f"shufflevector {first}, {kind} poison, <{width} x i32> zeroinitializer", first.scalar, width)
 
-    def address(self, base: Value, element: str, offset: Value) -> Value:
+    def address(self, base: Operand, element: str, offset: Operand) -> Operand:
         return self.value(f"getelementptr {element}, {base}, {offset}", "ptr", offset.width)

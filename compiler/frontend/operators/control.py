@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.compiler.frontend.model import Port, Value
 from tilewright.compiler.frontend.operators.arguments import integer, require_count, require_rank, scalar
-from tilewright.compiler.frontend.operators.iteration import UNLIMITED, Outcome, is_like, iterate, take
+from tilewright.compiler.frontend.operators.iteration import UNLIMITED, StepResult, is_like, iterate, take
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.frontend.subgraph import Subgraph
 from tilewright.compiler.ir import guards
@@ -64,14 +64,14 @@ def Loop(limit: Tensor | None, condition: Tensor | None, *initial: Value, body: 
         ports = [body.body.declared.get(name) for name in body.body.inputs[position : position + 1]]
         return full((1,) if any(port and port.shape for port in ports) else (), value, dtype)
 
-    def step(number: Dim, states: Sequence[Value]) -> Outcome:
+    def step(number: Dim, states: Sequence[Value]) -> StepResult:
         first, *rest = body(argument(0, number, DType.I64), argument(1, True, DType.BOOL), *carried(states))
         if not isinstance(first, Tensor) or first.dtype is not DType.BOOL:
             raise OperandError("the first output of its body must be a bool")
-        return Outcome([rest[n] for n in changing], _tensors(rest[len(initial) :]), scalar(first, "its condition"))
+        return StepResult([rest[n] for n in changing], _tensors(rest[len(initial) :]), scalar(first, "its condition"))
 
     trips = full((), UNLIMITED, DType.I64) if limit is None else scalar(limit, "the trip count")
-    start = Outcome(
+    start = StepResult(
         [initial[n] for n in changing], (), None if condition is None else scalar(condition, "the condition")
     )
     outcome = iterate(step, trips, start, recorded)
@@ -97,11 +97,11 @@ def Scan(
     if not all(guards.same(x.shape[0], inputs[0].shape[0]) for x in inputs):
         raise OperandError(f"its scan inputs have different lengths: {[x.shape[0] for x in inputs]}")
 
-    def step(number: Dim, states: Sequence[Value]) -> Outcome:
+    def step(number: Dim, states: Sequence[Value]) -> StepResult:
         results = body(*states, *[take(x, 0, number) for x in inputs])
-        return Outcome(results[: len(states)], _tensors(results[len(states) :]))
+        return StepResult(results[: len(states)], _tensors(results[len(states) :]))
 
-    outcome = iterate(step, full((), inputs[0].shape[0], DType.I64), Outcome(initial, ()), recorded)
+    outcome = iterate(step, full((), inputs[0].shape[0], DType.I64), StepResult(initial, ()), recorded)
     records = _with_settings(outcome.records, scan_output_axes, scan_output_directions)
     return *outcome.states, *[_moved(_directed(x, backward), 0, axis) for x, axis, backward in records]
 
@@ -118,7 +118,7 @@ def BatchedScan(
     if not all(x is None or (x.rank and guards.same(x.shape[0], batch)) for x in (lengths, *operands)):
         raise OperandError("its inputs have different batch sizes")
 
-    def step(row: Dim, _: Sequence[Value]) -> Outcome:
+    def step(row: Dim, _: Sequence[Value]) -> StepResult:
         length = longest if lengths is None else integer(take(lengths, 0, row), "a sequence length")
         if not all(guards.at_most(0, length) and guards.at_most(length, x.shape[1]) for x in sequences):
             raise OperandError(f"the sequence length {length} does not fit its scan inputs")
@@ -127,9 +127,9 @@ def BatchedScan(
             Scan(*arguments, body=body, num_scan_inputs=len(sequences), scan_input_directions=directions)
         )
         padded = [pad(x, (0,) * x.rank, (longest - length, *[0] * (x.rank - 1))) for x in results[len(initial) :]]
-        return Outcome((), results[: len(initial)] + padded)
+        return StepResult((), results[: len(initial)] + padded)
 
-    return tuple(iterate(step, full((), batch, DType.I64), Outcome((), ()), _recorded(body, 0)).records)
+    return tuple(iterate(step, full((), batch, DType.I64), StepResult((), ()), _recorded(body, 0)).records)
 
 
 def _recorded(body: Subgraph, others: int) -> list[Port | None]:

@@ -13,23 +13,23 @@ from tilewright.compiler.ir.graph import Tensor, compute, reduction
 
 
 @dataclass(frozen=True)
-class Filter:
+class TapFilter:
     """The weight of a cell, by its distance. It is zero from `radius` on."""
 
     radius: int
     weight: Callable[[Expr], Expr]
 
 
-def linear() -> Filter:
-    return Filter(1, lambda distance: (1 - distance).maximum(0))
+def linear() -> TapFilter:
+    return TapFilter(1, lambda distance: (1 - distance).maximum(0))
 
 
-def cubic(a: float = -0.75) -> Filter:
+def cubic(a: float = -0.75) -> TapFilter:
     def weight(d: Expr) -> Expr:
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
         return (d <= 1).where(near, (d < 2).where(far, 0))
 
-    return Filter(2, weight)
+    return TapFilter(2, weight)
 
 
 def computing_type(dtype: DType) -> DType:
@@ -52,7 +52,7 @@ class Taps:
     weights: Tensor
 
     @staticmethod
-    def around(positions: Tensor, kernel: Filter) -> Taps:
+    def around(positions: Tensor, kernel: TapFilter) -> Taps:
         shape = (*positions.shape, 2 * kernel.radius)
         cells = compute(shape, lambda i: positions[i[:-1]].floor() + (i[-1] + 1 - kernel.radius))
         return Taps(cells, compute(shape, lambda i: kernel.weight(abs(cells[i] - positions[i[:-1]]))))

@@ -23,7 +23,7 @@ _SPECULATIVE_BYTES = 2**24
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """Of one step, or of the whole loop, whose records are those of its steps, stacked."""
 
     states: Sequence[Value]
@@ -31,10 +31,10 @@ class Outcome:
     proceed: Tensor | None = None  # A boolean scalar. None means yes.
 
 
-Step = Callable[[Dim, Sequence[Value]], Outcome]
+Step = Callable[[Dim, Sequence[Value]], StepResult]
 
 
-def iterate(step: Step, limit: Tensor, start: Outcome, recorded: Sequence[Port | None]) -> Outcome:
+def iterate(step: Step, limit: Tensor, start: StepResult, recorded: Sequence[Port | None]) -> StepResult:
     """At most `limit` steps, an int64 scalar. `recorded` declares the records, for the case that no step is taken."""
     try:
         native = _NativeLoop.traced(step, start)
@@ -66,7 +66,7 @@ class _NativeLoop:
     further: Tensor  # Whether to take another.
 
     @staticmethod
-    def traced(step: Step, start: Outcome) -> _NativeLoop:
+    def traced(step: Step, start: StepResult) -> _NativeLoop:
         initial = [state for state in start.states if isinstance(state, Tensor)]
         if len(initial) < len(start.states):
             raise guards.UndecidableError("only tensors can be carried through a native loop")
@@ -81,7 +81,7 @@ class _NativeLoop:
         first, further = (constant(True) if each.proceed is None else each.proceed for each in (start, outcome))
         return _NativeLoop(counter, states, outcome.records, first, further)
 
-    def run(self, limit: Tensor) -> Outcome:
+    def run(self, limit: Tensor) -> StepResult:
         ends_early = not all(values.simplified(x) is constant(True) for x in (self.first, self.further))
         if not self.records and (ends_early or not values.simplified(limit).is_constant):
             return self._while(limit, UNLIMITED, ())[0]
@@ -96,16 +96,16 @@ class _NativeLoop:
             return self._for(0)
         outcome, count = self._while(limit, trips, self.records)
         (taken,) = values.sizes(count)
-        return Outcome(outcome.states, [narrow(record, 0, 0, taken) for record in outcome.records])
+        return StepResult(outcome.states, [narrow(record, 0, 0, taken) for record in outcome.records])
 
-    def _for(self, trips: Dim) -> Outcome:
+    def _for(self, trips: Dim) -> StepResult:
         if guards.same(trips, 0):
             empty = [full((0, *record.shape), 0, record.dtype) for record in self.records]
-            return Outcome([initial for _, initial, _ in self.states], empty)
+            return StepResult([initial for _, initial, _ in self.states], empty)
         results = repeat(trips, self.counter, self.states, self.records)
-        return Outcome(results[: len(self.states)], results[len(self.states) :])
+        return StepResult(results[: len(self.states)], results[len(self.states) :])
 
-    def _while(self, limit: Tensor, trips: Dim, records: Sequence[Tensor]) -> tuple[Outcome, Tensor]:
+    def _while(self, limit: Tensor, trips: Dim, records: Sequence[Tensor]) -> tuple[StepResult, Tensor]:
         """Also gives the number of steps taken."""
         proceed, count = placeholder("proceed", DType.BOOL, ()), placeholder("count", DType.I64, ())
         control = [
@@ -113,7 +113,7 @@ class _NativeLoop:
             (count, constant(0, DType.I64), count + 1),
         ]
         _, taken, *results = repeat(trips, self.counter, [*control, *self.states], records, proceed)
-        return Outcome(results[: len(self.states)], results[len(self.states) :]), taken
+        return StepResult(results[: len(self.states)], results[len(self.states) :]), taken
 
 
 def _reshaped(x: Tensor, like: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ def _reshaped(x: Tensor, like: Tensor) -> Tensor:
     return x if x.shape == like.shape else compute(like.shape, x.__getitem__)
 
 
-def _unrolled(step: Step, limit: Tensor, outcome: Outcome, recorded: Sequence[Port | None]) -> Outcome:
+def _unrolled(step: Step, limit: Tensor, outcome: StepResult, recorded: Sequence[Port | None]) -> StepResult:
     (trips,) = values.sizes(limit)
     rows: list[Sequence[Tensor]] = []
     while guards.at_most(len(rows) + 1, trips) and (outcome.proceed is None or values.integers(outcome.proceed)[0]):
@@ -129,8 +129,8 @@ def _unrolled(step: Step, limit: Tensor, outcome: Outcome, recorded: Sequence[Po
         outcome = step(len(rows), outcome.states)
         rows.append(outcome.records)
     if not rows:
-        return Outcome(outcome.states, [_no_records(port) for port in recorded])
-    return Outcome(outcome.states, [stack(column) for column in zip(*rows, strict=True)])
+        return StepResult(outcome.states, [_no_records(port) for port in recorded])
+    return StepResult(outcome.states, [stack(column) for column in zip(*rows, strict=True)])
 
 
 def _no_records(port: Port | None) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.compiler.frontend import values
 from tilewright.compiler.frontend.operators.arguments import distinct_axes, require_choice
-from tilewright.compiler.frontend.operators.interpolation import Filter, computing_type, cubic, linear, restored
+from tilewright.compiler.frontend.operators.interpolation import TapFilter, computing_type, cubic, linear, restored
 from tilewright.compiler.frontend.operators.layers import shaped
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, guards, tensors
@@ -101,7 +101,7 @@ def _filtered(
     x: Tensor,
     stretch: _Stretch,
     position: Callable[[Dim], Position],
-    kernel: Filter,
+    kernel: TapFilter,
     antialias: bool,
     exclude_outside: bool,
 ) -> Tensor:

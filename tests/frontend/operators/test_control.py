@@ -5,7 +5,7 @@ import pytest
 from onnx_models import assert_same, check, floats, onnx_runtime, parse, run
 
 import tilewright
-from tilewright.compiler.errors import TilewrightError
+from tilewright.base.errors import TilewrightError
 
 ENDLESS = 2**63 - 1
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_models import check, floats, parse, run
 
-from tilewright.compiler.errors import TilewrightError
+from tilewright.base.errors import TilewrightError
 
 EDITS = parse(
     """g (seq(float[N]) s, float[M] x, int64 i, int64 j) => (seq(float[]) b, float[] at, int64 n, float[] joined) {

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-from tilewright.choices import Precision
-from tilewright.report import charts, figures
-from tilewright.report.page import legend, section
-from tilewright.report.svg import Markup, tag
+from tilewright.base.options import Precision
+from tilewright.base.text import show_count, show_duration, show_gain, show_shape
+from tilewright.inspect.report import charts, figures
+from tilewright.inspect.report.page import legend, section
+from tilewright.inspect.report.svg import Markup, tag
 from tilewright.service.messages import Job
 from tilewright.service.web.layout import Page, badge, facts, failure, field, link, live, moment, note, table
 from tilewright.service.web.recap import Event, Recap
-from tilewright.text import show_count, show_duration, show_gain, show_shape
 
 
 def queue(jobs: Sequence[Job]) -> Page:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
-from tilewright.report.svg import Markup, tag
+from tilewright.inspect.report.svg import Markup, tag
 
 T = TypeVar("T")
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilewright.compiler.target import Target
-from tilewright.db.answers import Best, BestWithLoops, Cpu, TimedTrial
+from tilewright.base.text import show_count, show_gain, show_seconds
+from tilewright.db.answers import Best, BestWithLoops, TimedTrial
 from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.filters import SHOWN_DIGEST
-from tilewright.report import charts, figures
-from tilewright.report.page import results, section, speedups
-from tilewright.report.svg import Markup, tag
+from tilewright.inspect.report import charts, figures
+from tilewright.inspect.report.page import results, section, speedups
+from tilewright.inspect.report.svg import Markup, tag
+from tilewright.records.setting import show_target
 from tilewright.service.web.layout import (
     MOST_ROWS,
     Page,
@@ -25,7 +26,6 @@ from tilewright.service.web.layout import (
     note,
     table,
 )
-from tilewright.text import show_count, show_gain, show_seconds
 from tilewright.tuning_log import TuningLog, readable_schedule
 
 KERNEL_FILTERS = {"model": "name or digest", "target": "avx2", "kind": "matmul", "shape": "words of a description"}
@@ -147,7 +147,7 @@ def targets(log: TuningLog) -> Page:
         log.targets(limit=MOST_ROWS + 1),
         {
             "Target": lambda row: link(row.target, "targets", row.target),
-            "CPU": _cpu,
+            "CPU": lambda row: show_target(row.description),
             ">Models": lambda row: row.models,
             ">Records": lambda row: row.records,
             ">Jobs": lambda row: row.jobs,
@@ -164,12 +164,5 @@ def one_target(log: TuningLog, key: str) -> Page:
     if cpu is None:
         raise LogError(f"nothing has been tuned for the target {key!r}")
     summary = {"Models": cpu.models, "Records": cpu.records, "Jobs": cpu.jobs, "Last job": moment(cpu.last_job)}
-    about = note(f"{_cpu(cpu)} \N{MIDDLE DOT} ", link("Its kernels", "kernels", target=key))
+    about = note(f"{show_target(cpu.description)} \N{MIDDLE DOT} ", link("Its kernels", "kernels", target=key))
     return Page("Targets", key, [about, facts(summary), *results(log, target=key)])
-
-
-def _cpu(cpu: Cpu) -> str:
-    try:
-        return str(Target.from_json(cpu.description))
-    except (ValueError, TypeError, KeyError, StopIteration, RecursionError):  # A damaged row, or a newer release's.
-        return str(cpu.description)

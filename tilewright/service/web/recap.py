@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tilewright.report.charts import Curve
+from tilewright.inspect.report.charts import Curve
 
 if TYPE_CHECKING:
     from tilewright.service.jobs import Jobs

@@ -10,9 +10,9 @@ from importlib import resources
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
+from tilewright.base.errors import TilewrightError
 from tilewright.db.errors import UnavailableLogError
-from tilewright.errors import TilewrightError
-from tilewright.report import page as report
+from tilewright.inspect.report import page as report
 from tilewright.service.jobs import Jobs
 from tilewright.service.web import job_pages, log_pages
 from tilewright.service.web.layout import MOST_ROWS, Page, failure

@@ -1,0 +1,152 @@
+"""All the variants that an export needs, for any target. Nothing is linked or run."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
+from tilewright.base.errors import InputError, ModelError
+from tilewright.compiler.frontend.model import OnnxModel, Port
+from tilewright.compiler.ir.dim import Dim, Symbol
+from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.build.coverage import SizeCoverage
+from tilewright.compiler.runtime.model import CompiledModel, compiling
+from tilewright.compiler.build.picks import Advisor
+from tilewright.compiler.runtime.signature import ANY_SIZE
+from tilewright.compiler.build.specialize import Specializer
+from tilewright.compiler.build.upfront import Expectation
+from tilewright.compiler.runtime.variant import Data, Done, Leg, Variant
+from tilewright.compiler.target import Target
+
+_MOST_OPEN_SIZES = 4  # Each triples the variants, since 0 and 1 get their own.
+_MOST_SPECIAL_VALUES = 8  # A size that needs code of its own at more values than these needs it at every value.
+_MOST_FOR_SMALL_SIZES = 16  # Variants. Beyond that, the sizes that ask for them are given up.
+_BOUND_THEM = "give sizes or ranges in `shapes`, as in --shape NAME=1x1..64"
+
+
+class _ReadError(OperandError):
+    """The trace names the node that was at work when an OperandError arose."""
+
+
+class AheadOfTime(CompiledModel):
+    """A size that `shapes` gives as None, or that neither it nor the model fixes, is served at any value.
+
+    Where that would take too many variants, `floors` names the sizes that are served only from some value up.
+    """
+
+    def __init__(
+        self,
+        model: OnnxModel,
+        *,
+        target: Target,
+        threads: int,
+        numerics: Numerics = FLOAT_ROUNDING,
+        shapes: Mapping[str, Any],
+        inputs: Mapping[str, Any],
+        advisor: Advisor,
+    ) -> None:
+        for kind, ports in (("input", model.inputs), ("output", model.outputs)):
+            for port in ports:
+                if port.kind != "tensor":
+                    raise _unsupported(
+                        f"the {kind} {port.name!r} is {'a' if port.kind == 'sequence' else 'an'} {port.kind}"
+                    )
+        pins = _pins(model.inputs, {name: _opened(shape) for name, shape in shapes.items()}, inputs)
+        super().__init__(model, target=target, threads=threads, numerics=numerics, shapes=pins, advisor=advisor, lazy=True)
+        self._open = {f"{name}.{axis}" for name, pin in pins.items() for axis, e in enumerate(pin) if e is ANY_SIZE}
+        self._equations: defaultdict[frozenset[str], set[Dim]] = defaultdict(set)
+        self.floors: dict[str, int] = {}
+        expectation = Expectation(model.inputs, pins, {})
+        self._limit_open_sizes(expectation)
+        with compiling():
+            self._compile_up_front(expectation)
+            # Only now, since tracing is quick and may yet show that there are too many.
+            self.executables = [variant.legs[0].region.executable for variant in self.variants]
+
+    def _limit_open_sizes(self, expectation: Expectation) -> None:
+        names = list(dict.fromkeys(e.name or e.place for e in expectation.form().free if e.place in self._open))
+        if len(names) > _MOST_OPEN_SIZES:
+            raise InputError(
+                f"an export can leave {_MOST_OPEN_SIZES} sizes unbounded, and the model has {len(names)}: "
+                f"{', '.join(map(repr, names))}",
+                _BOUND_THEM,
+            )
+
+    def _obtain(self, specializer: Specializer, data: Data, done: Done) -> Variant:
+        try:
+            variant = self._as_tuned(*specializer.call) or specializer.specialize(_refuse_to_read, done)
+        except (InputError, ModelError) as error:
+            if _is_from_a_read(error):
+                raise _unsupported(error.message) from None
+            raise
+        for name, position in variant.positions.items():
+            if not isinstance(position, int):
+                raise _unsupported(f"the output {name!r} is no tensor")
+        self._require_general(variant)
+        return variant
+
+    def _require_general(self, variant: Variant) -> None:
+        """Code for single values of an unbounded size can never serve them all."""
+        slacks = {guard.slack for guard in variant.guards if not guard.nonzero}
+        for guard in variant.guards:
+            unbounded = sorted(guard.names & self._open_hints(variant).keys())
+            if unbounded and not guard.nonzero and -guard.slack in slacks:
+                self._equations[guard.names].add(guard.slack)
+                if len(self._equations[guard.names]) > 2 * _MOST_SPECIAL_VALUES:  # Each is two inequalities.
+                    raise ModelError(
+                        f"the model needs other code for each value of {' and '.join(map(repr, unbounded))}, so an "
+                        "export cannot leave that unbounded",
+                        _BOUND_THEM,
+                    )
+
+    def _cover(self, coverage: SizeCoverage, variant: Variant) -> None:
+        """Each stride of a network makes some tensor one wide at another small size, and each such is a variant."""
+        super()._cover(coverage, variant)
+        if variant is not self.variants[0]:
+            return
+        hints = self._open_hints(variant)
+        steps = {name: [g for g in variant.guards if g.names == {name} and not g.holds({name: 2})] for name in hints}
+        if math.prod(3 + len(guards) for guards in steps.values()) > _MOST_FOR_SMALL_SIZES:
+            for name, guards in steps.items():
+                if guards and hints[name] > 2:
+                    floor = self.floors[name] = next(n for n in count(2) if all(g.holds({name: n}) for g in guards))
+                    coverage.cover(variant.entrance.names, (), [Guard(floor - 1 - Symbol(name, None, -math.inf))])
+
+    def _open_hints(self, variant: Variant) -> dict[str, int]:
+        """What the variant was traced for, by the name of each unbounded size."""
+        twins = dict(variant.twins)
+        sizes = enumerate(zip(variant.entrance.names, variant.form.free, variant.hints, strict=True))
+        return {name: hint for n, (name, free, hint) in sizes if free.place in self._open and n not in twins}
+
+
+def _pins(ports: Sequence[Port], shapes: Mapping[str, Any], inputs: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
+    """A shape for each input that a call gives."""
+    expectation, pins = Expectation(ports, shapes, inputs), dict[str, Sequence[Any]]()
+    for port in ports:
+        if not expectation.is_left_out(port):
+            if (pin := expectation.signature.expected(port, otherwise=ANY_SIZE)) is None:
+                raise InputError(f"the model does not declare the rank of its input {port.name!r}", _BOUND_THEM)
+            pins[port.name] = pin
+    return pins
+
+
+def _opened(shape: Any) -> Any:
+    return [ANY_SIZE if extent is None else extent for extent in shape] if isinstance(shape, tuple | list) else shape
+
+
+def _refuse_to_read(_: Leg) -> Sequence[Array]:
+    raise _ReadError("a shape or a branch depends on the values of a tensor")
+
+
+def _is_from_a_read(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, _ReadError) or _is_from_a_read(error.__context__))
+
+
+def _unsupported(cause: str) -> ModelError:
+    return ModelError(f"the model cannot be exported yet: {cause}", "run it with tilewright.compile")

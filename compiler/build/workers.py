@@ -1,0 +1,166 @@
+"""Spreads a compile over the cores.
+
+A job is a call that leaves its result in the cache on disk. So workers return nothing: the compiling process takes jobs
+from the same queue as they do, and then repeats theirs, which are hits by then. A worker that fails only costs time.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from typing import TypeVar
+
+from tilewright.base import processes
+from tilewright.compiler.backend import cache
+from tilewright.base.errors import InputError
+from tilewright.compiler.ir.term import building_many
+from tilewright.compiler.runtime.limits import default_threads
+
+T = TypeVar("T")
+
+PATIENCE = 0.3  # Seconds of jobs before any worker starts: about what its imports take.
+_MOST_WORKERS = 7
+_JOBS_PER_WORKER = 4
+_LONGEST_WAIT = 30  # Seconds for a worker's job, after which the compile goes on alone.
+_TICKET = struct.Struct("3q")  # A job's number, and its offset and length in the file of jobs.
+_MOST_TICKETS = select.PIPE_BUF // _TICKET.size  # These are written at once, and every pipe holds them.
+
+_PRELOADED = ("tilewright.compiler.build.picks", "tilewright.compiler.build.code")
+_WORKERS: ContextVar[_CompileWorkers | None] = ContextVar("workers", default=None)
+
+
+@contextmanager
+def hired() -> Iterator[None]:
+    """Inside, `spread` may start workers. They end with the outermost such block."""
+    with ExitStack() as stack:
+        if _WORKERS.get() is None:
+            pool = _CompileWorkers(_allowed_workers())
+            stack.callback(_WORKERS.reset, _WORKERS.set(pool))
+            stack.callback(pool.dismiss)
+        yield
+
+
+def spread(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """The result of each job."""
+    pool, results = _WORKERS.get(), list[T]()
+    while pool is not None and len(results) < len(jobs):
+        waiting = jobs[len(results) :][:_MOST_TICKETS]
+        results += pool.share(waiting) if pool.gather(len(waiting)) else [pool.do_alone(waiting[0])]
+    return results + [job() for job in jobs[len(results) :]]
+
+
+class _CompileWorkers:
+    def __init__(self, most: int) -> None:
+        self._most, self._seconds_alone = most, 0.0
+        self._workers: list[subprocess.Popen[bytes]] = []
+        self._resources = ExitStack()
+
+    def do_alone(self, job: Callable[[], T]) -> T:
+        start = time.perf_counter()
+        result = job()
+        self._seconds_alone += time.perf_counter() - start
+        return result
+
+    def gather(self, jobs: int) -> bool:
+        """Starts as many workers as are worth it, and tells whether there are any."""
+        wanted = min(self._most, jobs // _JOBS_PER_WORKER)
+        if self._seconds_alone >= PATIENCE and len(self._workers) < wanted and cache.CODE.is_writable:
+            try:
+                while len(self._workers) < wanted:
+                    self._start_worker()
+            except OSError:
+                self.dismiss()
+        return bool(self._workers) and jobs > 1
+
+    def share(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        results: dict[int, T] = {}
+        try:
+            self._post(jobs)
+            while (ticket := _take(self._tickets)) is not None:
+                results[ticket[0]] = jobs[ticket[0]]()
+            self._await(len(jobs) - len(results))
+        except (OSError, RecursionError):  # The disk is full, or a kernel is too deep to be sent.
+            self.dismiss()
+        except BaseException:
+            self.dismiss()
+            raise
+        return [results[number] if number in results else job() for number, job in enumerate(jobs)]
+
+    def dismiss(self) -> None:
+        """For good."""
+        self._most, self._workers = 0, []
+        self._resources.close()
+
+    def _start_worker(self) -> None:
+        if not self._workers:
+            self._jobs = self._resources.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            self._tickets, self._counter = os.pipe()
+            self._resources.callback(os.close, self._tickets)
+            self._resources.callback(os.close, self._counter)
+            os.set_blocking(self._tickets, False)
+        worker = processes.launch(
+            serve,
+            self._jobs.fileno(),
+            self._tickets,
+            preload=_PRELOADED,
+            stderr=subprocess.DEVNULL,
+            environment=processes.without_blas_threads(),
+        )
+        self._workers.append(self._resources.enter_context(worker))
+        self._resources.callback(worker.kill)
+
+    def _post(self, jobs: Sequence[Callable[[], object]]) -> None:
+        tickets = [_TICKET.pack(n, self._jobs.tell(), self._jobs.write(pickle.dumps(j))) for n, j in enumerate(jobs)]
+        os.write(self._counter, b"".join(tickets))
+
+    def _await(self, jobs: int) -> None:
+        """A worker prints one byte for each job that it has ended."""
+        poll = select.poll()
+        for worker in self._workers:
+            poll.register(worker.stdout or -1, select.POLLIN)
+        while jobs > 0:
+            ready = poll.poll(_LONGEST_WAIT * 1000)
+            if not ready or not os.read(ready[0][0], 1):
+                self.dismiss()
+                return
+            jobs -= 1
+
+
+def serve(jobs: int, tickets: int) -> None:
+    """The worker's side. Its arguments are file descriptors."""
+    processes.die_with_parent()
+    poll = select.poll()
+    poll.register(tickets, select.POLLIN)
+    while poll.poll():
+        if (ticket := _take(tickets)) is not None:
+            _, offset, length = ticket
+            with suppress(Exception), building_many():  # The parent meets the same error, and reports it.
+                pickle.loads(os.pread(jobs, length, offset))()
+            os.write(sys.stdout.fileno(), b".")
+
+
+def _take(tickets: int) -> tuple[int, ...] | None:
+    try:
+        return _TICKET.unpack(os.read(tickets, _TICKET.size))
+    except BlockingIOError:
+        return None
+
+
+def _allowed_workers() -> int:
+    text = os.environ.get("TILEWRIGHT_COMPILE_WORKERS")
+    if not text:
+        is_python = not getattr(sys, "frozen", False) and "python" in os.path.basename(sys.executable or "").lower()
+        return min(default_threads() - 1, _MOST_WORKERS) if is_python else 0
+    if not (text.isascii() and text.isdigit() and len(text) < 4):
+        raise InputError(f"TILEWRIGHT_COMPILE_WORKERS must be a number below 1000, not {text!r}", "0 for none")
+    return int(text)

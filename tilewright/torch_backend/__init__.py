@@ -1,5 +1,0 @@
-"""`torch.compile(module, backend="tilewright")`. PyTorch finds `backend` through the package's entry point."""
-
-from tilewright.torch_backend.entry import backend
-
-__all__ = ["backend"]

@@ -1,5 +1,0 @@
-"""From PyTorch to ONNX, by PyTorch's own exporter."""
-
-from tilewright.torch_export.module import to_onnx
-
-__all__ = ["to_onnx"]

@@ -1,0 +1,1 @@
+"""Timing it: runners, their workers, and the statistics of a noisy machine."""

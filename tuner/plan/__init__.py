@@ -1,0 +1,1 @@
+"""Decisions about the whole model, and the plan that records them."""

@@ -1,0 +1,79 @@
+"""A workload's outcome, as rows for the log and as a result for people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tilewright.compiler.ir.describe import describe
+from tilewright.compiler.ir.kernel import Kernel
+from tilewright.db.rows import KernelRow, Plan, PlannedKernel, Verdict
+from tilewright.records.pattern import pattern_of
+from tilewright.tuner.measure.race import interval, ratio
+from tilewright.tuner.plan.lineup import Entrant
+from tilewright.tuner.plan.workload import Workload
+from tilewright.tuner.report import KernelResult, ModelResult
+from tilewright.tuner.search.task import Task
+
+Tasks = Mapping[str, Task]
+
+
+def kernel_row(kernel: Kernel) -> KernelRow:
+    identity = kernel.key, kernel.family, kernel.hints, pattern_of(kernel)
+    return KernelRow(*identity, describe(kernel), kernel.text, kernel.flops, kernel.bytes)
+
+
+def plan_of(workload: Workload, tuned: Entrant, tasks: Tasks, symbolic: bool) -> Plan:
+    before, entries = workload.untuned.timing, []
+    for key, kernel in tuned.build.kernels.items():
+        is_tuned = tuned.is_changed(key) or (key in tasks and tasks[key].is_started)
+        schedule = tuned.schedule(key).to_json() if is_tuned else None
+        times = before.seconds_of(key), tuned.timing.seconds_of(key) or 0.0
+        entries.append(PlannedKernel(key, pattern_of(kernel), schedule, tuned.build.launches[key], *times))
+    choices = {site: offer.default for site, offer in tuned.build.offers.items() if site in workload.choices}
+    choices |= dict(tuned.lineup.choices)
+    return Plan(workload.shapes, symbolic, choices, tuple(entries), before.runs, tuned.timing.runs)
+
+
+def verdicts_of(workload: Workload, tuned: Entrant, tasks: Tasks) -> dict[tuple[str, str], Verdict]:
+    """For each kernel's best schedule, whether the plan has it."""
+    bests = {key: tasks[key].best.schedule for key in workload.base.build.kernels if tasks[key].is_started}
+    return {
+        (key, best.to_json()): "confirmed" if key in tuned.build.kernels and tuned.schedule(key) == best else "rejected"
+        for key, best in bests.items()
+    }
+
+
+def result_of(workload: Workload, tasks: Tasks) -> ModelResult:
+    untuned, last = workload.untuned, workload.tuned or workload.base
+    kernels = [_kernel_result(workload, key, tasks.get(key)) for key in untuned.build.kernels | last.build.kernels]
+    kernels.sort(key=lambda kernel: -(kernel.before or kernel.after or 0))
+    before, bounds = untuned.timing.seconds, None
+    if workload.tuned is None:
+        saved = sum((kernel.before or 0) - (kernel.after or 0) for kernel in kernels)
+        after = before * (1 - saved / untuned.timing.total)
+    else:
+        after = before * ratio(last.timing.runs, untuned.timing.runs)
+        bounds = interval(untuned.timing.runs, last.timing.runs)
+    confirmed = workload.tuned is not None
+    return ModelResult(workload.shapes, before, after, confirmed, dict(last.lineup.choices), tuple(kernels), bounds)
+
+
+def _kernel_result(workload: Workload, key: str, task: Task | None) -> KernelResult:
+    last = workload.tuned or workload.base
+    entrant = last if key in last.build.kernels else workload.untuned
+    before, after = workload.untuned.timing.seconds_of(key), last.timing.seconds_of(key)
+    schedule = entrant.schedule(key)
+    if entrant is not last:
+        outcome = "replaced"
+    elif last.is_changed(key):
+        outcome = "tuned"
+    elif task is None or not task.is_started:
+        outcome = "not tried"
+    elif task.best.schedule == schedule:
+        outcome = "no gain"
+    elif workload.tuned is None:
+        outcome, schedule, after = "unconfirmed", task.best.schedule, (before or after or 0) * task.relative
+    else:
+        outcome = "no gain in the model"
+    counts = entrant.build.launches[key], 0 if task is None else len(task.tried)
+    return KernelResult(key, describe(entrant.build.kernels[key]), *counts, before, after, str(schedule), outcome)

@@ -1,0 +1,1 @@
+"""What to try: tasks, strategies and the cost model."""
