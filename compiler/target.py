@@ -114,7 +114,8 @@ class Target:
     @staticmethod
     def from_json(text: str) -> Target:
         fields: dict[str, Any] = {name: value for name, value in dict(json.loads(text)).items() if name not in _STORED}
-        return Target(**fields | {"features": frozenset(fields["features"])})
+        fields["features"] = frozenset(fields["features"])
+        return Target(**fields)
 
     def __str__(self) -> str:
         name = "+".join([self.name, *sorted(self.features - INSTRUCTION_SETS[self.name].required)])

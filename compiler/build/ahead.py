@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.base.errors import InputError, ModelError
+from tilewright.compiler.build.coverage import SizeCoverage
+from tilewright.compiler.build.picks import Advisor
+from tilewright.compiler.build.specialize import Specializer
+from tilewright.compiler.build.upfront import Expectation
 from tilewright.compiler.frontend.model import OnnxModel, Port
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.guards import Guard
-from tilewright.compiler.build.coverage import SizeCoverage
+from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.runtime.model import CompiledModel, compiling
-from tilewright.compiler.build.picks import Advisor
 from tilewright.compiler.runtime.signature import ANY_SIZE
-from tilewright.compiler.build.specialize import Specializer
-from tilewright.compiler.build.upfront import Expectation
 from tilewright.compiler.runtime.variant import Data, Done, Leg, Variant
 from tilewright.compiler.target import Target
 
@@ -58,7 +58,9 @@ class AheadOfTime(CompiledModel):
                         f"the {kind} {port.name!r} is {'a' if port.kind == 'sequence' else 'an'} {port.kind}"
                     )
         pins = _pins(model.inputs, {name: _opened(shape) for name, shape in shapes.items()}, inputs)
-        super().__init__(model, target=target, threads=threads, numerics=numerics, shapes=pins, advisor=advisor, lazy=True)
+        super().__init__(
+            model, target=target, threads=threads, numerics=numerics, shapes=pins, advisor=advisor, lazy=True
+        )
         self._open = {f"{name}.{axis}" for name, pin in pins.items() for axis, e in enumerate(pin) if e is ANY_SIZE}
         self._equations: defaultdict[frozenset[str], set[Dim]] = defaultdict(set)
         self.floors: dict[str, int] = {}

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tilewright.compiler.backend import cache
-from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.build import workers
+from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target

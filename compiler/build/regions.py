@@ -6,17 +6,17 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from tilewright.compiler.build.executable import Executable, distinct_kernels
+from tilewright.compiler.build.picks import Advice, Pick, default_schedules
 from tilewright.compiler.config import Config
-from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.graph import Graph
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import Term, cached, transform
-from tilewright.compiler.passes.choices import Choices, Choice
+from tilewright.compiler.numerics import Numerics
+from tilewright.compiler.passes.choices import Choice, Choices
 from tilewright.compiler.passes.pipeline import partition
-from tilewright.compiler.build.executable import Executable, distinct_kernels
 from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.build.picks import Advice, Pick, default_schedules
 from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
 

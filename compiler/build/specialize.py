@@ -9,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.base.errors import InputError, ModelError
+from tilewright.compiler.build.picks import Advice
+from tilewright.compiler.build.regions import RegionCompiler
 from tilewright.compiler.frontend.model import OnnxModel, Value, tensors_in
 from tilewright.compiler.frontend.trace import Region, TensorType, trace
 from tilewright.compiler.ir import guards
@@ -16,8 +18,6 @@ from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Input, Tensor
 from tilewright.compiler.ir.guards import Guard
-from tilewright.compiler.build.picks import Advice
-from tilewright.compiler.build.regions import RegionCompiler
 from tilewright.compiler.runtime.signature import Form, Free, disagreements, label_of
 from tilewright.compiler.runtime.variant import Data, Done, Leg, Sizes, Variant, Wiring
 

@@ -13,7 +13,6 @@ import struct
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,8 +20,8 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from tilewright.base import processes
-from tilewright.compiler.backend import cache
 from tilewright.base.errors import InputError
+from tilewright.compiler.backend import cache
 from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.runtime.limits import default_threads
 

@@ -71,5 +71,11 @@ class Arithmetic(Term):
     def cast(self, dtype: DType) -> Self:
         return self.call("cast", self, dtype=dtype)
 
+    def converted(self, dtype: DType) -> Self:
+        """A cast that the model asks for. Passes keep a plain cast to half floats in float32, but never this one."""
+        result = self.cast(dtype)
+        is_half = dtype in (DType.F16, DType.BF16)
+        return result.bitcast(DType.U16).bitcast(dtype) if is_half and result is not self else result
+
     def bitcast(self, dtype: DType) -> Self:
         return self.call("bitcast", self, dtype=dtype)

@@ -8,8 +8,8 @@ subexpression or dead code.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -167,8 +167,18 @@ class Result(Primitive):
 
 @dataclass(frozen=True)
 class Graph:
+    """`origins` names the model's nodes that each tensor came from. The first is its layer.
+
+    A graph that is not `final` is a region whose outputs later regions read, in ways that are not known yet.
+    """
+
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    origins: Mapping[Tensor, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    final: bool = True
+
+    def origins_of(self, *tensors: Tensor) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for tensor in tensors for name in self.origins.get(tensor, ())))
 
     @cached
     def tensors(self) -> list[Tensor]:

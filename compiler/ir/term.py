@@ -6,12 +6,13 @@ and a common subexpression is shared from the moment it is built.
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import threading
+import time
 import weakref
 import zlib
-from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform, overload
@@ -20,21 +21,12 @@ T = TypeVar("T")
 
 _RARE_COLLECTIONS = 200_000  # New objects between two runs of the cycle collector.
 
-
-class _Reference(weakref.ref[Any]):
-    __slots__ = ("key",)
-    key: Hashable
-
-
-# A `WeakValueDictionary` without its methods, which took a tenth of a compile.
-_LIVING: dict[Hashable, _Reference] = {}
 _CREATING = threading.RLock()
 os.register_at_fork(before=_CREATING.acquire, after_in_parent=_CREATING.release, after_in_child=_CREATING.release)
 
-
-def _forget(reference: _Reference, remove: Any = _remove_dead_weakref, living: object = _LIVING) -> None:
-    """Atomic, and spares an equal term that was built meanwhile. The defaults outlive this module at exit."""
-    remove(living, reference.key)
+# Its entries go through `dict.pop` as the callback, which runs no Python code. A `WeakValueDictionary` took a tenth of
+# a compile, and its callbacks swallow a Ctrl-C that arrives during them.
+_LIVING: dict[Hashable, weakref.ref[Any]] = {}
 
 
 @contextmanager
@@ -76,11 +68,11 @@ class _Interned(type):
         term.__dict__.update(zip(cls.__match_args__, fields, strict=True), fields=fields)
         term.__post_init__()
         with _CREATING:
-            if (known := _LIVING.get(key)) is not None and (rival := known()) is not None:
-                return rival
-            reference = _Reference(term, _forget)
-            reference.key = key
-            _LIVING[key] = reference
+            while (known := _LIVING.get(key)) is not None:
+                if (rival := known()) is not None:
+                    return rival
+                time.sleep(0)  # An equal term has just died in another thread, whose callback is about to remove it.
+            _LIVING[key] = weakref.ref(term, functools.partial(_LIVING.pop, key))
         return term
 
 
