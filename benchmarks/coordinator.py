@@ -25,7 +25,7 @@ import psutil
 from tables import print_table
 
 import tilewright
-from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.interop import archives
 from tilewright.tuner.cluster import station
 from tilewright.tuner.cluster.connection import connect

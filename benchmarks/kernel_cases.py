@@ -11,10 +11,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tilewright.bench.engines import BenchCase, Engine, Run, Values
-from tilewright.compiler.backend.host import resolve_target
-from tilewright.compiler.build.picks import Advice, default_advisor
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.records.lookup import advisor
 
 Shape = tuple[int, ...]

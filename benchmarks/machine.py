@@ -7,11 +7,11 @@ import numpy as np
 
 from tilewright.bench.probe import warm_runs
 from tilewright.compiler.backend import jit
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.build.code import Interface
+from tilewright.compiler.build.script import ScriptWriter
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.runtime.memory import address_of, allocate
-from tilewright.compiler.runtime.script import ScriptWriter
 
 TARGET = resolve_target()
 LANES = TARGET.vector_bytes // 4

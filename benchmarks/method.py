@@ -16,8 +16,8 @@ from tilewright.base.text import show_seconds
 from tilewright.bench.engines import BenchCase, Engine, OnnxRuntime, Tilewright, Values
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, Spread
 from tilewright.cli.output import tell
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.difference import WINOGRAD_ROUNDING
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.inspect.agreement import Criterion, usual_tolerance
 
 Result = dict[str, Any]

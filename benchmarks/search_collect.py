@@ -20,12 +20,12 @@ import numpy as np
 from search_kernels import FAMILIES, Layer, draw
 from search_tables import FOLDER, HELD_OUT, TRAINING, Row, Table, read, save
 
-from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.build.code import compile_kernel
 from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.numerics import Numerics
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target

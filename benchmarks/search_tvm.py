@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from search_kernels import Layer, on_image
 from tables import print_machine, print_table
 
-from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.tuner.events import Event, TrialFinished
 from tilewright.tuner.job import tune

@@ -6,7 +6,7 @@ from importlib import metadata
 
 import llvmlite.binding as llvm
 
-from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.runtime.limits import default_threads, memory_bytes
 
 

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 
 from tilewright.base.errors import InputError
 from tilewright.base.text import read_duration
-from tilewright.compiler.backend.host import resolve_target
-from tilewright.compiler.runtime.limits import default_threads
-from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.runtime.host import resolve_target
+from tilewright.compiler.runtime.limits import MAX_THREADS, default_threads
 from tilewright.compiler.target import Target
 
 _LONGEST_BUDGET = 365 * 24 * 3600

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+# Tuning records carry this number. Raise it when the same schedule starts to give code of another speed.
+CODEGEN_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Architecture:

@@ -7,7 +7,6 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.frontend.trace import TensorType, trace
@@ -19,6 +18,7 @@ from tilewright.compiler.ir.program import Copy, Storage
 from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.pipeline import partition
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.schedule import MOST_TILE_POINTS, Schedule, StageSchedule
 

@@ -11,8 +11,8 @@ from tilewright.base.errors import InputError
 from tilewright.base.options import Precision, Records, SearchOptions, Strategy
 from tilewright.compiler.arguments import budget_seconds, check_by_input_name, target_named, thread_count
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
-from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.db.location import Where
 from tilewright.inspect import explanation
 from tilewright.inspect.precision import precision_error

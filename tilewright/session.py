@@ -28,8 +28,8 @@ from tilewright.compiler.frontend.trace import TensorType, trace
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.model import compiling
 from tilewright.compiler.runtime.inputs import require_known
-from tilewright.compiler.runtime.model import compiling
 from tilewright.interop import sources
 
 __all__ = [

@@ -241,6 +241,6 @@ def _naming(model: Source | None) -> Iterator[str | None]:
 def _target_key(target: T) -> T | str:
     if target != "native":
         return target
-    from tilewright.compiler.backend.host import runnable_targets
+    from tilewright.compiler.runtime.host import runnable_targets
 
     return runnable_targets()[0].key

@@ -12,8 +12,9 @@ import numpy as np
 
 from tilewright.base.errors import InputError
 from tilewright.base.text import show_shape
-from tilewright.compiler.frontend.model import OnnxModel, Port
+from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ports import Port
 from tilewright.compiler.runtime.inputs import Shape, read_value, require_known
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.db.rows import Shapes

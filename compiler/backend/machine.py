@@ -7,7 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tilewright.compiler.backend import host
+from tilewright.compiler.runtime import host
 from tilewright.compiler.target import ARCHITECTURES, Target
 
 

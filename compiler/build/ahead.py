@@ -9,17 +9,18 @@ from itertools import count
 from typing import Any
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.build.coverage import SizeCoverage
-from tilewright.compiler.build.picks import Advisor
+from tilewright.compiler.advice import Advisor
 from tilewright.compiler.build.specialize import Specializer
-from tilewright.compiler.build.upfront import Expectation
-from tilewright.compiler.frontend.model import OnnxModel, Port
+from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.model import CompiledModel, compiling
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
-from tilewright.compiler.runtime.model import CompiledModel, compiling
+from tilewright.compiler.ports import Port
+from tilewright.compiler.runtime.coverage import SizeCoverage
+from tilewright.compiler.runtime.expectation import Expectation
 from tilewright.compiler.runtime.signature import ANY_SIZE
 from tilewright.compiler.runtime.variant import Data, Done, Leg, Variant
 from tilewright.compiler.target import Target

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.compiler.backend import cache, jit
+from tilewright.compiler.backend import jit
 from tilewright.compiler.backend.emit import emit
 from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.plain import Codec
+from tilewright.compiler.runtime import cache
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.compiler.backend import host
+from tilewright.compiler.advice import Pick
 from tilewright.compiler.build import workers
 from tilewright.compiler.build.code import compile_kernel, kernel_ir
 from tilewright.compiler.build.memory_plan import Slot, plan_memory, planned_bytes
-from tilewright.compiler.build.picks import Pick
+from tilewright.compiler.build.script import ScriptWriter, Word
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.dtype import Array
@@ -19,12 +19,12 @@ from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import cached, substitute, walk
+from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.driver import Op
 from tilewright.compiler.runtime.image import Image, Linked
-from tilewright.compiler.runtime.limits import require_memory
+from tilewright.compiler.runtime.limits import participants, require_memory
 from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.runtime.pool import participants
-from tilewright.compiler.runtime.script import Listing, Script, ScriptWriter, Word
+from tilewright.compiler.runtime.script import Listing, Script
 from tilewright.compiler.runtime.weights import PackedWeights, Weight
 from tilewright.compiler.target import Target
 

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.compiler.backend import host
 from tilewright.compiler.build.code import compile_kernel, link
+from tilewright.compiler.build.script import ScriptWriter
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.runtime import host
+from tilewright.compiler.runtime.limits import participants
 from tilewright.compiler.runtime.memory import Arena, address_of, aligned, allocate
-from tilewright.compiler.runtime.pool import participants
-from tilewright.compiler.runtime.script import Script, ScriptWriter
+from tilewright.compiler.runtime.script import Script
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 

@@ -1,50 +1,16 @@
-"""How the caller tells the compiler which schedules to use. The compiler itself never searches or opens a log."""
+"""Default schedules, kept in the cache."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Sequence
 
-from tilewright.compiler.backend import cache
 from tilewright.compiler.build import workers
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.runtime import cache
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
-
-Shapes = Mapping[str, tuple[int, ...]]
-
-
-@dataclass(frozen=True)
-class Pick:
-    schedule: Schedule
-    status: Literal["tuned", "borrowed", "default", "given"]
-    reason: str
-
-
-Picker = Callable[[Sequence[Kernel]], Sequence[Pick]]
-
-
-@dataclass(frozen=True, eq=False)
-class Advice:
-    """Schedules and algorithm choices for inputs near one size. Code made on one advice never serves another.
-
-    `shapes` are the inputs' shapes that it was tuned at. Where one variant can serve both those and the inputs at hand,
-    it is planned for those, so that the picker meets the very kernels that were tuned.
-
-    `identity` gives equal text, in any process, only while the picker would pick the same. If it gives None, variants
-    are neither read from the cache nor stored there.
-    """
-
-    picker: Picker
-    choices: Mapping[str, str] = field(default_factory=dict)
-    shapes: Shapes | None = None
-    identity: Callable[[], str | None] = lambda: None
-
-
-Advisor = Callable[[Shapes], Advice]  # For the same tuned size, it gives the very same advice.
 
 
 def cached_default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
@@ -56,11 +22,3 @@ def cached_default_schedule(kernel: Kernel, target: Target, threads: int) -> Sch
 
 def default_schedules(kernels: Sequence[Kernel], target: Target, threads: int) -> list[Schedule]:
     return workers.spread([functools.partial(cached_default_schedule, kernel, target, threads) for kernel in kernels])
-
-
-def default_advisor(target: Target, threads: int) -> Advisor:
-    def pick(kernels: Sequence[Kernel]) -> list[Pick]:
-        return [Pick(each, "default", "no log was given") for each in default_schedules(kernels, target, threads)]
-
-    advice = Advice(pick, identity=lambda: "no log was given")
-    return lambda _: advice

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from tilewright.compiler.advice import Advice, Pick
 from tilewright.compiler.build.executable import Executable, distinct_kernels
-from tilewright.compiler.build.picks import Advice, Pick, default_schedules
+from tilewright.compiler.build.picks import default_schedules
 from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.graph import Graph

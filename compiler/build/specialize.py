@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.build.picks import Advice
+from tilewright.compiler.advice import Advice
 from tilewright.compiler.build.regions import RegionCompiler
-from tilewright.compiler.frontend.model import OnnxModel, Value, tensors_in
+from tilewright.compiler.frontend.load import OnnxModel
+from tilewright.compiler.frontend.model import Value, tensors_in
 from tilewright.compiler.frontend.trace import Region, TensorType, trace
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.dim import Dim

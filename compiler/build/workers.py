@@ -21,8 +21,8 @@ from typing import TypeVar
 
 from tilewright.base import processes
 from tilewright.base.errors import InputError
-from tilewright.compiler.backend import cache
 from tilewright.compiler.ir.term import building_many
+from tilewright.compiler.runtime import cache
 from tilewright.compiler.runtime.limits import default_threads
 
 T = TypeVar("T")

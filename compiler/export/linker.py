@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.backend import host
+from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.exported.abi import entry_points
 from tilewright.compiler.runtime.exported.manifest import Manifest
 from tilewright.compiler.target import ARCHITECTURES

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from tilewright.compiler.build.script import WORD, ScriptWriter, Word
 from tilewright.compiler.ir.dim import Dim, from_terms, terms
 from tilewright.compiler.runtime.driver import Op
 from tilewright.compiler.runtime.exported.abi import BYTES, DATA, NO_AXIS, SHAPE, Status
 from tilewright.compiler.runtime.exported.manifest import Manifest
 from tilewright.compiler.runtime.memory import ALIGNMENT
-from tilewright.compiler.runtime.script import WORD, Listing, ScriptWriter, Word
+from tilewright.compiler.runtime.script import Listing
 from tilewright.compiler.runtime.signature import Free
 from tilewright.compiler.runtime.variant import Variant
 

@@ -12,15 +12,17 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from tilewright.base.errors import ModelError
 from tilewright.compiler.frontend import limits, operators, registry  # noqa: F401 - `operators` fills the registry
-from tilewright.compiler.frontend.custom import Definitions, fitted
+from tilewright.compiler.frontend.custom import Definitions
+from tilewright.compiler.frontend.custom_nodes import fitted
 from tilewright.compiler.frontend.element_types import DTYPES, type_name
-from tilewright.compiler.frontend.model import Attribute, Body, Expansion, Node, Port, Value
+from tilewright.compiler.frontend.model import Attribute, Body, Expansion, Node, Value
 from tilewright.compiler.frontend.ordering import in_order
 from tilewright.compiler.frontend.schemas import NEWEST_OPSET, OLDEST_OPSET, Schema, find_schema
 from tilewright.compiler.frontend.signatures import signature_of
 from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, constant
+from tilewright.compiler.ports import Port
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _Attributes = Mapping[str, AttributeProto]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,23 +15,50 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from onnx import ModelProto, TensorProto
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.backend import cache
 from tilewright.compiler.frontend import custom, foreign
 from tilewright.compiler.frontend.convert import Converter, NodeContext, closed, opsets_of, text
-from tilewright.compiler.frontend.model import Body, Declaration, Header, OnnxModel, Port, structure_of
+from tilewright.compiler.frontend.model import Body, structure_of
 from tilewright.compiler.frontend.storage import ByteSource, Origin, Storage, open_storage, overwritten
 from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.frontend.wire import OWN_FILE, parse_without_weights
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.ir.term import cached
 from tilewright.compiler.plain import Codec
+from tilewright.compiler.ports import Declaration, Port
+from tilewright.compiler.runtime import cache
 
 # Another version of ONNX may define functions by other bodies.
 ONNX_VERSION: str = onnx.__version__
 
-__all__ = ["ModelSource", "OnnxModel", "Port", "external_files", "load", "outline"]
+__all__ = ["ModelSource", "OnnxModel", "external_files", "load", "outline"]
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a model without its nodes. `structure` is a digest of the graph without its weights' values."""
+
+    graph_name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Declaration, ...]
+    opsets: Mapping[str, int]
+    structure: str
+
+
+class OnnxModel:
+    """`read_body` is called when the nodes are first needed, which a start from the cache never does."""
+
+    def __init__(self, name: str, header: Header, origin: Origin, read_body: Callable[[], Body]) -> None:
+        self.name, self.origin, self._read_body = name or header.graph_name or "model", origin, read_body
+        self.inputs, self.outputs = header.inputs, header.outputs
+        self.opsets, self.structure = header.opsets, header.structure
+
+    @cached
+    def body(self) -> Body:
+        return self._read_body()
+
 
 _CODEC = Codec(Header, Port, Declaration, DType)
 

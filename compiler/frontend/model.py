@@ -7,41 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from tilewright.compiler.frontend.registry import Builder
-from tilewright.compiler.frontend.storage import Origin
 from tilewright.compiler.frontend.values import SMALL
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.graph import Tensor
-from tilewright.compiler.ir.term import cached
+from tilewright.compiler.ports import Port
 
 Value: TypeAlias = Tensor | list[Tensor] | None  # A tensor, a sequence, or an optional that holds nothing.
-Kind: TypeAlias = Literal["tensor", "sequence", "optional"]
 Attribute: TypeAlias = "int | float | str | Tensor | Body | tuple[Attribute, ...] | None"
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """An input or output as the model declares it. What it leaves open is None, and a free dimension may have a name.
-
-    An optional holds a tensor, or a sequence if `holds_sequence` is set. Type and shape are those of the tensors in it.
-    """
-
-    name: str
-    dtype: DType | None
-    shape: tuple[int | str | None, ...] | None
-    has_default: bool = False
-    kind: Kind = "tensor"
-    holds_sequence: bool = False
-
-
-@dataclass(frozen=True)
-class Port(Declaration):
-    """One that states its type, as every input of a model does."""
-
-    dtype: DType
 
 
 @dataclass(frozen=True)
@@ -118,30 +94,6 @@ class Body:
             attributes = sorted((name, _without_weights(value)) for name, value in node.attributes.items())
             called = node.definition.digest if isinstance(node.definition, Body) else None
             yield node.op, node.inputs, node.outputs, attributes, called
-
-
-@dataclass(frozen=True)
-class Header:
-    """What is known of a model without its nodes. `structure` is a digest of the graph without its weights' values."""
-
-    graph_name: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Declaration, ...]
-    opsets: Mapping[str, int]
-    structure: str
-
-
-class OnnxModel:
-    """`read_body` is called when the nodes are first needed, which a start from the cache never does."""
-
-    def __init__(self, name: str, header: Header, origin: Origin, read_body: Callable[[], Body]) -> None:
-        self.name, self.origin, self._read_body = name or header.graph_name or "model", origin, read_body
-        self.inputs, self.outputs = header.inputs, header.outputs
-        self.opsets, self.structure = header.opsets, header.structure
-
-    @cached
-    def body(self) -> Body:
-        return self._read_body()
 
 
 def structure_of(body: Body, opsets: Mapping[str, int]) -> str:

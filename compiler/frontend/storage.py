@@ -15,8 +15,8 @@ import numpy as np
 import xxhash
 
 from tilewright.base.errors import ModelError
-from tilewright.compiler.backend.cache import CHUNK_BYTES
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.runtime.cache import CHUNK_BYTES
 
 _READ_AT_ONCE = 2**20  # Files up to this size are not worth a descriptor, and then may change freely.
 

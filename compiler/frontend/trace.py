@@ -11,7 +11,8 @@ from typing import Any
 
 from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend import limits, values
-from tilewright.compiler.frontend.model import Body, Expansion, Node, OnnxModel, Port, Value, tensors_in
+from tilewright.compiler.frontend.load import OnnxModel
+from tilewright.compiler.frontend.model import Body, Expansion, Node, Value, tensors_in
 from tilewright.compiler.frontend.regions import Cutter, Observer, Region
 from tilewright.compiler.frontend.schemas import OperandTypeError
 from tilewright.compiler.frontend.subgraph import COUNTERS, Subgraph
@@ -20,6 +21,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Check, OperandError
 from tilewright.compiler.ir.graph import Tensor, ancestors, placeholder
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
+from tilewright.compiler.ports import Port
 
 __all__ = ["Region", "TensorType", "Trace", "trace"]
 

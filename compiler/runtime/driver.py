@@ -14,7 +14,8 @@ import threading
 from collections.abc import Callable
 from enum import IntEnum, auto
 
-from tilewright.compiler.backend import cache, host, jit
+from tilewright.compiler.backend import jit
+from tilewright.compiler.runtime import cache, host
 from tilewright.compiler.runtime.pool import pool_ir
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ports import Port
 from tilewright.compiler.runtime.limits import require_memory
 
 Shape = tuple[int, ...]

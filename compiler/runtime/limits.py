@@ -10,8 +10,14 @@ from pathlib import Path
 
 from tilewright.base.errors import InputError
 
+MAX_THREADS = 256
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def participants(threads: int) -> int:
+    return max(1, min(threads, MAX_THREADS))
 
 
 def default_threads() -> int:

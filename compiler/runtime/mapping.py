@@ -18,8 +18,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from tilewright.compiler.backend import cache
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.runtime import cache
 from tilewright.compiler.runtime.memory import HUGE_PAGE, address_of, aligned
 
 _MAP_FIXED, _MAP_FAILED = 0x10, -1

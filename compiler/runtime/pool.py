@@ -13,7 +13,8 @@ from __future__ import annotations
 import time
 from string import Template
 
-MAX_THREADS = 256
+from tilewright.compiler.runtime.limits import MAX_THREADS
+
 _SPINS = 128  # Then a waiting thread starts to offer its core, which matters when there are more threads than cores.
 _AWAKE_NANOSECONDS = 400_000  # Long enough to bridge a serial kernel, or the Python between two runs.
 
@@ -364,10 +365,6 @@ finish:
   ret i32 %status
 }
 """
-
-
-def participants(threads: int) -> int:
-    return max(1, min(threads, MAX_THREADS))
 
 
 def pool_ir(architecture: str) -> str:

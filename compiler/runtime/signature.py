@@ -9,8 +9,8 @@ from itertools import compress
 from typing import Any
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.guards import LARGEST_SYMBOL
+from tilewright.compiler.ports import Port
 from tilewright.compiler.runtime.inputs import Given, Items, Shape, require_known
 
 # What exporters write for a dimension that they have no name for. Two of these have nothing to do with each other.

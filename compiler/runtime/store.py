@@ -14,17 +14,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 
-from tilewright.compiler.backend import cache
-from tilewright.compiler.build.picks import Advice, Pick
+from tilewright.compiler.advice import Advice, Pick
 from tilewright.compiler.build.regions import CompiledRegion, RegionCompiler
 from tilewright.compiler.build.specialize import Specializer
-from tilewright.compiler.frontend.load import ONNX_VERSION
-from tilewright.compiler.frontend.model import OnnxModel
+from tilewright.compiler.frontend.load import ONNX_VERSION, OnnxModel
 from tilewright.compiler.ir.dim import Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.plain import Codec
-from tilewright.compiler.runtime import mapping
+from tilewright.compiler.runtime import cache, mapping
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.outputs import Positions
 from tilewright.compiler.runtime.script import Listing

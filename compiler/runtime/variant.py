@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.build.picks import Advice
+from tilewright.compiler.advice import Advice
 from tilewright.compiler.build.regions import CompiledRegion
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dims

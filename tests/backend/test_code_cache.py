@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tilewright.compiler.backend import cache
+from tilewright.compiler.runtime import cache
 
 
 @pytest.fixture(autouse=True)

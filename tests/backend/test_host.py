@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.backend import host
+from tilewright.compiler.runtime import host
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
 
 AVX2 = {"sse4.2", "avx2", "fma", "f16c"}

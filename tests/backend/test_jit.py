@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tilewright.compiler.backend import host, jit
+from tilewright.compiler.backend import jit
 from tilewright.compiler.presets import typical_target
+from tilewright.compiler.runtime import host
 
 
 def squares_plus(addend):

@@ -9,10 +9,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.advice import Pick
 from tilewright.compiler.backend.math import expand
 from tilewright.compiler.build.executable import Executable, distinct_kernels
-from tilewright.compiler.build.picks import Pick
 from tilewright.compiler.config import Config
 from tilewright.compiler.ir import guards, ops
 from tilewright.compiler.ir.dtype import DType
@@ -21,6 +20,7 @@ from tilewright.compiler.ir.expr import Call, Expr
 from tilewright.compiler.ir.graph import Graph, elementwise, placeholder
 from tilewright.compiler.ir.term import transform, walk
 from tilewright.compiler.passes.pipeline import partition
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.schedule.default import default_schedule
 
 FLOATS = [DType.F32, DType.F64]

@@ -14,7 +14,8 @@ from onnx_models import floats, parse
 
 import tilewright
 from tilewright.cli.app import main
-from tilewright.compiler.backend import host, jit
+from tilewright.compiler.backend import jit
+from tilewright.compiler.runtime import host
 from tilewright.tuner.cluster import connection, parcel, roster
 from tilewright.tuner.events import Notice, TrialFinished
 from tilewright.tuner.report import FleetInterrupted

@@ -10,8 +10,8 @@ from onnx_models import floats, parse
 
 import tilewright
 from tilewright.compiler.backend import jit
-from tilewright.compiler.backend.host import any_target
 from tilewright.compiler.export.cpu_check import cpu_check_ir
+from tilewright.compiler.runtime.host import any_target
 from tilewright.compiler.target import ARCHITECTURES, INSTRUCTION_SETS, Target
 
 WEIGHTS = {"first": floats(8, 40, seed=1), "second": floats(8, 40, seed=2), "bare": floats(8, 40, seed=3)}

@@ -14,12 +14,12 @@ from onnx_models import assert_same, floats, integers, onnx_runtime, parse
 
 import tilewright
 from tilewright import TilewrightError
-from tilewright.compiler.backend import host
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.build.ahead import AheadOfTime
-from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.export.describe import manifest_of
 from tilewright.compiler.export.scripts import scripts_of
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.script import Script
 
 # Its length is bounded by the table of positions, and two of its outputs are one tensor.

@@ -20,7 +20,7 @@ from onnx_models import assert_same, floats, parse
 from running_service import running_service
 
 from tilewright import TuningLog
-from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.tuning_log import readable_schedule
 
 READ, WRITE = "read-" * 4, "write-" * 4

@@ -11,7 +11,7 @@ import pytest
 from command_line import AWKWARD_NAMES, EXPECTED, X, awkwardly_named, command, lay_out
 from onnx_models import assert_same, floats, parse
 
-from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.runtime.host import runnable_targets
 
 
 @pytest.fixture(autouse=True)

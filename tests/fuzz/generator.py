@@ -4,7 +4,7 @@ import numpy as np
 
 from fuzz import arithmetic, layers, movement, rewritten
 from fuzz.builder import Builder
-from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.runtime.host import runnable_targets
 
 SYMBOLIC_SHARE = 0.3
 MOST_STEPS = 10

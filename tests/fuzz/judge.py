@@ -9,7 +9,8 @@ from onnx import TensorProto, helper
 from onnx_models import reference
 
 import tilewright
-from tilewright.compiler.runtime.model import CompiledModel, default_advisor
+from tilewright.compiler.advice import default_advisor
+from tilewright.compiler.model import CompiledModel
 
 TOLERANCE = 1e-4
 

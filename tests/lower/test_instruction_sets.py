@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from tilewright.compiler.backend.emit import emit
-from tilewright.compiler.backend.host import any_target
 from tilewright.compiler.backend.jit import assembly
 from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.graph import Graph, constant, placeholder, reduction
 from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.passes.pipeline import partition
+from tilewright.compiler.runtime.host import any_target
 from tilewright.compiler.schedule.default import default_schedule
 
 

@@ -10,10 +10,10 @@ from kernel_cases import SMALL, Forced, _convolve, _product, cases, schedules
 from test_other_architectures import check_emulated
 from test_schedules_agree import run_fenced
 
-from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.graph import compute
 from tilewright.compiler.presets import typical_target
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.target import INSTRUCTION_SETS
 
 BYTES = st.sampled_from([(np.uint8, 0, 255), (np.int8, -128, 127), (np.int8, -64, 64)])

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_cases import FAMILIES, assert_right, cases, run, schedules
 
-from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.build.kernel import CompiledKernel
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.schedule.space import Space
 
 LIBC = ctypes.CDLL(None)

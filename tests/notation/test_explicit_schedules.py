@@ -9,7 +9,7 @@ from onnx_models import floats
 
 import tilewright
 from tilewright import TilewrightError
-from tilewright.compiler.backend.host import resolve_target
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.schedule.syntax import parse
 from tilewright.notation import einsum, kernel
 

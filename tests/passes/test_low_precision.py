@@ -11,7 +11,6 @@ from onnx_models import assert_same, check_node, fixed, floats, integers, node_m
 
 import tilewright
 from tilewright.compiler.backend.emit import emit
-from tilewright.compiler.backend.host import any_target, runnable_targets
 from tilewright.compiler.backend.jit import assembly
 from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import load
@@ -19,10 +18,11 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.graph import Graph, constant, placeholder, reduction
 from tilewright.compiler.lower.lower import lower
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.pipeline import partition
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.runtime.host import any_target, runnable_targets
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.target import INSTRUCTION_SETS
 

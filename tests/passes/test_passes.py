@@ -9,11 +9,11 @@ from kernel_cases import Forced, kernels_of
 from onnx_models import check, floats, parse
 
 import tilewright
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.expr import Call
 from tilewright.compiler.ir.program import Loop
 from tilewright.compiler.ir.term import walk
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.schedule.access import stride
 
 

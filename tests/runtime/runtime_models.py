@@ -7,10 +7,10 @@ from pathlib import Path
 
 from onnx_models import parse
 
-from tilewright.compiler.backend import host
-from tilewright.compiler.build.picks import Advice, default_advisor
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
+from tilewright.compiler.runtime import host
 
 TARGET = host.resolve_target()
 

@@ -8,8 +8,8 @@ import pytest
 from runtime_models import run_apart
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.backend import cache
 from tilewright.compiler.build import workers
+from tilewright.compiler.runtime import cache
 
 PARENT = "TEST_PARENT"
 

@@ -3,10 +3,10 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilewright.compiler.build.coverage import SizeCoverage
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.signature import Free
 
 A, B = Symbol("a", 5, 2), Symbol("b", 7, 2)

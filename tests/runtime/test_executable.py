@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from runtime_models import TARGET
 
 from tilewright.base.errors import InputError
+from tilewright.compiler.advice import Pick
 from tilewright.compiler.build import code
 from tilewright.compiler.build.executable import Executable, distinct_kernels
 from tilewright.compiler.build.kernel import CompiledKernel
-from tilewright.compiler.build.picks import Pick
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.dtype import DType

@@ -9,8 +9,7 @@ import pytest
 from onnx_models import floats, parse
 
 import tilewright
-from tilewright.compiler.backend import cache
-from tilewright.compiler.runtime import mapping
+from tilewright.compiler.runtime import cache, mapping
 
 # Three weights of odd sizes with small ones among them, 18 MB in all.
 TABLES = {name: floats(rows, 7) for name, rows in {"a": 300_001, "b": 50_003, "c": 290_011}.items()}

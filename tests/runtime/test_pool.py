@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runtime_models import TARGET
 
-from tilewright.compiler.backend import host, jit
+from tilewright.compiler.backend import jit
 from tilewright.compiler.build.code import Interface
+from tilewright.compiler.build.script import ScriptWriter
+from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.driver import driver_ir
-from tilewright.compiler.runtime.script import ScriptWriter
 from tilewright.compiler.target import ARCHITECTURES, INSTRUCTION_SETS
 
 # For each task: counts[task] += 1, without atomics, and homes[task] = scratch. A negative count is fault 7.

@@ -6,9 +6,9 @@ from onnx_models import floats
 from runtime_models import NEGATE, POSITIONS, TARGET, compiled
 
 from tilewright.base.errors import InputError
+from tilewright.compiler import model as runtime
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.build.executable import Executable, distinct_kernels
-from tilewright.compiler.build.picks import Advice, default_advisor
-from tilewright.compiler.runtime import model as runtime
 from tilewright.compiler.runtime.image import Linked
 
 # The branches give different shapes, so the condition has to be read.

@@ -11,11 +11,11 @@ from runtime_models import POSITIONS, TARGET
 
 import tilewright
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.backend import cache
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.build import specialize
-from tilewright.compiler.build.picks import Advice, default_advisor
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
+from tilewright.compiler.runtime import cache
 
 # Its weights take more than a file that is read at once, and the table's get a cache entry of their own.
 LOOKUP = "g (int64[n] i) => (float[n, 8] y) { [lookup] rows = Gather(table, i)\n y = Add(rows, bias) }"

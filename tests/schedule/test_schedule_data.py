@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_cases import FAMILIES, cases, product, schedules
 
-from tilewright.compiler.backend.host import any_target
 from tilewright.compiler.lower.lower import lower
+from tilewright.compiler.runtime.host import any_target
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.schedule.estimate import estimate
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError

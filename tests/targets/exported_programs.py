@@ -9,8 +9,8 @@ import numpy as np
 from emulators import SECONDS, call, qemu, require
 
 import tilewright
-from tilewright.compiler.backend import host
 from tilewright.compiler.presets import typical_target
+from tilewright.compiler.runtime import host
 
 HERE = Path(__file__).parent
 

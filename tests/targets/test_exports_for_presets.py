@@ -11,8 +11,8 @@ from exported_programs import Program, RefusalError, c_compiler
 from onnx_models import assert_same, floats, integers, onnx_runtime, parse
 
 import tilewright
-from tilewright.compiler.backend import host
 from tilewright.compiler.presets import preset_names, typical_target
+from tilewright.compiler.runtime import host
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "bare_metal.c"
 MODEL = parse(

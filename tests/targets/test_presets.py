@@ -5,8 +5,8 @@ import pytest
 
 from tilewright.base.errors import InputError
 from tilewright.base.system import UnsupportedSystemError
-from tilewright.compiler.backend import host
 from tilewright.compiler.presets import preset_names, read_preset, typical_target
+from tilewright.compiler.runtime import host
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
 
 

@@ -5,12 +5,12 @@ import dataclasses
 import pytest
 from onnx_models import floats, parse
 
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.presets import typical_target
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.schedule.default import default_schedule
 from tilewright.compiler.target import Target
 from tilewright.db.errors import MissingLogError

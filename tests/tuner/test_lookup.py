@@ -17,8 +17,9 @@ from tilewright.db.log import open_log
 from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
 from tilewright.records import borrowing
-from tilewright.records.lookup import STALE, DamagedRecordWarning, NotTunedError, advisor
+from tilewright.records.lookup import STALE, NotTunedError, advisor
 from tilewright.records.pattern import pattern_of
+from tilewright.records.picking import DamagedRecordWarning
 from tilewright.records.setting import setting_of
 from tilewright.tuner.plan.results import kernel_row
 from tilewright.tuner.search.transfer import recalled_tasks

@@ -12,8 +12,8 @@ from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.program import Loop
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.runtime.memory import address_of
-from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.tuner.measure import operands
 from tilewright.tuner.measure.contention import ContentionMonitor, Usage
 from tilewright.tuner.measure.kernel_bench import ColdWeights, KernelBench

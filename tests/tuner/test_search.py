@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from onnx_models import fixed, floats, node_model
 
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
 from tilewright.tuner.budget import Budget

@@ -22,7 +22,7 @@ from tuning_rigs import (
 
 from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
 from tilewright.records.lookup import advisor
 from tilewright.tuner import job
 from tilewright.tuner.events import PhaseStarted, TrialFinished

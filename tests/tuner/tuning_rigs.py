@@ -6,10 +6,10 @@ import time
 
 from onnx_models import floats, parse
 
-from tilewright.compiler.backend.host import resolve_target
 from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
+from tilewright.compiler.runtime.host import resolve_target
 from tilewright.tuner.measure.kernel_bench import KernelBench
 from tilewright.tuner.measure.model_bench import ModelBench
 from tilewright.tuner.measure.race import RaceResult

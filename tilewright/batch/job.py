@@ -15,10 +15,10 @@ from tilewright.base.text import show_count
 from tilewright.batch.job_file import JobFileError, read_job_file
 from tilewright.batch.schema import ModelEntry, Shape
 from tilewright.compiler.arguments import budget_seconds, target_named, thread_count
-from tilewright.compiler.backend.host import require_runnable
 from tilewright.compiler.frontend.load import OnnxModel, load
 from tilewright.compiler.numerics import Numerics
-from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.runtime.host import require_runnable
+from tilewright.compiler.runtime.limits import MAX_THREADS
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Shapes
 from tilewright.interop import archives

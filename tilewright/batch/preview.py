@@ -10,9 +10,9 @@ from typing import Any
 
 from tilewright.base.errors import InputError
 from tilewright.batch.job import BatchJob, Item, LoadedItem, explain_failure
-from tilewright.compiler.build.picks import Advice, default_advisor
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.ir.kernel import Kernel
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location
 from tilewright.db.log import Log, open_log

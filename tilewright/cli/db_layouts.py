@@ -46,7 +46,7 @@ def _schedule(text: str) -> str:
 
 
 def _cpu(cpu: Cpu) -> str:
-    from tilewright.compiler.backend.host import runnable_targets
+    from tilewright.compiler.runtime.host import runnable_targets
     from tilewright.records.setting import read_target, show_target
 
     found = read_target(cpu.description)

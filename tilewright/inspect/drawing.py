@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tilewright.base.text import printable
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Step, Storage
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.runtime.signature import label_of
 from tilewright.compiler.runtime.variant import Variant
 

@@ -9,9 +9,9 @@ from typing import Literal, get_args
 
 from tilewright.base.errors import InputError
 from tilewright.base.text import printable, printable_lines, show_count, show_shape
+from tilewright.compiler.advice import Pick
 from tilewright.compiler.backend import jit
 from tilewright.compiler.backend.emit import emit
-from tilewright.compiler.build.picks import Pick
 from tilewright.compiler.build.regions import CompiledRegion
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.describe import describe
@@ -20,9 +20,9 @@ from tilewright.compiler.ir.loops import LoopProgram
 from tilewright.compiler.ir.printer import show_graph, show_loops
 from tilewright.compiler.ir.program import Launch
 from tilewright.compiler.lower.lower import lower
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.pipeline import optimize
-from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.runtime.signature import Free, label_of
 from tilewright.compiler.runtime.variant import Variant
 from tilewright.compiler.target import Target

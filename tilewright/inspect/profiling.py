@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.program import Launch, Loop, Step
-from tilewright.compiler.runtime.model import CompiledModel
+from tilewright.compiler.model import CompiledModel
 from tilewright.inspect.explanation import Entry, entries_of
 
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 5, 200, 0.5

@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.base.errors import InputError
 from tilewright.base.files import replacing
-from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array, DType
+from tilewright.compiler.ports import Port
 
 # The .npy format has no names for these types, so they travel in wider ones that hold every value exactly.
 _STORED_AS = {dtype.numpy: dtype.widened.numpy for dtype in (DType.BF16, DType.I4, DType.U4)}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.base.text import show_count
-from tilewright.compiler.build.picks import Advice, Advisor, Pick
+from tilewright.compiler.advice import Advice, Advisor, Pick
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.syntax import parse

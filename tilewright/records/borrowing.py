@@ -11,7 +11,7 @@ from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.schedule.space import Space
 from tilewright.compiler.target import Target
 from tilewright.db.rows import KernelPattern, Record
-from tilewright.records.pattern import distance
+from tilewright.records.nearness import distance
 from tilewright.records.refit import nearest_point
 
 FARTHEST = 2  # No extent and no operand may differ by more than this factor.

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from tilewright.base.options import Precision
 from tilewright.base.system import HOSTS
 from tilewright.base.text import show_count
+from tilewright.compiler.advice import Advice, Advisor, Pick, Picker
 from tilewright.compiler.arguments import target_named
-from tilewright.compiler.backend.host import runnable_targets
-from tilewright.compiler.build.picks import Advice, Advisor, Pick, Picker, cached_default_schedule
-from tilewright.compiler.frontend.model import OnnxModel
+from tilewright.compiler.build.picks import cached_default_schedule
+from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.presets import read_preset, typical_target
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.target import Target
 from tilewright.db.errors import MissingLogError
 from tilewright.db.location import Location, Where

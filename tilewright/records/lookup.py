@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from tilewright.base.errors import InputError, TilewrightError
 from tilewright.base.text import show_count, show_shapes
-from tilewright.compiler.backend.cache import Shelf
-from tilewright.compiler.build.picks import Advice, Advisor, Pick, cached_default_schedule
-from tilewright.compiler.frontend.model import OnnxModel
+from tilewright.compiler.advice import Advice, Advisor, Pick
+from tilewright.compiler.build.picks import cached_default_schedule
+from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
-from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
-from tilewright.compiler.schedule.validation import validate
+from tilewright.compiler.runtime.cache import Shelf
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location, Where, service_url
@@ -24,7 +22,9 @@ from tilewright.db.log import open_log
 from tilewright.db.rows import KernelPattern, Plan, PlannedKernel, Record, Setting
 from tilewright.records.borrowing import borrow, lender
 from tilewright.records.identity import NO_LOG, advice_identity
-from tilewright.records.pattern import are_twins, distance, pattern_of
+from tilewright.records.nearness import are_twins, distance
+from tilewright.records.pattern import pattern_of
+from tilewright.records.picking import stored_schedule
 from tilewright.records.setting import setting_of
 
 Entry = TypeVar("Entry", PlannedKernel, Record)
@@ -40,22 +40,6 @@ _COPIES = Shelf("records", share=0, sharded=False)  # Never trimmed: an outage m
 
 class NotTunedError(TilewrightError):
     """Records are required, and the log has none."""
-
-
-class DamagedRecordWarning(UserWarning):
-    """A schedule in the log was skipped."""
-
-
-def stored_schedule(text: str, kernel: Kernel, target: Target) -> Schedule | None:
-    """The only way from the log to code generation. None, and a warning, if the text is damaged or does not fit."""
-    try:
-        schedule = Schedule.from_json(text)
-        validate(kernel, schedule, target)
-    except ScheduleError:
-        problem = f"a schedule of kernel {kernel.key[:12]} in the tuning log is damaged or does not fit, and is skipped"
-        warnings.warn(f"{problem}. Tune the model again.", DamagedRecordWarning, stacklevel=1)
-        return None
-    return schedule
 
 
 def log_for(model: OnnxModel, db: Where | Location) -> Location:

@@ -7,8 +7,6 @@ so a schedule that was tuned for a static kernel finds the symbolic one, and the
 from __future__ import annotations
 
 import hashlib
-import math
-from collections.abc import Sequence
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.expr import Call, Load
@@ -31,23 +29,6 @@ def pattern_of(kernel: Kernel) -> KernelPattern:
         tuple(dim.value_of(extent) for extent in extents),
         tuple(position for position, extent in enumerate(extents) if not isinstance(extent, int)),
     )
-
-
-def are_twins(one: KernelPattern, other: KernelPattern) -> bool:
-    """Whether a symbolic kernel stands for the other one: they differ only where either has a free extent."""
-    free = {*one.free, *other.free}
-    if one.digest != other.digest or len(one.extents) != len(other.extents) or not free:
-        return False
-    return all(
-        a == b or position in free for position, (a, b) in enumerate(zip(one.extents, other.extents, strict=True))
-    )
-
-
-def distance(sizes: Sequence[int], others: Sequence[int]) -> float:
-    """By ratios: 16 is as far from 32 as 128 is from 256."""
-    if len(sizes) != len(others):
-        return math.inf
-    return sum(abs(math.log(max(a, 1)) - math.log(max(b, 1))) for a, b in zip(sizes, others, strict=True))
 
 
 def _form(stage: Stage) -> object:

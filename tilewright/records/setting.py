@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 
 from tilewright.base.options import Precision
-from tilewright.compiler.backend.emit import CODEGEN_VERSION
-from tilewright.compiler.target import Target, key_of
+from tilewright.compiler.target import CODEGEN_VERSION, Target, key_of
 from tilewright.db.rows import Setting, TargetRow
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tilewright.compiler.backend.host import runnable_targets
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.service.errors import RefusalError
 from tilewright.service.messages import EVERY_TARGET, Pool
 from tilewright.tuner.cluster.settings import Cluster, ClusterError

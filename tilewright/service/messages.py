@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from tilewright.base.options import LARGEST_SEED, Precision, Strategy
 from tilewright.base.text import read_shapes
 from tilewright.compiler.arguments import budget_seconds
-from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.runtime.limits import MAX_THREADS
 from tilewright.db.job_queue import State
 from tilewright.tuner.sizes import MOST_SIZES
 

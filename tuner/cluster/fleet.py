@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from tilewright.base.errors import InputError, TilewrightError
 from tilewright.compiler.arguments import thread_count
 from tilewright.compiler.frontend.load import ModelSource
-from tilewright.compiler.runtime.pool import MAX_THREADS
+from tilewright.compiler.runtime.limits import MAX_THREADS
 from tilewright.compiler.target import INSTRUCTION_SETS
 from tilewright.tuner import job
 from tilewright.tuner.cluster.connection import Connection, connect

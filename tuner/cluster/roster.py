@@ -15,11 +15,10 @@ from typing import Any
 
 from tilewright.base.errors import TilewrightError
 from tilewright.base.text import show_count
-from tilewright.compiler.backend.emit import CODEGEN_VERSION
-from tilewright.compiler.backend.host import runnable_targets
 from tilewright.compiler.backend.jit import LLVM_VERSION
+from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.runtime.limits import default_threads
-from tilewright.compiler.target import INSTRUCTION_SETS, Target
+from tilewright.compiler.target import CODEGEN_VERSION, INSTRUCTION_SETS, Target
 
 PROTOCOL = 1  # Raise it when anything that travels between a job and its workers changes its form.
 ANNOUNCEMENT = "tilewright"  # Its key in what the scheduler tells of a worker.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Concatenate, ParamSpec, TypeVar
 
-from tilewright.compiler.backend.host import require_runnable
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.runtime.host import require_runnable
 from tilewright.tuner.measure.model_bench import ModelBench
 from tilewright.tuner.measure.runner import Order, Outcome, Setup
 from tilewright.tuner.measure.worker import Worker

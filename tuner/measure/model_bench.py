@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tilewright.base.errors import InputError
+from tilewright.compiler.advice import Advice, Pick, default_advisor
 from tilewright.compiler.build.executable import Executable
-from tilewright.compiler.build.picks import Advice, Pick, cached_default_schedule, default_advisor
+from tilewright.compiler.build.picks import cached_default_schedule
 from tilewright.compiler.difference import difference
 from tilewright.compiler.frontend.custom import Definitions
 from tilewright.compiler.frontend.load import ModelSource, load
@@ -19,9 +20,9 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Launch, Loop, Program, Step
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.runtime.model import CompiledModel
 from tilewright.compiler.runtime.variant import Sample
 from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target

@@ -11,7 +11,7 @@ from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Plan, Shapes
-from tilewright.records.lookup import stored_schedule
+from tilewright.records.picking import stored_schedule
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.measure.model_bench import LEAST_ROUNDS
 from tilewright.tuner.measure.race import cautious_ratio, interval, ratio

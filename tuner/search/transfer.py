@@ -8,8 +8,9 @@ from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.target import Target
 from tilewright.db.log import Log
 from tilewright.db.rows import KernelPattern, Record, Setting
-from tilewright.records.lookup import stored_schedule
-from tilewright.records.pattern import distance, pattern_of
+from tilewright.records.nearness import distance
+from tilewright.records.pattern import pattern_of
+from tilewright.records.picking import stored_schedule
 from tilewright.tuner.search.task import Task
 
 MOST_RELATIVES = 12

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewright.compiler.frontend.model import Port, Value
+from tilewright.compiler.frontend.model import Value
 from tilewright.compiler.frontend.operators.arguments import integer, require_count, require_rank, scalar
 from tilewright.compiler.frontend.operators.iteration import UNLIMITED, StepResult, is_like, iterate, take
 from tilewright.compiler.frontend.registry import operator
@@ -16,6 +16,7 @@ from tilewright.compiler.ir.expr import Check, OperandError
 from tilewright.compiler.ir.graph import Repeat, Result, Tensor, ancestors, full
 from tilewright.compiler.ir.tensors import axis_number, narrow, pad, transpose
 from tilewright.compiler.ir.term import walk
+from tilewright.compiler.ports import Port
 
 
 @operator()

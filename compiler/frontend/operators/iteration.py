@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.compiler.frontend import limits, values
-from tilewright.compiler.frontend.model import Port, Value
+from tilewright.compiler.frontend.model import Value
 from tilewright.compiler.frontend.subgraph import counting
 from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim, Symbol
@@ -14,6 +14,7 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full, placeholder
 from tilewright.compiler.ir.tensors import concat, narrow, repeat, reshape, spliced
+from tilewright.compiler.ports import Port
 
 UNLIMITED = 2**62
 

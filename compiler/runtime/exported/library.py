@@ -9,7 +9,8 @@ import weakref
 from pathlib import Path
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.backend import host, jit
+from tilewright.compiler.backend import jit
+from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.exported.abi import Status, entry_points
 from tilewright.compiler.runtime.exported.manifest import EXPORT_AGAIN, Manifest, checksum
 from tilewright.compiler.runtime.memory import Arena, address_of, allocate

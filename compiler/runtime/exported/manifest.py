@@ -11,8 +11,8 @@ from typing import Any
 import xxhash
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.backend.cache import CHUNK_BYTES
 from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.runtime.cache import CHUNK_BYTES
 
 FILE = "export.json"
 FORMAT, VERSION = "tilewright-export", 1

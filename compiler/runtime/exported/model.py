@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.base.errors import InputError
 from tilewright.base.text import show_shape
-from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ports import Port
 from tilewright.compiler.runtime.exported.abi import BYTES, DATA, NO_AXIS, SHAPE
 from tilewright.compiler.runtime.exported.library import ExportedLibrary
 from tilewright.compiler.runtime.exported.manifest import FILE, Manifest

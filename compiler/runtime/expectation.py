@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.build.coverage import SizeCoverage
-from tilewright.compiler.frontend.model import Port
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.ports import Port
+from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.inputs import Items, Shape, read_value, require_known
 from tilewright.compiler.runtime.limits import require_memory
 from tilewright.compiler.runtime.signature import Extent, Form, Free, Signature, show

@@ -12,18 +12,18 @@ from itertools import chain
 from typing import Any
 
 from tilewright.base.errors import InputError, TilewrightError
-from tilewright.compiler.backend import host
+from tilewright.compiler.advice import Advice, Advisor, default_advisor
 from tilewright.compiler.build import workers
-from tilewright.compiler.build.coverage import SizeCoverage
-from tilewright.compiler.build.picks import Advice, Advisor, default_advisor
 from tilewright.compiler.build.regions import RegionCompiler, Resources
 from tilewright.compiler.build.specialize import Specializer
-from tilewright.compiler.build.upfront import Expectation
-from tilewright.compiler.frontend.model import OnnxModel
+from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.program import Launch
 from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
+from tilewright.compiler.runtime import host
+from tilewright.compiler.runtime.coverage import SizeCoverage
+from tilewright.compiler.runtime.expectation import Expectation
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.outputs import Outputs
 from tilewright.compiler.runtime.signature import Form, Free, show

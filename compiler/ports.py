@@ -1,0 +1,32 @@
+"""A model's inputs and outputs, as it declares them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from tilewright.compiler.ir.dtype import DType
+
+Kind: TypeAlias = Literal["tensor", "sequence", "optional"]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An input or output as the model declares it. What it leaves open is None, and a free dimension may have a name.
+
+    An optional holds a tensor, or a sequence if `holds_sequence` is set. Type and shape are those of the tensors in it.
+    """
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str | None, ...] | None
+    has_default: bool = False
+    kind: Kind = "tensor"
+    holds_sequence: bool = False
+
+
+@dataclass(frozen=True)
+class Port(Declaration):
+    """One that states its type, as every input of a model does."""
+
+    dtype: DType
