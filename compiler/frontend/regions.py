@@ -40,6 +40,7 @@ class Cutter:
         self.observe = observe
         self.regions: list[Region] = []
         self.pending: Counter[Tensor] = Counter()  # The nodes yet to be traced, and tensors yet to run, that read it.
+        self._origins: dict[Tensor, tuple[str, ...]] = {}
         self._available = dict.fromkeys(inputs)
         self._waiting: set[Tensor] = set()  # Those that count as pending readers of their operands.
         self._loop_variables: dict[Tensor, frozenset[Term]] = {}
@@ -55,6 +56,12 @@ class Cutter:
             self._waiting.add(tensor)
             if varying := self._varying(tensor):
                 self._loop_variables[tensor] = varying
+
+    def name(self, tensor: Tensor, node: str) -> None:
+        """Note a node of the model that gives this tensor."""
+        origins = self._origins.get(tensor, ())
+        if node not in origins:
+            self._origins[tensor] = (*origins, node)
 
     def read(self, tensor: Tensor) -> Dims:
         """A size for each element. Ends a region, unless this tensor has been read before."""
@@ -102,8 +109,26 @@ class Cutter:
         members = ancestors(gives, stop=lambda t: t.is_constant or t in self._available)
         used = (*(operand for tensor in members for operand in tensor.operands), *gives)
         needs = tuple(dict.fromkeys(tensor for tensor in used if tensor in self._available))
-        self.regions.append(Region(_detached(needs, members, gives), needs, gives, read, symbols))
+        graph = self._detached(needs, members, gives, final=read is None)
+        self.regions.append(Region(graph, needs, gives, read, symbols))
         return self.regions[-1]
+
+    def _detached(
+        self, needs: Sequence[Tensor], members: Sequence[Tensor], gives: Sequence[Tensor], final: bool
+    ) -> Graph:
+        """The same computation, from placeholders for what earlier regions have computed."""
+        copies = {
+            tensor: placeholder(self._origins.get(tensor, ("earlier",))[0], tensor.dtype, tensor.shape)
+            for tensor in needs
+            if not isinstance(tensor.primitive, Input)
+        }
+        for tensor in members:
+            if replaced := {operand: copies[operand] for operand in tensor.operands if operand in copies}:
+                copies[tensor] = Tensor(tensor.dtype, tensor.shape, substitute(tensor.primitive, replaced))
+        inputs = tuple(copies.get(tensor, tensor) for tensor in needs)
+        outputs = tuple(copies.get(tensor, tensor) for tensor in gives)
+        origins = {copies.get(tensor, tensor): self._origins[tensor] for tensor in members if tensor in self._origins}
+        return Graph(inputs, outputs, origins, final=final)
 
     def _fresh(self, name: str) -> str:
         while name in self._taken:
@@ -127,17 +152,3 @@ def _results(of: Routine | Repeat) -> list[Tensor]:
     else:
         types = [(x.dtype, x.shape) for x in of.states] + [(x.dtype, (of.trips, *x.shape)) for x in of.records]
     return [Tensor(dtype, shape, Result(of, n)) for n, (dtype, shape) in enumerate(types)]
-
-
-def _detached(needs: Sequence[Tensor], members: Sequence[Tensor], gives: Sequence[Tensor]) -> Graph:
-    """The same computation, from placeholders for what earlier regions have computed."""
-    copies = {
-        tensor: placeholder(next(iter(tensor.origins), "earlier"), tensor.dtype, tensor.shape)
-        for tensor in needs
-        if not isinstance(tensor.primitive, Input)
-    }
-    for tensor in members:
-        if replaced := {operand: copies[operand] for operand in tensor.operands if operand in copies}:
-            copies[tensor] = Tensor(tensor.dtype, tensor.shape, substitute(tensor.primitive, replaced))
-            copies[tensor].origins.update(tensor.origins)
-    return Graph(tuple(copies.get(t, t) for t in needs), tuple(copies.get(t, t) for t in gives))

@@ -174,7 +174,7 @@ class _Tracer:
                 primitive = transform(primitive, self._named_fault)
             named = tensor if primitive is tensor.primitive else Tensor(tensor.dtype, tensor.shape, primitive)
             if self.node is not None:
-                named.origins[self.node.name] = None
+                self.cutter.name(named, self.node.name)
             if named not in self.adopted:
                 self.cutter.add(named)
             self.adopted[tensor] = self.adopted[named] = named

@@ -100,7 +100,7 @@ SPLIT = """g (float[6, 6] x, int64[1] n) => (float[6, A] y, float[6, 6] z, float
 def test_each_value_is_computed_once_and_only_what_is_needed_later_is_handed_on():
     first, second, last = regions(parse(SPLIT, zero=[0], one=[1], w=floats(6, 6)))
     assert [(count("exp", r), count("sin", r)) for r in (first, second, last)] == [(1, 0), (0, 0), (0, 1)]
-    assert [list(tensor.origins)[-1] for tensor in last.needs if tensor in first.gives] == ["e"]
+    assert [first.graph.origins[tensor][-1] for tensor in last.needs if tensor in first.gives] == ["e"]
     assert not any(tensor.is_constant for region in (first, second, last) for tensor in region.needs)
 
 
