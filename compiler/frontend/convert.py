@@ -25,6 +25,8 @@ from tilewright.compiler.ir.graph import Tensor, constant
 from tilewright.compiler.ports import Port
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+# ONNX Runtime has these in ONNX's own domain at every opset, also before ONNX took them up.
+_EARLY_OPERATORS = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
 _Attributes = Mapping[str, AttributeProto]
 
 
@@ -137,8 +139,10 @@ class Converter:
         signature = signature_of(builder)
         if schema is None:
             signature.check_attributes(protos)
+        if "outputs" in protos or "site" in protos:
+            raise OperandError("its attributes must not be named 'outputs' or 'site'")
         implicit: dict[str, Attribute] = {"outputs": len(node.outputs), "opset": opset, "site": ()}
-        attributes |= {name: value for name, value in implicit.items() if name in signature.keywords}
+        attributes = {name: value for name, value in implicit.items() if name in signature.keywords} | attributes
         inputs = signature.padded(node.inputs, attributes)
         return Node(node.name, node.op, inputs, node.outputs, attributes, builder, (schema or signature).check_types)
 
@@ -255,7 +259,7 @@ def _why_missing(domain: str, op: str, opset: int, schema: Schema | None, has_bu
     if domain:
         return None if is_defined else name
     if schema is None:
-        if find_schema(domain, op, NEWEST_OPSET):
+        if op not in _EARLY_OPERATORS and find_schema(domain, op, NEWEST_OPSET):
             return f"{name} in opset {opset}"
         return None if has_builder else name  # ONNX Runtime adds a few operators to ONNX's own domain.
     if opset < OLDEST_OPSET:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 Builder = Callable[..., Any]
 F = TypeVar("F", bound=Builder)
+
+MICROSOFT = "com.microsoft"  # The domain of ONNX Runtime's own operators.
 
 OPERATORS: dict[tuple[str, str], dict[int, Builder]] = {}
 
@@ -29,6 +32,22 @@ def operator(*names: str, since: int = 1, domain: str = "") -> Callable[[F], F]:
         return builder
 
     return register
+
+
+def attributes_of(*functions: Builder) -> Callable[[F], F]:
+    """Declare that an operator's `**attributes` are the keywords of these functions, so that any other is refused."""
+
+    def declare(builder: F) -> F:
+        own = inspect.signature(builder).parameters.values()
+        parameters = {p.name: p for p in own if p.kind != p.VAR_KEYWORD}
+        for function in functions:
+            for p in inspect.signature(function).parameters.values():
+                if p.kind == p.KEYWORD_ONLY:
+                    parameters.setdefault(p.name, p)
+        builder.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        return builder
+
+    return declare
 
 
 def find(domain: str, name: str, opset: int) -> Builder | None:

@@ -51,7 +51,7 @@ class OperatorSignature:
     def check_attributes(self, attributes: Mapping[str, AttributeProto]) -> None:
         for name, attribute in attributes.items():
             if name in self.keywords:
-                words = re.findall(r"\w+", str(self.keywords[name].annotation))
+                words = re.findall(r"\w+", str(self.keywords[name].annotation).replace("Ints", "tuple[int]"))
                 table = _PLURAL if {"tuple", "Sequence"} & set(words) else _SINGLE
                 if allowed := [table[word] for word in words if word in table]:
                     check_attribute_type(attribute, allowed)

@@ -391,6 +391,10 @@ def _divide(dividend: Dim, divisor: Dim) -> Dim:
             return whole + carry
     if isinstance(rest, Quotient):
         return whole + rest.dividend // (rest.divisor * divisor)
+    match terms(rest):
+        case (((Quotient() as inner,), 1), ((), offset)) if is_size(rest):
+            # ((n + 1) // 2 + 1) // 2  ->  (n + 3) // 4: the size after any number of strided layers is one division.
+            return whole + (inner.dividend + offset * inner.divisor) // (inner.divisor * divisor)
     for factor in _common_factors(rest, divisor):
         # (32 * h + d) // 64  ->  h // 2, for d below 32.
         coarse = _multiples(rest, factor)

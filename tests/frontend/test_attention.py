@@ -115,6 +115,74 @@ def test_group_query_attention(operands, options):
     check_node("GroupQueryAttention", *operands, **GROUPED, **{"outputs": 3, **options})
 
 
+@pytest.mark.parametrize(("length", "kept", "end"), [(4, 4, 4), (2, 7, 5), (1, 5, 5)])
+def test_empty_keys_and_values_borrow_the_cache(length, kept, end):
+    query, key, value, *rest = grouped(length, kept, [end], end, rotary=True)
+    operands = query, key[:, :0], value[:, :0], *rest
+    check_node("GroupQueryAttention", *operands, do_rotary=1, outputs=3, **GROUPED)
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_position_ids(kept):
+    operands = *grouped(3, kept, [kept + 3], kept + 3, rotary=True), np.array([[3, 7, 9]])
+    check_node("GroupQueryAttention", *operands, do_rotary=1, outputs=3, **GROUPED)
+
+
+@pytest.mark.parametrize(("length", "ends"), [(1, [[3, 5], [6, 9], [7, 11]]), (7, [[7], [9], [12]])])
+def test_a_sliding_window_cache(length, ends):
+    capacity, window = 5, 3
+    settings = {"sliding_window_cache": 1, "local_window_size": window, "do_rotary": 1, "outputs": 3, **GROUPED}
+    steps = [
+        (*grouped(length, capacity, end, max(end), rotary=True), None, floats(1, 4, length, max(end))) for end in ends
+    ]
+    cases = [node_model("GroupQueryAttention", *step, symbolic=True, **settings) for step in steps]
+    compiled = tilewright.compile(cases[0][0])
+    for (model, feeds), end in zip(cases, ends, strict=True):
+        (y, *caches), (expected, *expected_caches) = compiled.run(feeds).values(), onnx_runtime(model, feeds)
+        assert_same(y, expected)
+        for n, tokens in enumerate(end):
+            resident = tokens if tokens <= capacity else window + (tokens - capacity - 1) % (capacity - window + 1)
+            assert_same([x[n, :, :resident] for x in caches], [x[n, :, :resident] for x in expected_caches])
+
+
+@pytest.mark.parametrize(("kind", "shape"), [("PER_TENSOR", (1,)), ("PER_CHANNEL", (1, 2, 1, 16))])
+def test_a_cache_of_bytes(kind, shape):
+    q, k, v, _, _, *rest = grouped(1, 4, [5], 5)
+    past = [integers(-100, 100, 1, 2, 4, 16, dtype=np.int8, seed=n) for n in range(2)]
+    scales = [0.02 + 0.01 * abs(floats(*shape, seed=n)) for n in range(2)]
+    settings = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": 8, "outputs": 3}
+    check_node("GroupQueryAttention", q, k, v, *past, *rest, *[None] * 3, *scales, **settings, **GROUPED)
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_the_last_query_sees_all_keys(length):
+    operands = floats(2, length, 16), floats(2, 5, 16), floats(2, 5, 16, seed=1)
+    check_node("MultiHeadAttention", *operands, num_heads=2, unidirectional=1, domain=MICROSOFT)
+
+
+def test_a_mask_with_offsets():
+    operands = *[floats(2, 3, 16, seed=n) for n in range(3)], None, int32(2, 3, 0, 3, 6, 0, 3, 6)
+    check_node("MultiHeadAttention", *operands, num_heads=2, domain=MICROSOFT)
+
+
+@pytest.mark.parametrize("beams", [(), (int32(2), integers(0, 2, 1, 2, 4, dtype=np.int32, seed=3))])
+def test_one_token_in_a_shared_buffer(beams):
+    operands = *[floats(2, 1, 16, seed=n) for n in range(3)], None, None, *PAST, int32(3), *beams
+    settings = {"num_heads": 2, "past_present_share_buffer": 1, "outputs": 3, "domain": MICROSOFT}
+    check_node("DecoderMaskedMultiHeadAttention", *operands, **settings)
+
+
+def test_partial_rotation_with_tables_for_the_whole_head():
+    operands = floats(1, 4, 32), np.arange(4)[None], floats(9, 8), floats(9, 8, seed=1)
+    check_node("RotaryEmbedding", *operands, num_heads=2, rotary_embedding_dim=8, domain=MICROSOFT)
+
+
+@pytest.mark.parametrize("options", [{}, {"mrope_layout": 1, "interleaved": 1, "scale": 0.5}])
+def test_rotation_by_three_positions(options):
+    operands = floats(2, 4, 32), integers(0, 9, 3, 2, 4), floats(9, 8), floats(9, 8, seed=1)
+    check_node("MRotaryEmbedding", *operands, mrope_section=[4, 2, 2], num_heads=2, domain=MICROSOFT, **options)
+
+
 def test_a_growing_cache_costs_one_compile():
     settings = {**GROUPED, "do_rotary": 1, "outputs": 3, "symbolic": True}
     cases = [node_model("GroupQueryAttention", *grouped(1, n, [n + 1], n + 1, rotary=True), **settings) for n in (3, 6)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -111,6 +112,14 @@ def load_and_trace(content, rng):
 def test_a_mutated_model_works_or_is_refused(seed):
     rng = random.Random(seed)
     load_and_trace(SEEDS[seed].SerializeToString(), rng)
+    outcomes = Counter()
     for _ in range(400):
-        with contextlib.suppress(TilewrightError):
-            load_and_trace(mutated(SEEDS[seed], rng), rng)
+        content = mutated(SEEDS[seed], rng)
+        try:
+            load_and_trace(content, rng)
+            outcomes["unchanged" if content == SEEDS[seed].SerializeToString() else "works"] += 1
+        except TilewrightError:
+            outcomes["refused"] += 1
+    # Many changes are harmless, such as another name or size, and many are not. Neither answer may be given to all.
+    assert outcomes["works"] >= 20
+    assert outcomes["refused"] >= 100

@@ -117,9 +117,14 @@ def test_embed_layer_normalization(segmented):
         ("LayerNormalization", [(2, 3), (2,)], {}, "broadcast"),
         ("InstanceNormalization", [(2, 3, 4), (4,), (4,)], {}, "scale must have the shape"),
         ("GroupNormalization", [(2, 3, 4), (3,), (3,)], {"num_groups": 2}, "cannot divide"),
-        ("BatchNormalization", [(2, 3), *[(3,)] * 4], {"training_mode": 1, "outputs": 3}, "training"),
     ],
 )
 def test_misfits_are_refused(op, operands, options, complaint):
     with pytest.raises(tilewright.TilewrightError, match=complaint):
         run_node(op, *[floats(*shape) for shape in operands], **options)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (2, 3, 4, 5)])
+def test_batch_norm_with_batch_statistics(shape):
+    statistics = [fixed(abs(floats(3, seed=n))) for n in range(4)]
+    check_node("BatchNormalization", floats(*shape) + 2, *statistics, training_mode=1, momentum=0.7, outputs=3)

@@ -116,3 +116,12 @@ def test_a_window_far_larger_than_the_image_costs_no_padding_of_its_size(op, poo
     x = floats(2, 5, 3, 3)
     (y,) = run_node(op, x, kernel_shape=[10**5] * 2, strides=[10**5] * 2, ceil_mode=1)
     np.testing.assert_allclose(y, pool(x, (2, 3), keepdims=True), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [("MaxPool", {"outputs": 2}), ("AveragePool", {"count_include_pad": 1}), ("LpPool", {"auto_pad": "VALID"})],
+)
+def test_a_window_taller_than_its_image(op, attributes, symbolic):
+    check_node(op, floats(1, 2, 2, 7), kernel_shape=[3, 3], strides=[3, 2], symbolic=symbolic, **attributes)

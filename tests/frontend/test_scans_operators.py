@@ -24,3 +24,9 @@ def test_log_cum_sum_exp_at_extremes():
     x = np.float32([[-np.inf, -np.inf, 1000, 1000, 1], [-1000, 2, np.inf, np.inf, np.nan]])
     with np.errstate(all="ignore"):
         assert_same(run_node("LogCumSumExp", x, axis=1, opset=29), [np.logaddexp.accumulate(x, 1)])
+
+
+def test_a_long_running_sum_does_not_drift():
+    x = np.full(1_000_000, 0.1, np.float32)
+    (y,) = run_node("CumSum", x, fixed(0))
+    np.testing.assert_allclose(y, np.cumsum(x, dtype=np.float64), rtol=1e-6)

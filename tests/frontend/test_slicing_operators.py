@@ -64,3 +64,9 @@ def test_nonsense_is_refused():
         run_node("Split", floats(4), fixed([5, -1]), outputs=2)
     with pytest.raises(TilewrightError, match="cannot join"):
         run_node("Concat", floats(2, 3), floats(3, 3), axis=1)
+
+
+def test_concat_passes_over_an_empty_placeholder():
+    x = floats(2, 3)
+    (y,) = run_node("Concat", floats(0), x, floats(5, 0), x, axis=1)
+    np.testing.assert_array_equal(y, np.hstack([x, x]))

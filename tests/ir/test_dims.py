@@ -75,3 +75,10 @@ def test_a_decision_holds_for_exactly_the_sizes_that_pass_its_guards():
         assert not guards.same(size, 16)
     passing = [n for n in range(600) if all(guard.holds({"n": n}) for guard in recorded)]
     assert passing == [n for n in range(2, 513) if n != 16]
+
+
+def test_the_size_after_many_strides_is_one_division():
+    size = N
+    for _ in range(5):
+        size = (size + 1) // 2
+    assert size == (N + 31) // 32

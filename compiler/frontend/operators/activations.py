@@ -44,7 +44,7 @@ def PRelu(x: Expr, slope: Expr) -> Expr:
     return (x < 0).where(x * slope, x)
 
 
-@operator(since=10)
+@operator()
 @pointwise
 def ThresholdedRelu(x: Expr, *, alpha: float = 1.0) -> Expr:
     return (x > alpha).where(x, 0)

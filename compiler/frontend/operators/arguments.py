@@ -58,3 +58,10 @@ def require_choice(value: str, name: str, options: Iterable[str]) -> None:
 def require_count(items: Sequence[Dim], name: str, count: int) -> None:
     if len(items) != count:
         raise OperandError(f"{name} must have {count} elements, not {len(items)}")
+
+
+def refuse(**features: object) -> None:
+    """Inputs that must be absent, and attributes that must be zero."""
+    for name, given in features.items():
+        if isinstance(given, Tensor) or given:
+            raise OperandError(f"{name} is not supported; export the model without it")

@@ -26,7 +26,7 @@ def _converted(x: Tensor, dtype: DType) -> Tensor:
     """A float that a nibble cannot hold becomes 0. ONNX leaves that open, but its reference and its tests do so."""
     if x.dtype.is_float and dtype in _NIBBLES:
         x = ((x > dtype.lowest - 1) & (x < dtype.highest + 1)).where(x, 0)
-    return x.cast(dtype)
+    return x.converted(dtype)
 
 
 @operator(since=26)

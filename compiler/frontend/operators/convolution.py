@@ -7,13 +7,14 @@ from typing import Any
 from tilewright.compiler.frontend.operators.arguments import require_choice
 from tilewright.compiler.frontend.operators.layers import narrowed, per_channel, ranked, shaped, share, widened
 from tilewright.compiler.frontend.operators.windows import per_axis, sliding
-from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.frontend.registry import attributes_of, operator
 from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.expr import Expr
 from tilewright.compiler.ir.graph import Tensor, full, reduction
 
 
+@attributes_of(sliding)
 def convolve(x: Tensor, w: Tensor, *, group: int = 1, **geometry: Any) -> Tensor:
     batch, channels, *space = ranked("the input", x, 3)
     filters, depth, *kernel = shaped("the weights", w, None, share("channels", channels, group), *[None] * len(space))

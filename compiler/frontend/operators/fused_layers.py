@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from tilewright.compiler.frontend.operators import activations
+from tilewright.compiler.frontend.operators.arguments import refuse, require_choice
 from tilewright.compiler.frontend.operators.attention import key_positions
-from tilewright.compiler.frontend.operators.layers import fitting, looked_up, narrowed, shaped, widened
+from tilewright.compiler.frontend.operators.layers import fitting, looked_up, narrowed, shaped, share, widened
 from tilewright.compiler.frontend.operators.normalization import affine, inverse_rms, standardized
-from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.frontend.registry import MICROSOFT, operator
 from tilewright.compiler.ir import tensors
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
@@ -21,22 +22,22 @@ def _sum(x: Tensor, *addends: Tensor | None) -> Tensor:
     return total
 
 
-@operator("Gelu", "BiasGelu", domain="com.microsoft")
+@operator("Gelu", "BiasGelu", domain=MICROSOFT)
 def BiasGelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return narrowed(activations.Gelu(_sum(x, bias)), x)
 
 
-@operator(domain="com.microsoft")
+@operator(domain=MICROSOFT)
 def FastGelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return narrowed(activations.Gelu(_sum(x, bias), approximate="tanh"), x)
 
 
-@operator(domain="com.microsoft")
+@operator(domain=MICROSOFT)
 def QuickGelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return activations.Swish(x, alpha=alpha)
 
 
-@operator(domain="com.microsoft")
+@operator(domain=MICROSOFT)
 def SkipLayerNormalization(
     x: Tensor,
     skip: Tensor,
@@ -51,7 +52,7 @@ def SkipLayerNormalization(
     return narrowed(affine(y, gamma, beta), x), mean.cast(DType.F32), inverse.cast(DType.F32), narrowed(total, x)
 
 
-@operator(domain="com.microsoft")
+@operator(domain=MICROSOFT)
 def SkipSimplifiedLayerNormalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor, ...]:
@@ -61,7 +62,7 @@ def SkipSimplifiedLayerNormalization(
     return y, full(inverse.shape, 0.0), inverse.cast(DType.F32), narrowed(total, x)
 
 
-@operator(domain="com.microsoft")
+@operator(domain=MICROSOFT)
 def EmbedLayerNormalization(
     input_ids: Tensor,
     segment_ids: Tensor | None,
@@ -87,3 +88,26 @@ def EmbedLayerNormalization(
     shaped("mask", mask, batch, length)
     tokens = tensors.reduce("add", mask.eq(1).cast(DType.I32), [1], keep=False)
     return narrowed(affine(standardized(total, [-1], epsilon)[0], gamma, beta), words), tokens, narrowed(total, words)
+
+
+@operator(domain=MICROSOFT)
+def GatedRMSNorm(x: Tensor, scale: Tensor, gate: Tensor, *, activation: str = "silu", epsilon: float = 1e-5) -> Tensor:
+    """Each run of as many features as `scale` has is normalized on its own."""
+    require_choice(activation, "activation", ("silu", "swish", "sigmoid"))
+    (width,) = shaped("the scale", scale, None)
+    runs = tensors.reshape(widened(x), (*x.shape[:-1], share("features", x.shape[-1], width), width))
+    y = tensors.reshape(affine(runs * inverse_rms(runs, [-1], epsilon), scale, None), x.shape)
+    gate = widened(fitting("the gate", gate, x.shape))
+    return narrowed(y * (gate.sigmoid() if activation == "sigmoid" else activations.Swish(gate)), x)
+
+
+@operator(domain=MICROSOFT)
+def GatedAdd(x: Tensor, y: Tensor, gate: Tensor, gate_weight: Tensor | None = None) -> Tensor:
+    refuse(gate_weight=gate_weight)
+    return x + y * gate
+
+
+@operator(domain=MICROSOFT)
+def LinearAttentionGate(a: Tensor, dt_bias: Tensor, decay_scale: Tensor, b: Tensor | None = None) -> tuple[Tensor, ...]:
+    decay = narrowed(decay_scale * activations.Softplus(_sum(a, dt_bias)), a)
+    return (decay,) if b is None else (decay, b.sigmoid())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from tilewright.compiler.frontend.operators.arguments import require_rank
@@ -76,3 +77,19 @@ def slab(x: Tensor, index: Dim) -> Tensor:
 
 def stacked(parts: Sequence[Tensor], axis: int) -> Tensor:
     return tensors.concat([tensors.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+
+
+def split_features(name: str, x: Tensor, widths: Sequence[Dim]) -> list[Tensor]:
+    """Split along the last axis."""
+    *starts, total = itertools.accumulate(widths, initial=0)
+    shaped(name, x, *x.shape[:-1], total)
+    return [tensors.narrow(x, -1, start, width) for start, width in zip(starts, widths, strict=True)]
+
+
+def channels_to_front(x: Tensor, is_last: int = 1) -> Tensor:
+    """NHWC to NCHW, in any number of spatial axes."""
+    return tensors.transpose(x, [0, x.rank - 1, *range(1, x.rank - 1)]) if is_last else x
+
+
+def channels_to_back(x: Tensor, is_last: int = 1) -> Tensor:
+    return tensors.transpose(x, [0, *range(2, x.rank), 1]) if is_last else x

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.compiler.frontend.element_types import element_type
 from tilewright.compiler.frontend.operators.layers import fitting, narrowed, per_channel, ranked, share, widened
-from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.frontend.registry import MICROSOFT, operator
 from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, reduction
@@ -58,9 +58,26 @@ def BatchNormalization(
     spatial: int = 1,
     training_mode: int = 0,
     outputs: int,
+) -> tuple[Tensor, ...]:
+    """Training mode, which further outputs imply before opset 14, normalizes by the batch's own statistics."""
+    if not training_mode and outputs == 1:
+        return (_normalized_by(x, scale, bias, mean, variance, epsilon, spatial),)
+    wide = widened(x)
+    axes = [0, *range(2, x.rank)] if spatial else [0]
+    centre = _mean(wide, axes)
+    deviation = wide - centre
+    own = [tensors.reshape(moment, mean.shape) for moment in (centre, _mean(deviation * deviation, axes))]
+    running = [
+        narrowed(narrowed(old, new) * momentum + new * (1 - momentum), old)
+        for old, new in zip((mean, variance), own, strict=True)
+    ]
+    y = _normalized_by(x, scale, bias, own[0], own[1], epsilon, spatial)
+    return y, *running, *[narrowed(moment, x) for moment in own]
+
+
+def _normalized_by(
+    x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float, spatial: int
 ) -> Tensor:
-    if training_mode or outputs > 1:
-        raise OperandError("training mode is not supported; export the model for inference")
     wide = widened(x)
     scale, bias, mean, variance = (narrowed(operand, wide) for operand in (scale, bias, mean, variance))
     factor = scale / (variance + epsilon).sqrt()
@@ -76,7 +93,7 @@ def RMSNormalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float
 
 
 @operator()
-@operator(domain="com.microsoft")
+@operator(domain=MICROSOFT)
 def SimplifiedLayerNormalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
@@ -103,6 +120,14 @@ def GroupNormalization(
         y = tensors.reshape(y, x.shape)
     y = affine(y, per_channel("the scale", scale, y), per_channel("the bias", bias, y))
     return narrowed(tensors.reshape(y, x.shape), x)
+
+
+@operator("MeanVarianceNormalization")
+def early_mean_variance_normalization(x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1) -> Tensor:
+    axes = [0, *range(1 if across_channels else 2, x.rank)]
+    if normalize_variance:
+        return MeanVarianceNormalization(x, axes=axes)
+    return narrowed(widened(x) - _mean(widened(x), axes), x)
 
 
 @operator(since=9)

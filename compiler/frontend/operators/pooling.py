@@ -21,15 +21,18 @@ def _pool(op: str, x: Tensor, windows: Windows) -> Tensor:
     return reduction(op, shape, windows.kernel, lambda i, r: padded[*i[:2], *windows.cells(i[2:], r)])
 
 
+def maxima(x: Tensor, kernel_shape: Ints, **geometry: Any) -> Tensor:
+    return _pool("larger", x, sliding(x.shape[2:], kernel_shape, pooling=True, **geometry))
+
+
 @operator()
 def MaxPool(
     x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, outputs: int, **geometry: Any
 ) -> Tensor | tuple[Tensor, Tensor]:
-    windows = sliding(x.shape[2:], kernel_shape, **geometry)
-    y = _pool("larger", x, windows)
+    y = maxima(x, kernel_shape, **geometry)
     if outputs == 1:
         return y
-    offsets = _first_offsets(x, y, windows)
+    offsets = _first_offsets(x, y, sliding(x.shape[2:], kernel_shape, pooling=True, **geometry))
     return y, _column_major(offsets, x.shape) if storage_order else offsets
 
 
@@ -56,7 +59,7 @@ def _column_major(offsets: Tensor, shape: Dims) -> Tensor:
 
 @operator()
 def AveragePool(x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0, **geometry: Any) -> Tensor:
-    windows = sliding(x.shape[2:], kernel_shape, **geometry)
+    windows = sliding(x.shape[2:], kernel_shape, pooling=True, **geometry)
     total = _pool("add", widened(x), windows)
 
     def cells(i: Dims) -> Expr:
@@ -87,7 +90,9 @@ def _root(x: Tensor, p: int) -> Tensor:
 
 @operator(since=2)
 def LpPool(x: Tensor, *, kernel_shape: Ints, p: int = 2, **geometry: Any) -> Tensor:
-    return narrowed(_root(_pool("add", _power(widened(x), p), sliding(x.shape[2:], kernel_shape, **geometry)), p), x)
+    return narrowed(
+        _root(_pool("add", _power(widened(x), p), sliding(x.shape[2:], kernel_shape, pooling=True, **geometry)), p), x
+    )
 
 
 def _spatial_axes(x: Tensor) -> range:

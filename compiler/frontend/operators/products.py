@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.compiler.frontend.operators.layers import fitting, looked_up, narrowed, ranked, row_of, shaped, widened
-from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.frontend.registry import MICROSOFT, operator
 from tilewright.compiler.ir import guards, tensors
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import DType
@@ -78,7 +78,7 @@ def GroupedMatMul(x: Tensor, w: Tensor, indices: Tensor, bias: Tensor | None = N
     return narrowed(y, x)
 
 
-@operator(domain="com.microsoft")
+@operator("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
 def FusedMatMul(
     a: Tensor,
     b: Tensor,

@@ -8,9 +8,17 @@ from typing import Any
 from tilewright.compiler.frontend.element_types import element_type
 from tilewright.compiler.frontend.operators.arguments import scalar
 from tilewright.compiler.frontend.operators.convolution import biased, convolve
-from tilewright.compiler.frontend.operators.layers import fitting, narrowed, per_channel, shaped, widened
+from tilewright.compiler.frontend.operators.layers import (
+    channels_to_back,
+    channels_to_front,
+    fitting,
+    narrowed,
+    per_channel,
+    shaped,
+    widened,
+)
 from tilewright.compiler.frontend.operators.products import matmul
-from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.frontend.registry import MICROSOFT, attributes_of, operator
 from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import DType
@@ -39,7 +47,7 @@ def _centred(x: Tensor, zero_point: Tensor | None, axis: int, block_size: int = 
     return x.cast(DType.I32) - _spread("the zero point", zero_point, x, axis, block_size).cast(DType.I32)
 
 
-def _saturated(levels: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
+def saturated(levels: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
     """Ties round to even before the zero point is added."""
     rounded = widened(levels).round()
     shifted = rounded if zero_point is None else rounded + narrowed(zero_point, rounded)
@@ -47,6 +55,7 @@ def _saturated(levels: Tensor, zero_point: Tensor | None, dtype: DType) -> Tenso
 
 
 @operator(since=10)
+@operator(domain=MICROSOFT)
 def QuantizeLinear(
     x: Tensor,
     scale: Tensor,
@@ -66,10 +75,11 @@ def QuantizeLinear(
     real = real if real.is_float else DType.F64
     levels = x.cast(real) / _spread("the scale", scale, x, axis, block_size).cast(real)
     offset = None if zero_point is None else _spread("the zero point", zero_point, x, axis, block_size)
-    return _saturated(levels, offset, dtype)
+    return saturated(levels, offset, dtype)
 
 
 @operator(since=10)
+@operator(domain=MICROSOFT)
 def DequantizeLinear(
     x: Tensor,
     scale: Tensor,
@@ -104,8 +114,8 @@ def DynamicQuantizeLinear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     least, greatest = _extremes(x)
     low, high = least.smaller(0), greatest.larger(0)
     scale = high.eq(low).where(1, (high - low) / DType.U8.highest)
-    zero_point = _saturated(-low / scale, None, DType.U8)
-    return _saturated(x / scale, zero_point, DType.U8), scale, zero_point
+    zero_point = saturated(-low / scale, None, DType.U8)
+    return saturated(x / scale, zero_point, DType.U8), scale, zero_point
 
 
 @operator(since=10)
@@ -121,9 +131,9 @@ def ConvInteger(
     return convolve(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **attributes)
 
 
-def _requantized(sums: Tensor, factor: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+def requantized(sums: Tensor, factor: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     levels = sums.cast(DType.F32) * (factor / widened(scalar(scale, "y_scale")))
-    return _saturated(levels, scalar(zero_point, "y_zero_point"), zero_point.dtype)
+    return saturated(levels, scalar(zero_point, "y_zero_point"), zero_point.dtype)
 
 
 @operator(since=10)
@@ -138,15 +148,21 @@ def QLinearMatMul(
     y_zero: Tensor,
 ) -> Tensor:
     sums = MatMulInteger(a, b, a_zero, b_zero)
+    return requantized(sums, product_scale(sums, a_scale, b_scale, b), y_scale, y_zero)
+
+
+def product_scale(sums: Tensor, a_scale: Tensor, b_scale: Tensor, b: Tensor) -> Tensor:
+    """What one level of an integer product is worth. The scales are for whole operands, rows or columns."""
 
     def factor(name: str, scale: Tensor, axis: int) -> Tensor:
         return widened(fitting(name, scale, sums.shape) if scale.rank > 1 else _spread(name, scale, sums, axis))
 
-    rows = -1 if b.rank == 1 else -2
-    return _requantized(sums, factor("a_scale", a_scale, rows) * factor("b_scale", b_scale, -1), y_scale, y_zero)
+    return factor("a_scale", a_scale, -1 if b.rank == 1 else -2) * factor("b_scale", b_scale, -1)
 
 
 @operator(since=10)
+@operator(domain=MICROSOFT)
+@attributes_of(convolve)
 def QLinearConv(
     x: Tensor,
     x_scale: Tensor,
@@ -157,7 +173,10 @@ def QLinearConv(
     y_scale: Tensor,
     y_zero: Tensor,
     bias: Tensor | None = None,
+    *,
+    channels_last: int = 0,
     **attributes: Any,
 ) -> Tensor:
-    sums = biased(ConvInteger(x, w, x_zero, w_zero, **attributes), bias)
-    return _requantized(sums, scalar(x_scale, "x_scale") * _spread("w_scale", w_scale, sums, 1), y_scale, y_zero)
+    sums = biased(ConvInteger(channels_to_front(x, channels_last), w, x_zero, w_zero, **attributes), bias)
+    y = requantized(sums, scalar(x_scale, "x_scale") * _spread("w_scale", w_scale, sums, 1), y_scale, y_zero)
+    return channels_to_back(y, channels_last)

@@ -9,6 +9,7 @@ from tilewright.compiler.frontend.operators import arguments
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, ops
 from tilewright.compiler.ir.dim import Dims
+from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, as_expr
 from tilewright.compiler.ir.graph import Tensor, reduction
 from tilewright.compiler.ir.loops import Buffer, Builder
@@ -62,9 +63,10 @@ def _scan(
     reverse: bool = False,
 ) -> Tensor:
     extent = x.shape[axis]
+    carried = DType.F64 if x.dtype.is_float else x.dtype.widened  # In float32, a long running sum drifts.
 
     def write(code: Builder, line: Dims, outputs: Sequence[Buffer]) -> None:
-        total = code.register(as_expr(neutral, x.dtype.widened), "total")
+        total = code.register(as_expr(neutral, carried), "total")
         with code.loop(extent) as step:
             at = spliced(line, axis, extent - 1 - step if reverse else step)
             previous = code.register(total, "previous")

@@ -19,7 +19,8 @@ _ENDLESS = 2**48  # No axis is this long, so a position beyond it means "to the 
 
 @operator()
 def Concat(*parts: Tensor, axis: int) -> Tensor:
-    return concat(parts, axis)
+    """Empty operands are passed over whatever their shapes: exporters write them as placeholders."""
+    return concat([part for part in parts if part.size != 0] or parts, axis)
 
 
 @operator()

@@ -86,6 +86,7 @@ def split_padding(total: Dim, auto_pad: str) -> tuple[Dim, Dim]:
 def sliding(
     space: Dims,
     kernel: Dims,
+    pooling: bool = False,
     *,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -94,7 +95,7 @@ def sliding(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Windows:
-    """The windows that ONNX's attributes describe."""
+    """The windows that ONNX's attributes describe. A pool whose window exceeds its image rounds up, as `ceil_mode`."""
     rank = len(space)
     require_choice(auto_pad, "auto_pad", AUTO_PADS)
     check_kernel(kernel, rank, kernel_shape)
@@ -110,7 +111,8 @@ def sliding(
             borders = split_padding(total if isinstance(total, int) else span - 1, auto_pad)
             return Slide(size, taps, stride, dilation, count, *split_padding(total, auto_pad), borders)
         # With ceil_mode the last window may hang over the end, but must start before the end padding does.
-        overhang = dim.clamp(span - after - 1, 0, stride - 1) if ceil_mode and explicit else 0
+        rounds_up = (ceil_mode and explicit) or (pooling and stride > 1 and before + size + after < span)
+        overhang = dim.clamp(span - after - 1, 0, stride - 1) if rounds_up else 0
         count = (before + size + after + overhang - span) // stride + 1
         if count < 0:
             raise OperandError(f"a window of {span} cells does not fit into {before + size + after}")

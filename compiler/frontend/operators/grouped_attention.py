@@ -1,0 +1,211 @@
+"""GroupQueryAttention, the attention of the decoders that onnxruntime-genai's builder writes, and its cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilewright.compiler.frontend.operators.arguments import refuse, size
+from tilewright.compiler.frontend.operators.attention import (
+    MASKED,
+    join_heads,
+    key_positions,
+    mixed,
+    per_sequence,
+    scores_of,
+    soft_capped,
+    split_heads,
+    weights_of,
+    windowed,
+)
+from tilewright.compiler.frontend.operators.layers import (
+    fitting,
+    looked_up,
+    narrowed,
+    per_channel,
+    shaped,
+    share,
+    split_features,
+    widened,
+)
+from tilewright.compiler.frontend.operators.normalization import RMSNormalization
+from tilewright.compiler.frontend.operators.quantization import saturated
+from tilewright.compiler.frontend.operators.rotary import rotated
+from tilewright.compiler.frontend.registry import MICROSOFT, operator
+from tilewright.compiler.ir import dim, tensors
+from tilewright.compiler.ir.dim import Dim, Dims
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
+from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full
+
+
+@dataclass(frozen=True)
+class _Span:
+    """For each sequence, the rows of the cache where its new tokens start, and where its valid tokens end."""
+
+    start: Tensor
+    end: Tensor
+
+    def within(self, kept: Dim, capacity: Dim) -> _Span:
+        def checked(first: Expr, last: Expr) -> Expr:
+            fits = (last >= 0) & (last <= capacity) & (first <= kept)
+            return first.checked(fits, "seqlens_k does not fit the cache")
+
+        return _Span(elementwise(checked, self.start, self.end), self.end)
+
+
+def _cached(past: Tensor | None, new: Tensor, start: Tensor, end: Tensor, capacity: Dim) -> Tensor:
+    """Each sequence's cache: the past up to its `start`, what is new up to its `end`, then zeros."""
+    batch, heads, length, width = new.shape
+    old = full((batch, heads, 0, width), 0, new.dtype) if past is None else past
+    kept = shaped("a past key or value", old, batch, heads, None, width)[2]
+
+    def element(i: Dims) -> Expr:
+        first, last = (limit[i[0], 0, 0, 0] for limit in (start, end))
+        earlier = old[*i[:2], dim.least(i[2], kept - 1), i[3]]
+        fresh = new[*i[:2], (-first + i[2]).as_index(length), i[3]]
+        return (first > i[2]).where(earlier, (last > i[2]).where(fresh, 0))
+
+    return compute((batch, heads, capacity, width), element)
+
+
+def _evicted(tokens: Tensor, capacity: Dim, window: int) -> Tensor:
+    """How many positions a sliding-window cache has dropped. When full, it drops all outside the window."""
+    if window < 1 or capacity < window:
+        raise OperandError(f"sliding_window_cache needs a local_window_size from 1 to the cache's {capacity} rows")
+    stride = capacity - window + 1
+    return ((tokens - capacity).maximum(0) + (stride - 1)) / stride * stride
+
+
+def _from(x: Tensor, axis: int, origin: Tensor, length: Dim) -> Tensor:
+    """`length` positions along an axis, from each sequence's own origin. Those past the end repeat the last."""
+
+    def element(i: Dims) -> Expr:
+        position = (origin[i[0], 0, 0, 0] + i[axis]).as_index(x.shape[axis])
+        return x.broadcast_at(tensors.spliced(i, axis, position))
+
+    return compute(tensors.spliced((origin.shape[0], *x.shape[1:]), axis, length), element)
+
+
+def _stored(x: Tensor, scale: Tensor | None) -> Tensor:
+    return x if scale is None else saturated(widened(x) / _per_feature(scale, x), None, DType.I8)
+
+
+def _restored(cache: Tensor, scale: Tensor | None) -> Tensor:
+    return cache if scale is None else cache.cast(DType.F32) * _per_feature(scale, cache)
+
+
+def _per_feature(scale: Tensor, x: Tensor) -> Tensor:
+    return widened(tensors.reshape(scale, () if scale.size == 1 else (x.shape[1], 1, x.shape[3])))
+
+
+def _positions(given: Tensor | None, start: Tensor, length: Dim, is_first_prompt: Expr) -> Tensor:
+    """A first prompt counts up from the first of the given positions."""
+    steps = key_positions(length)
+    if given is None:
+        return tensors.reshape(start, (start.shape[0], 1)) + steps
+    shaped("position_ids", given, None, None)
+    counted = steps + given[0, 0].cast(DType.I64)
+    return full((), is_first_prompt).where(counted, tensors.narrow(given, 1, 0, dim.least(length, given.shape[1])))
+
+
+@operator(domain=MICROSOFT)
+def GroupQueryAttention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    seqlens_k: Tensor,
+    total_sequence_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
+    *,
+    kv_num_heads: int,
+    num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    k_norm_epsilon: float = 0.0,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    local_window_size: int = -1,
+    q_norm_epsilon: float = 0.0,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+    v_quant_type: str = "NONE",
+) -> tuple[Tensor, ...]:
+    """Keys and values of length 0 borrow another layer's cache: the queries are then its last positions."""
+    if (k_quant_type != "NONE", v_quant_type != "NONE") != (k_scale is not None, v_scale is not None):
+        raise OperandError("k_scale and v_scale must be given for just a quantized cache")
+    refuse(
+        **{
+            "a cache of 4 bits": kv_cache_bit_width == 4,
+            "a sliding cache's qk_output": sliding_window_cache and qk_output,
+        }
+    )
+    q, k, v = _by_head(query, key, value, (num_heads, kv_num_heads, kv_num_heads))
+    if q_norm_weight is not None and k_norm_weight is not None:
+        q = RMSNormalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+        k = RMSNormalization(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
+    batch, _, length, _ = q.shape
+    total = size(total_sequence_length, "total_sequence_length")
+    end = per_sequence("seqlens_k", tensors.reshape(seqlens_k, [batch]), batch) + 1
+    count = length if query_seqlens is None else per_sequence("query_seqlens", query_seqlens, batch)
+    start = (end - count).maximum(0)
+    if do_rotary:
+        positions = _positions(position_ids, start, length, as_expr(length).eq(total) & (query_seqlens is None))
+        q, k = (_turned(x, cos, sin, positions, rotary_interleaved) for x in (q, k))
+
+    kept = 0 if past_key is None else shaped("past_key", past_key, None, None, None, None)[2]
+    if sliding_window_cache:  # Rows count from the oldest that is left, and the step is staged behind them.
+        origin = _evicted(start, kept, local_window_size)
+        capacity = reach = kept + length
+        span = _Span(start - origin, end - origin).within(kept, capacity)
+        attention_bias = None if attention_bias is None else _from(attention_bias, 3, origin, reach)
+    else:
+        capacity, reach = total if total >= kept else kept, total
+        span = _Span(start, end).within(kept, capacity)
+    first = span.end if k.shape[2] == 0 else span.start
+    last = first + k.shape[2] if query_seqlens is None else span.end
+    caches = [_cached(past_key, _stored(k, k_scale), first, last, capacity)]
+    caches.append(_cached(past_value, _stored(v, v_scale), first, last, capacity))
+    k, v = (_restored(tensors.narrow(x, 2, 0, reach), by) for x, by in zip(caches, (k_scale, v_scale), strict=True))
+    if sliding_window_cache:
+        caches = [_from(x, 2, _evicted(end, kept, local_window_size) - origin, kept) for x in caches]
+
+    scores = soft_capped(scores_of(q, k, scale or None), softcap)
+    if attention_bias is not None:
+        scores += narrowed(fitting("attention_bias", attention_bias, scores.shape), scores)
+    seen = (key_positions(reach) < span.end).where(scores, MASKED)
+    seen = windowed(seen, span.start, local_window_size - 1, 0 if causal else -1)
+    sink = full([num_heads], 0, seen.dtype) if head_sink is None and smooth_softmax == 1 else head_sink
+    weights = weights_of(seen, None if sink is None else per_channel("head_sink", narrowed(sink, seen), seen))
+    y = narrowed(join_heads(mixed(weights, v)), q)
+    return y, *caches, narrowed(weights if qk_output == 2 else seen.eq(MASKED).where(0, scores), q)
+
+
+def _by_head(query: Tensor, key: Tensor | None, value: Tensor | None, heads: tuple[int, ...]) -> list[Tensor]:
+    if key is None or value is None:
+        width = share("features", query.shape[-1], sum(heads))
+        query, key, value = split_features("packed query", query, [count * width for count in heads])
+    return list(map(split_heads, ("query", "key", "value"), (query, key, value), heads))
+
+
+def _turned(x: Tensor, cos: Tensor | None, sin: Tensor | None, positions: Tensor, interleaved: int) -> Tensor:
+    if cos is None or sin is None:
+        raise OperandError("do_rotary needs cos_cache and sin_cache")
+    if x.shape[2] == 0:
+        return x
+    return rotated(x, looked_up(cos, positions), looked_up(sin, positions), interleaved, 2 * cos.shape[-1])
