@@ -100,11 +100,10 @@ def _per_feature(scale: Tensor, x: Tensor) -> Tensor:
 
 def _positions(given: Tensor | None, start: Tensor, length: Dim, is_first_prompt: Expr) -> Tensor:
     """A first prompt counts up from the first of the given positions."""
-    steps = key_positions(length)
     if given is None:
-        return tensors.reshape(start, (start.shape[0], 1)) + steps
+        return tensors.reshape(start, (start.shape[0], 1)) + key_positions(length)
     shaped("position_ids", given, None, None)
-    counted = steps + given[0, 0].cast(DType.I64)
+    counted = compute([length], lambda i: given[0, 0].cast(DType.I64) + i[0])
     return full((), is_first_prompt).where(counted, tensors.narrow(given, 1, 0, dim.least(length, given.shape[1])))
 
 
