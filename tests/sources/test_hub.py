@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 import runpy
 import sys
 import threading
@@ -17,6 +18,7 @@ from onnx_models import assert_same, floats, parse
 
 import tilewright
 from tilewright.cli.app import main
+from tilewright.interop.hub import download_folder
 from tilewright.interop.sources import locate
 
 X, W = floats(4, 8), floats(8, 8)
@@ -50,7 +52,18 @@ class Hub(BaseHTTPRequestHandler):
         return content
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD() or b"")
+        self.wfile.write((self.describe() if self.path.startswith("/api/") else self.do_HEAD()) or b"")
+
+    def describe(self):
+        """The main branch: its commit, or the tree of its files."""
+        tree = [
+            {"type": "file", "path": path, "size": len(content), "oid": hashlib.sha256(content).hexdigest()}
+            for path, content in self.server.commits[SECOND].items()
+        ]
+        about = {"id": "acme/dense", "sha": SECOND, "siblings": [{"rfilename": file["path"]} for file in tree]}
+        self.send_response(200)
+        self.end_headers()
+        return json.dumps(tree if "/tree/" in self.path else about).encode()
 
     def refuse(self, status, code):
         self.send_response(status)
@@ -67,13 +80,13 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.commits = {FIRST: files(-W), SECOND: files(W)}
         server.branches, server.asked = {"main": SECOND, "v1": FIRST, "refs/pr/7": FIRST}, []
+        server.branches |= {"refs/convert/onnx": FIRST, "team/v1": FIRST}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         here = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path / "hub", "token": False}
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(
-            huggingface_hub, "hf_hub_download", functools.partial(huggingface_hub.hf_hub_download, **here)
-        )
+        for name in ("hf_hub_download", "snapshot_download"):
+            monkeypatch.setattr(huggingface_hub, name, functools.partial(getattr(huggingface_hub, name), **here))
         yield server
         server.shutdown()
 
@@ -96,6 +109,9 @@ def succeeds(*arguments):
         (Path("hf://acme/dense/onnx/split.onnx"), W),
         ("hf://acme/dense@v1/onnx/split.onnx", -W),
         ("hf://acme/dense@refs/pr/7/whole.onnx", -W),
+        ("hf://acme/dense@refs/convert/onnx/onnx/split.onnx", -W),
+        ("hf://acme/dense@team%2Fv1/whole.onnx", -W),
+        ("hf://models/acme/dense/onnx/split.onnx", W),
         (f"hf://acme/dense@{FIRST}/whole.onnx", -W),
     ],
 )
@@ -106,6 +122,15 @@ def test_a_model_is_downloaded_with_its_external_data(name, weights):
 def test_external_data_comes_from_the_commit_of_the_model(hub):
     locate("hf://acme/dense/onnx/split.onnx")
     assert set(hub.asked) == {("main", "onnx/split.onnx"), (SECOND, "onnx/data/w.bin")}
+
+
+def test_a_folder_is_downloaded_whole_and_alone():
+    folder = download_folder("hf://acme/dense/onnx")
+    assert_same(product(folder / "split.onnx"), X @ W)
+    assert not (folder.parent / "whole.onnx").exists()
+    assert_same(product(download_folder("hf://acme/dense") / "whole.onnx"), X @ W)
+    with pytest.raises(tilewright.TilewrightError, match="no such folder"):
+        download_folder("hf://acme/dense/absent")
 
 
 def test_a_cached_model_needs_no_network(hub, monkeypatch):
@@ -142,6 +167,7 @@ def test_nothing_is_fetched_from_outside_the_folder_of_the_model(hub, location):
         ("https://hub.invalid/acme/dense/whole.onnx", "web address"),
         ("hf://acme/dense", "OWNER/REPOSITORY/FILE"),
         ("hf://acme/dense/../other/m.onnx", "OWNER/REPOSITORY/FILE"),
+        ("hf://buckets/acme/dense/whole.onnx", "OWNER/REPOSITORY/FILE"),
         ("hf://ac me/dense/whole.onnx", "no valid name"),
         ("hf://acme/absent/whole.onnx", "does not exist, or is private"),
         ("hf://acme/gated/whole.onnx", "gated"),

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import posixpath
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend.foreign import refuse_by_name
 from tilewright.compiler.frontend.load import external_files
 
-# One slash is enough, since `pathlib` leaves no more.
-_NAME = re.compile(r"hf://?(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<file>.+)")
 _FORM = "hf://OWNER/REPOSITORY/FILE.onnx, or hf://OWNER/REPOSITORY@REVISION/FILE.onnx"
 
 
 @dataclass(frozen=True)
-class _File:
+class _Location:
     repository: str
     revision: str | None
     path: str
+    kind: str
 
     def __str__(self) -> str:
-        return f"hf://{self.repository}{f'@{self.revision}' if self.revision else ''}/{self.path}"
+        kind = "" if self.kind == "model" else f"{self.kind}s/"
+        return f"hf://{kind}{self.repository}{f'@{self.revision}' if self.revision else ''}/{self.path}"
 
 
 def is_remote(name: object) -> bool:
@@ -34,10 +35,9 @@ def is_remote(name: object) -> bool:
 
 def download(name: str) -> Path:
     """The model's file in the Hub client's cache, with its external data beside it."""
-    parts = _NAME.fullmatch(name)
-    if parts is None or not _stays_inside(parts["file"]):
+    model = _parse(name)
+    if not model.path:
         raise InputError(f"{name!r} does not name a file on the Hugging Face Hub", _FORM)
-    model = _File(parts["repository"], parts["revision"] and unquote(parts["revision"]), _normal(parts["file"]))
     refuse_by_name(Path(model.path), f"'{model}'")
     path = _fetch(model)
     # The cache has a folder for each commit. Asking for that commit keeps a push in between from mixing two models.
@@ -45,6 +45,38 @@ def download(name: str) -> Path:
     for location in filter(_stays_inside, external_files(path)):  # Loading refuses the others.
         _fetch(replace(model, revision=commit, path=_normal(posixpath.dirname(model.path), location)))
     return path
+
+
+def download_folder(name: str) -> Path:
+    """A folder of a repository, or all of it, in the Hub client's cache."""
+    folder = _parse(name)
+    from huggingface_hub import snapshot_download  # noqa: PLC0415 - an extra
+
+    files = posixpath.join(glob.escape(folder.path), "*")
+    with _downloading(folder):
+        root = snapshot_download(
+            folder.repository, repo_type=folder.kind, revision=folder.revision, allow_patterns=files
+        )
+    if not (path := Path(root, folder.path)).is_dir():
+        raise ModelError(
+            f"cannot download '{folder}': the repository has no such folder", "look at its files on the Hub"
+        )
+    return path
+
+
+def _parse(name: str) -> _Location:
+    try:
+        from huggingface_hub import errors, parse_hf_uri  # noqa: PLC0415 - an extra
+    except ImportError:
+        raise InputError(f"{name!r} needs a recent release of huggingface-hub", 'pip install ".[hub]"') from None
+    try:
+        uri = parse_hf_uri("hf://" + name.removeprefix("hf:").lstrip("/"))  # `pathlib` leaves only one slash.
+    except errors.HfUriError as error:
+        raise InputError(f"{name!r} is no valid name on the Hugging Face Hub: {error.msg}", _FORM) from None
+    path = uri.path_in_repo
+    if uri.is_bucket or (path and not _stays_inside(path)):
+        raise InputError(f"{name!r} names nothing in a repository on the Hugging Face Hub", _FORM)
+    return _Location(uri.id, uri.revision, path and _normal(path), uri.type)
 
 
 def _normal(*parts: str) -> str:
@@ -55,16 +87,20 @@ def _stays_inside(path: str) -> bool:
     return path.isprintable() and _normal(path).split("/")[0] not in ("", ".", "..")
 
 
-def _fetch(file: _File) -> Path:
+def _fetch(file: _Location) -> Path:
+    from huggingface_hub import hf_hub_download  # noqa: PLC0415 - an extra
+
+    with _downloading(file):
+        return Path(hf_hub_download(file.repository, file.path, repo_type=file.kind, revision=file.revision))
+
+
+@contextmanager
+def _downloading(location: _Location) -> Iterator[None]:
     try:
-        import huggingface_hub  # noqa: PLC0415 - an extra
-    except ImportError:
-        raise InputError(f"'{file}' needs the package huggingface-hub", 'pip install ".[hub]"') from None
-    try:
-        return Path(huggingface_hub.hf_hub_download(file.repository, file.path, revision=file.revision))
+        yield
     except Exception as error:  # Those of its HTTP client pass through, and that differs between releases.
         cause, remedy = _explain(error)
-        raise ModelError(f"cannot download '{file}': {cause}", remedy) from error
+        raise ModelError(f"cannot download '{location}': {cause}", remedy) from error
 
 
 def _explain(error: Exception) -> tuple[str, str]:
@@ -82,6 +118,4 @@ def _explain(error: Exception) -> tuple[str, str]:
             return "it is not cached, and the Hub is out of reach or refuses", "check the network and $HF_HUB_OFFLINE"
         case errors.EntryNotFoundError():
             return "the repository has no such file", "look at its files on the Hub: many keep models under onnx/"
-        case errors.HFValidationError():
-            return "that is no valid name of a repository", _FORM
     return str(error).strip().partition("\n")[0] or type(error).__name__, ""
