@@ -23,22 +23,26 @@ CRITERIA = {"resnet50": Criterion(WINOGRAD_ROUNDING)}
 
 
 def engines(scratch: str, budget: str | None) -> list[Torch]:
-    """Every cache starts empty. Freezing lets Inductor fold and pack the weights, as Tilewright does."""
+    """Every cache starts empty. Freezing lets either compiler take all weights as constants."""
 
     def inductor(name: str, freezing: str) -> Torch:
         settings = {"TORCHINDUCTOR_FREEZING": freezing, "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor-{freezing}"}
         return Torch(name, "inductor", environment=settings)
 
-    def tilewright(name: str, **chosen: str) -> Torch:
+    def tilewright(name: str, **chosen: object) -> Torch:
         return Torch(name, "tilewright", chosen, {"TILEWRIGHT_CACHE": f"{scratch}/{name}"})
 
-    tuned = [tilewright("tuned", db=f"{scratch}/tuning.db", budget=budget)] if budget else []
+    tuned = [
+        tilewright("tuned", db=f"{scratch}/live.db", budget=budget),
+        tilewright("tuned, frozen", db=f"{scratch}/frozen.db", budget=budget, freeze=True),
+    ]
     return [
         Torch(EAGER),
         inductor(INDUCTOR, "0"),
         inductor(FROZEN, "1"),
         tilewright("untuned", records="ignore"),
-        *tuned,
+        tilewright("untuned, frozen", records="ignore", freeze=True),
+        *(tuned if budget else []),
     ]
 
 

@@ -85,29 +85,56 @@ def test_changes_in_place_and_views_outlive_a_graph_break(models):
     assert len(models) == 2
 
 
-def test_changed_weights_are_noticed(models):
-    module, x = nn.Linear(40, 4), torch.randn(2, 40)
-    fast = compiled(module)
-    changes = [
-        lambda: None,
-        lambda: module.load_state_dict(nn.Linear(40, 4).state_dict()),
-        lambda: module.weight[0, 0].fill_(7),
-        lambda: module.weight.data.mul_(2),
-        lambda: setattr(module.weight, "data", torch.randn(4, 40)),
-        lambda: setattr(module, "bias", nn.Parameter(torch.randn(4))),
+def writes_to(layer):
+    """Each changes its weights. PyTorch counts only the first two."""
+    return [
+        lambda: layer.load_state_dict({name: value + 1 for name, value in layer.state_dict().items()}),
+        lambda: layer.weight[0, 0].fill_(7),
+        lambda: layer.weight.data[0].zero_(),
+        lambda: layer.weight.detach().numpy()[-1, -1:].fill(3),
+        lambda: setattr(layer.weight, "data", torch.randn_like(layer.weight)),
+        lambda: setattr(layer, "weight", nn.Parameter(torch.randn_like(layer.weight))),
     ]
-    for count, change in enumerate(changes, 1):
-        change()
+
+
+def test_any_write_to_a_table_or_a_matrix_is_seen_without_a_compile(models):
+    module, ids = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 40)), torch.tensor([0, 5, 49])
+    fast = compiled(module)
+    fast(ids)
+    for write in (*writes_to(module[0]), *writes_to(module[1])):
+        write()
+        assert_close(fast(ids), module(ids))
+    assert len(models) == 1
+
+
+def test_any_write_to_a_packed_filter_or_its_batch_norm_is_seen(models):
+    module, x = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8)).eval(), torch.rand(1, 4, 6, 6)
+    fast = compiled(module)
+    fast(x)
+    writes = [*writes_to(module[0])[3:], lambda: module[1].running_mean.numpy()[-1:].fill(2)]
+    for count, write in enumerate(writes, 2):
+        write()
         for _ in range(6):
             assert_close(fast(x), module(x))
         assert len(models) == count
     assert all(len(model.model.inputs) == 1 for model in models)
 
+    models.clear()
     for _ in range(8):
-        module.bias.add_(1)
+        module[0].bias.data[0] += 1
         assert_close(fast(x), module(x))
-    assert len(models) == len(changes) + 3
-    assert len(models[-1].model.inputs) == 2
+    assert [len(model.model.inputs) for model in models] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("options", "switch"), [({"freeze": True}, False), ({}, True)])
+def test_frozen_weights_are_constants_until_pytorch_counts_a_change(models, options, switch):
+    module, x = nn.Linear(8, 4), torch.randn(2, 8)
+    with torch._inductor.config.patch(freezing=switch):
+        fast = compiled(module, options=options | {"max_error": 0})
+        assert_close(fast(x), module(x))
+        module.weight[0, 0].fill_(7)
+        assert_close(fast(x), module(x))
+    assert [(len(model.model.inputs), model.numerics.max_error) for model in models] == [(1, 0), (1, 0)]
 
 
 def test_modules_of_one_class_keep_their_own_weights_and_state(models, monkeypatch):
@@ -123,7 +150,7 @@ def test_modules_of_one_class_keep_their_own_weights_and_state(models, monkeypat
     traces, trace = [], translation.trace
     monkeypatch.setattr(translation, "trace", lambda *given: traces.append(1) or trace(*given))
     modules, x = [Counting(), Counting()], torch.randn(4)
-    twins, fast = copy.deepcopy(modules), compiled(lambda module, x: module(x))
+    twins, fast = copy.deepcopy(modules), compiled(lambda module, x: module(x), options={"freeze": True})
     for at in (0, 1, 0, 0, 1):
         assert_close(fast(modules[at], x), twins[at](x))
     assert (len(traces), len(models)) == (1, 2)
@@ -144,15 +171,18 @@ def test_attention_with_grouped_heads_and_a_query_that_sees_nothing():
     assert_close(compiled(function)(*inputs), function(*inputs))
 
 
-def test_the_fused_layers_of_a_transformer():
-    post = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
-    pre = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()
-    for parameter in (*post.parameters(), *pre.parameters()):
+@pytest.mark.parametrize("norm_first", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_fused_layers_of_a_transformer(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(8, 2, 16, activation=activation, batch_first=True, norm_first=norm_first).eval()
+    for parameter in layer.parameters():
         parameter.normal_(0, 0.4)
 
     def function(x, padding, future):
-        x = pre(post(x, src_key_padding_mask=padding), src_mask=future)
-        return post.self_attn(x, x, x)
+        if not norm_first:
+            return layer(x, src_key_padding_mask=padding)
+        x = layer(x, src_mask=future)
+        return layer.self_attn(x, x, x)
 
     inputs = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]]), torch.ones(5, 5).triu(1).bool()
     assert_close(compiled(function, fullgraph=True)(*inputs), function(*inputs))
@@ -177,16 +207,17 @@ def test_outside_no_grad_it_infers_and_refuses_gradients(models):
             (result.relu_().sum() + module.weight.sum()).backward()
 
 
+@pytest.mark.slow
 def test_a_budget_tunes_into_the_log_for_later_compiles(tmp_path, models):
     module, x, options = nn.Linear(32, 32), torch.randn(8, 32), {"db": tmp_path / "log.db", "threads": 1}
 
     with pytest.raises(TilewrightError, match=r"log\.db"):
         compiled(module, options=options)(x)
-    tune = api.tune
+    tune, frozen = api.tune, options | {"freeze": True}
     with pytest.MonkeyPatch.context() as patch:  # A count of trials ends the job alike on any machine.
         patch.setattr(api, "tune", lambda *given, **keywords: tune(*given, **keywords, trials=2, strategy="random"))
-        assert_close(compiled(module, options=options | {"budget": "5m"})(x), module(x))
-    assert_close(compiled(module, options=options | {"records": "require"})(x), module(x))
+        assert_close(compiled(module, options=frozen | {"budget": "5m"})(x), module(x))
+    assert_close(compiled(module, options=frozen | {"records": "require"})(x), module(x))
     direct = tilewright.compile(module, inputs=x, **options)
     for model in (*models, direct):  # Each finds the kernel's record. Whether that beats the default is up to timing.
         assert re.search("1 tuned|its best schedule was no faster|its tuning was cut short", model.explain())
@@ -205,6 +236,8 @@ def test_a_budget_tunes_into_the_log_for_later_compiles(tmp_path, models):
         (lambda x: x + 1, torch.ones(4), {"options": {"bugdet": 5}}, "no option named 'bugdet'"),
         (lambda x: x + 1, torch.ones(4), {"options": {"budget": "soon"}}, "budget must be a time"),
         (lambda x: x + 1, torch.ones(4), {"options": {"budget": 5, "records": "ignore"}}, "unused"),
+        (lambda x: x + 1, torch.ones(4), {"options": {"freeze": "no"}}, "True or False"),
+        (lambda x: x + 1, torch.ones(4), {"options": {"max_error": -1}}, "max_error must be"),
         (lambda x: x + 1, torch.ones(4), {"mode": "max-autotune"}, "is Inductor's"),
     ],
 )

@@ -1,5 +1,6 @@
 """`compile` and `tune` on a `torch.nn.Module`."""
 
+import functools
 import runpy
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tilewright
+from tilewright.interop.torch_export import to_onnx
 
 
 class Masked(nn.Module):
@@ -23,8 +25,12 @@ class Masked(nn.Module):
 
 
 class Branching(nn.Module):
+    def __init__(self, condition):
+        super().__init__()
+        self.condition, self.gain = condition, nn.Parameter(torch.randn(()))
+
     def forward(self, x):
-        return x + 1 if x.shape[0] < 6 else x - 1
+        return x * self.gain + torch.tensor(1.0) if self.condition(x) else x - self.gain * torch.tensor(2.0)
 
 
 class Counting(nn.Module):
@@ -36,6 +42,7 @@ class Counting(nn.Module):
         return x + self.calls.add_(1)
 
 
+@pytest.mark.slow
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/pytorch_module.py"))
     assert "conv 3x3" in capsys.readouterr().out
@@ -52,9 +59,61 @@ def test_names_fixed_arguments_and_free_sizes():
         assert_close(outputs, {"y": y, "pair_0": y, "pair_2": y.argmax(1), "x_out": x})
 
 
-def test_an_export_leaves_no_size_unbounded_that_a_branch_depends_on(tmp_path):
-    with pytest.raises(tilewright.TilewrightError, match="axis 0 of 'x' is 6"):
-        tilewright.export(Branching(), tmp_path, inputs=torch.ones(3), shapes={"x": (None,)})
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("condition", "shapes"),
+    [
+        (lambda x: x.shape[1] == 1, [(4, 1), (4, 2)]),
+        slow(lambda x: x.shape[1] > 1, [(1, 1), (1, 2)]),
+        slow(lambda x: x.squeeze(0).ndim == 1, [(1, 3), (2, 3)]),
+        slow(lambda x: x.squeeze().ndim == 1, [(1, 3), (3, 1), (1, 1), (2, 3)]),
+        slow(lambda x: x.numel() % 7 == 0, [(2, 7), (7, 3), (3, 3), (1, 1)]),
+        slow(lambda x: x.shape[0] > x.shape[1], [(8, 4), (4, 4), (2, 1)]),
+        slow(lambda x: x.shape[1] == 8, [(4, 8), (4, 7), (4, 9)]),
+        slow(lambda x: x.shape[1] / 2 > 1.6, [(4, 3), (4, 4)]),
+    ],
+)
+def test_each_size_takes_the_branch_that_the_module_takes(condition, shapes):
+    module = Branching(condition)
+    model = tilewright.compile(
+        module, inputs=torch.ones(4, 8), shapes={"x": tuple(map(span, zip(*shapes, strict=True)))}
+    )
+    for x in map(torch.randn, shapes):
+        assert_close(torch.from_numpy(model.run({"x": x})["output"]), module(x).detach())
+
+
+@pytest.mark.slow
+def test_a_size_that_follows_from_others_hides_no_branch():
+    class Decoder(nn.Module):
+        def forward(self, past, new, mask):
+            return torch.cat([past, new]) * mask + (100 if new.shape[0] == 1 else 0)
+
+    shapes = {"past": (range(2, 20),), "new": (range(1, 20),), "mask": (range(3, 40),)}
+    model = tilewright.compile(Decoder(), inputs=tuple(map(torch.ones, (4, 3, 7))), shapes=shapes)
+    for sizes in [(5, 1, 6), (5, 2, 7)]:
+        inputs = dict(zip(shapes, map(torch.randn, sizes), strict=True))
+        assert_close(torch.from_numpy(model.run(inputs)["output"]), Decoder()(**inputs))
+
+
+def span(sizes):
+    return range(min(sizes), max(sizes) + 1)
+
+
+def test_a_branch_that_was_not_traced_is_refused_by_a_model_and_by_an_export(tmp_path):
+    module, shapes = Branching(lambda x: x.shape[0] * x.shape[1] // 3 < 20), {"x": (range(2, 5), range(2, 9))}
+    source, _ = to_onnx(module, torch.ones(4, 8), shapes)
+    model, x = tilewright.compile(source), torch.randn(7, 8)
+    assert_close(torch.from_numpy(model.run({"x": x})["output"]), module(x).detach())
+    with pytest.raises(tilewright.TilewrightError, match=r"not traced for inputs of these sizes(.|\n)*\[6, 10\]"):
+        model.run({"x": torch.ones(6, 10)})
+
+    tilewright.export(source, tmp_path / "out", shapes={"x": (6, range(2, 20))}, shared=True)
+    exported = tilewright.load(tmp_path / "out")
+    assert_close(torch.from_numpy(exported.run({"x": x[:6].numpy()})["output"]), module(x[:6]).detach())
+    with pytest.raises(tilewright.TilewrightError, match=r"shape|size"):
+        exported.run({"x": np.ones((6, 10), np.float32)})
 
 
 @pytest.mark.slow
@@ -76,11 +135,11 @@ def test_what_is_tuned_at_two_sizes_is_found_again():
         (nn.Linear(4, 3), {"inputs": torch.ones(2, 4).to_sparse()}, "sparse"),
         (nn.Linear(4, 3), {"inputs": torch.ones(2, 4), "shapes": {"inpt": (2, 4)}}, "no input named 'inpt'"),
         (nn.Linear(4, 3), {"inputs": torch.ones(2, 4), "shapes": {"input": (4,)}}, "is no shape"),
-        (nn.Linear(4, 3), {"inputs": torch.ones(2, 4), "shapes": {"input": (2, 5)}}, "axis 1 of 'input' is 5"),
+        (nn.Linear(4, 3), {"inputs": torch.ones(2, 4), "shapes": {"input": (2, 5)}}, "not traced for"),
         (nn.Linear(4, 3, device="meta"), {"inputs": torch.ones(4)}, "'weight' is on the device 'meta'"),
         (nn.Dropout(), {"inputs": torch.ones(4)}, r"module\.eval"),
         (nn.BatchNorm1d(4), {"inputs": torch.ones(2, 4)}, r"module\.eval"),
-        (Branching(), {"inputs": torch.ones(3), "shapes": {"x": (range(2, 9),)}}, "axis 0 of 'x' is 6"),
+        slow(Branching(len), {"inputs": torch.ones(3), "shapes": {"x": (range(2, 20),)}}, "more than 8 traces"),
         (Counting(), {"inputs": torch.ones(3)}, "changes its own 'module.calls'"),
     ],
 )

@@ -1,7 +1,7 @@
 """Runs a graph's arithmetic: finds the model that was compiled for a call's weights, or compiles one.
 
-Dynamo passes the weights on every call, and may use one graph for all modules of a class. Packed weights are much
-faster than those that arrive as inputs, so each set of them is compiled into a model of its own.
+Dynamo passes the weights on every call, and may use one graph for all modules of a class. Each set of those that are
+constants is compiled into a model of its own. The others are inputs.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tilewright.compiler.runtime.variant import REMEMBERED_SIZES
 from tilewright.interop.torch_backend.options import Options
 from tilewright.interop.torch_backend.split import NativePart, value_of
 from tilewright.interop.torch_backend.translation import Translation
-from tilewright.interop.torch_backend.weights import Constants, Watch
+from tilewright.interop.torch_backend.weights import Constants, Watch, worth_checking
 from tilewright.interop.torch_export.assumptions import shape_of
 
 
@@ -39,7 +39,7 @@ class Native:
     def __init__(self, arithmetic: NativePart, options: Options) -> None:
         self._arithmetic, self._options = arithmetic, options
         self._has_free_sizes = has_free_symbols([value_of(node) for node in arithmetic.operands])
-        self._constants = Constants(len(arithmetic.weights))
+        self._constants = Constants(range(len(arithmetic.weights)) if options.freeze else worth_checking(arithmetic))
         self._translations: list[Translation] = []
         self._by_sizes: dict[Hashable, Translation] = {}
         self._bound: dict[Hashable, _Bound] = {}
@@ -82,13 +82,14 @@ class Native:
         with self._lock:
             if (found := self._find(translation, weights)) is not None:
                 return found
-            if self._constants.give_up_on_restless(weights):
+            if self._constants.give_up_on_restless(weights, self._options.freeze):
                 self._bound.clear()
             constants = {len(inputs) - len(weights) + at: weights[at] for at in self._constants.positions}
             tensors = list(constants.values())
             key = _key(translation, tensors)
             # The death of a weight frees its packed copy, and its `id` for another tensor to have.
-            watch, model = Watch(tensors, partial(self._drop, key)), translation.model_with(constants)
+            watch = Watch(tensors, self._options.freeze, partial(self._drop, key))
+            model = translation.model_with(constants)
             fed = [(at, name) for at, name in translation.names.items() if at not in constants]
             if translation not in self._tuned:
                 self._options.tune(model, {name: translation.array(at, inputs[at]) for at, name in fed})

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
+from torch._inductor import config as inductor_config
 
 from tilewright import api
 from tilewright.base.errors import InputError
@@ -14,6 +15,7 @@ from tilewright.base.options import Precision, Records
 from tilewright.compiler.arguments import budget_seconds, thread_count
 from tilewright.compiler.frontend.load import ModelSource
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.numerics import Numerics
 from tilewright.db.location import Where
 from tilewright.tuner.events import Progress
 
@@ -25,6 +27,8 @@ class Options:
     threads: int | None = None
     target: str | None = None
     precision: Precision = "f32"
+    max_error: float | None = None
+    freeze: bool = False
     records: Records = "prefer"
     progress: Progress | None = None
 
@@ -35,7 +39,11 @@ class Options:
         known = [field.name for field in fields(Options)]
         for name in (options or {}).keys() - known:
             raise InputError(f"the back end has no option named {name!r}", f"one of: {', '.join(known)}")
-        given = Options(**{"threads": min(torch.get_num_threads(), thread_count(None)), **(options or {})})
+        defaults = {"threads": min(torch.get_num_threads(), thread_count(None)), "freeze": inductor_config.freezing}
+        given = Options(**{**defaults, **(options or {})})
+        if given.freeze not in (True, False):
+            raise InputError(f"`freeze` must be True or False, not {given.freeze!r}")
+        Numerics(given.precision, given.max_error)
         if given.budget is not None:
             budget_seconds(given.budget)
             if given.records == "ignore":
@@ -47,7 +55,7 @@ class Options:
             api.tune(model, inputs=inputs, budget=self.budget, progress=self.progress, **self._setting())
 
     def compile(self, model: ModelSource) -> api.Model:
-        return api.compile(model, records=self.records, **self._setting())
+        return api.compile(model, records=self.records, max_error=self.max_error, **self._setting())
 
     def _setting(self) -> dict[str, Any]:
         return {"db": self.db, "threads": self.threads, "target": self.target, "precision": self.precision}

@@ -40,9 +40,9 @@ def split(
     graph, host = module.graph, fx.Graph()
     inputs = graph.find_nodes(op="placeholder")
     effects = [node for node in graph.nodes if node.is_impure(impure_random=False) and node.op != "placeholder"]
-    kept = _reached(effects, lambda node: node in effects or not _computes(node))
+    kept = reached(effects, lambda node: node in effects or not _computes(node))
     results = [node for node in graph.nodes if node in kept and node not in effects and _computes(node)]
-    needed = _reached(results, lambda _: True)
+    needed = reached(results, lambda _: True)
     copies = {node: host.placeholder(node.name) for node in inputs}
     attributes = {}
     if results:
@@ -59,7 +59,7 @@ def split(
     return fx.GraphModule(attributes, host).forward
 
 
-def _reached(roots: Iterable[fx.Node], is_passed: Callable[[fx.Node], bool]) -> set[fx.Node]:
+def reached(roots: Iterable[fx.Node], is_passed: Callable[[fx.Node], bool]) -> set[fx.Node]:
     found, pending = set(), list(roots)
     while pending:
         if (node := pending.pop()) not in found:

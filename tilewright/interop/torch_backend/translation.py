@@ -47,13 +47,14 @@ class Translation:
         samples = [_sample(inputs[at], self._orders[at]) for at in fed]
         program = trace(module, samples, [_free(nodes[at], self._orders[at]) if is_symbolic else None for at in fed])
         self._model = translate(program, list(self.names.values()), [f"output_{n}" for n in range(len(self._inverses))])
-        self._assumptions = Assumptions(program)
+        shapes = list(map(shape_of, samples))
+        places = [(at, axis) for at, shape in enumerate(shapes) for axis in range(len(shape))]
+        self._assumptions = Assumptions(program, shapes, places)
         self._fixed = {nodes.index(node): value for node, value in fixed.items()}
 
     def serves(self, inputs: Sequence[Any]) -> bool:
-        shapes = [_permuted(shape_of(inputs[at]), self._orders[at]) for at in self.names]
-        sizes = {(at, axis): size for at, shape in enumerate(shapes) for axis, size in enumerate(shape)}
-        return all(inputs[at] == value for at, value in self._fixed.items()) and self._assumptions.admit(sizes)
+        shapes = [tuple(_permuted(shape_of(inputs[at]), self._orders[at])) for at in self.names]
+        return all(inputs[at] == value for at, value in self._fixed.items()) and self._assumptions.admit(shapes)
 
     def array(self, at: int, value: Tensor | int) -> Array:
         if not isinstance(value, Tensor):

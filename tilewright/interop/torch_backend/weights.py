@@ -1,4 +1,8 @@
-"""Which weights are compiled into a model, and whether they have changed since."""
+"""Which weights are compiled into a model, and whether they have changed since.
+
+A matrix product is about as fast on a weight as PyTorch stores it, and so reads it in place. A convolution is two to
+three times as fast on a constant filter, which pays for reading the filter once more in each call to see any write.
+"""
 
 from __future__ import annotations
 
@@ -7,41 +11,69 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from torch import Tensor
+import torch
+import xxhash
+from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from tilewright.interop.torch_export.tensors import as_array, memory_order
+from tilewright.compiler.ir.dtype import Array
+from tilewright.interop.torch_backend.split import NativePart, reached, value_of
+from tilewright.interop.torch_export.tensors import as_array
 
-_SAMPLED_BYTES = 64  # One cache line.
+_LEAST_POSITIONS = 16  # With fewer, reading a filter takes as long as the arithmetic on it.
 # A weight becomes an input once it has outdated this many models in a row, each of them within a few calls.
 _MOST_STRIKES = 3
 _FEW_CALLS = 4
 
-# Reading every weight would cost as much as a run, so three signs of a change stand for it: the address, PyTorch's
-# count of changes in place, and a few elements. Those catch what the count misses, a write through `.data` or to an
-# inference tensor, if it covers them.
-Stamp = tuple[int, int, bytes]
+# The address, and a digest of the content. Frozen weights are not read: PyTorch's count of changes stands for that.
+Stamp = tuple[int, int]
+
+
+def worth_checking(arithmetic: NativePart) -> list[int]:
+    """The positions of the weights of convolutions, and of the batch norms that fold into them."""
+    convolutions = set(filter(_is_costly_convolution, arithmetic.nodes))
+    norms = [node for node in arithmetic.nodes if "batch_norm" in str(node.target) and node.args[0] in convolutions]
+    found: set[fx.Node] = set()
+    for node in (*convolutions, *norms):
+        sources = reached(node.all_input_nodes[1:], lambda _: True)
+        if sources.isdisjoint(arithmetic.operands):
+            found |= sources
+    return [at for at, node in enumerate(arithmetic.weights) if node in found]
+
+
+def _is_costly_convolution(node: fx.Node) -> bool:
+    if node.target is not torch.ops.aten.convolution.default:
+        return False
+    result = value_of(node)
+    return optimization_hint(result.numel()) >= _LEAST_POSITIONS * optimization_hint(result.shape[1])
 
 
 class Watch:
     """Over the weights of one model. It calls `on_death` when one of them is freed."""
 
-    def __init__(self, tensors: Sequence[Tensor], on_death: Callable[[], None]) -> None:
+    def __init__(self, tensors: Sequence[Tensor], is_frozen: bool, on_death: Callable[[], None]) -> None:
         self.calls = 0
+        self._is_frozen = is_frozen
         self._references = [weakref.ref(tensor, lambda _: on_death()) for tensor in tensors]
-        self._samples = list(map(_sample, tensors))
-        self.stamps = _stamps(tensors, self._samples)
+        # These also keep the memory alive, so no other tensor can come to have its address.
+        self._contents = [as_array(tensor).transpose(tensor.dim_order()) for tensor in tensors]
+        self.stamps = self._stamps(tensors)
 
     def holds(self, tensors: Sequence[Tensor]) -> bool:
         """Whether the same tensors are as they were."""
         self.calls += 1
-        return _stamps(tensors, self._samples) == self.stamps
+        return self._stamps(tensors) == self.stamps
+
+    def _stamps(self, tensors: Sequence[Tensor]) -> list[Stamp]:
+        marks = map(_version, tensors) if self._is_frozen else map(_digest, self._contents)
+        return list(zip(map(Tensor.data_ptr, tensors), marks, strict=True))
 
 
 class Constants:
     """The `positions` of the weights that are worth compiling in. State that changes from call to call is not."""
 
-    def __init__(self, count: int) -> None:
-        self.positions = list(range(count))
+    def __init__(self, positions: Sequence[int]) -> None:
+        self.positions = list(positions)
         self._outdated: list[Stamp] = []  # Of the model that was dropped last.
         self._strikes: Counter[int] = Counter()
 
@@ -50,26 +82,20 @@ class Constants:
         if watch.calls > _FEW_CALLS:
             self._strikes.clear()
 
-    def give_up_on_restless(self, weights: Sequence[Tensor]) -> bool:
+    def give_up_on_restless(self, weights: Sequence[Tensor], is_frozen: bool) -> bool:
         """Before a compile. Says whether `positions` has changed."""
         before, outdated, self._outdated = self.positions, self._outdated, []
         if len(outdated) == len(before):
-            tensors = [weights[at] for at in before]
-            pairs = zip(before, outdated, _stamps(tensors, list(map(_sample, tensors))), strict=True)
+            now = Watch([weights[at] for at in before], is_frozen, on_death=lambda: None).stamps
+            pairs = zip(before, outdated, now, strict=True)
             self._strikes = Counter({at: self._strikes[at] + 1 for at, old, new in pairs if old != new})
             self.positions = [at for at in before if self._strikes[at] < _MOST_STRIKES]
         return self.positions != before
 
 
-def _stamps(tensors: Sequence[Tensor], samples: Sequence[memoryview]) -> list[Stamp]:
-    return [
-        (tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version, sample.tobytes())
-        for tensor, sample in zip(tensors, samples, strict=True)
-    ]
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
-def _sample(tensor: Tensor) -> memoryview:
-    """Elements from its middle. They keep its memory alive, so no other tensor can come to have its address."""
-    content = as_array(tensor).transpose(memory_order(tensor) or range(tensor.ndim)).ravel().view(np.uint8)
-    start = max(0, content.size - _SAMPLED_BYTES) // 2
-    return content[start : start + _SAMPLED_BYTES].data
+def _digest(content: Array) -> int:
+    return xxhash.xxh3_128_intdigest(content.ravel().view(np.uint8).data)

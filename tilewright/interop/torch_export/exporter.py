@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import threading
 import warnings
@@ -20,8 +21,8 @@ from tilewright.interop.torch_export.attention import ExactAttention
 
 try:
     import onnx_ir
-    import onnxscript  # noqa: F401 - the exporter would import it much later
     from onnx_ir.passes import common as passes
+    from torch.onnx._internal.exporter import _core, _registration
 except ImportError as error:
     raise TilewrightError(
         f"PyTorch's exporter needs {error.name}, which is missing", 'pip install ".[torch]"'
@@ -44,8 +45,10 @@ def trace(module: nn.Module, args: Sequence[Any], dynamic_shapes: Sequence[Any])
 def translate(program: torch.export.ExportedProgram, inputs: Sequence[str], outputs: Sequence[str]) -> onnx_ir.Model:
     """With these names for its inputs and outputs. Optimizing it is left to our own passes."""
     with _exporting():
-        translated = torch.onnx.export(program, opset_version=_OPSET, optimize=False, verbose=False)
-    assert translated is not None and translated.exported_program is not None
+        translated = _core.export(
+            program, registry=_translations(), opset_version=_OPSET, optimize=False, verbose=False
+        )
+    assert translated.exported_program is not None
     signature = translated.exported_program.graph_signature
     for name in (*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()):
         raise ModelError(
@@ -72,6 +75,12 @@ def as_proto(model: onnx_ir.Model, name: str, constants: Mapping[str, Array]) ->
             value.const_value = onnx_ir.Tensor(array, name=value.name)
             model.graph.register_initializer(value)
     return onnx_ir.to_proto(model)
+
+
+@functools.cache
+def _translations() -> _registration.ONNXRegistry:
+    """`torch.onnx.export` builds this table anew in each call, which is half the time that a small graph takes."""
+    return _registration.ONNXRegistry.from_torchlib(opset_version=_OPSET)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,14 @@ from torch.utils import _pytree as pytree
 from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend.load import ModelSource
 from tilewright.compiler.ir.dtype import Array
-from tilewright.interop.torch_export.assumptions import Assumptions
+from tilewright.interop.torch_export.assumptions import Assumptions, Shapes, guarding_small_sizes
+from tilewright.interop.torch_export.branches import Branch, join
 from tilewright.interop.torch_export.exporter import as_proto, trace, translate
-from tilewright.interop.torch_export.sizes import free_sizes, require_served
+from tilewright.interop.torch_export.sizes import Free, free_sizes, probes
 from tilewright.interop.torch_export.tensors import as_array, as_tensor, blank, require_plain
+
+_MOST_BRANCHES = 8  # Each takes a run of the exporter.
+_MOST_FAILURES = 8
 
 
 def to_onnx(module: nn.Module, inputs: Any, shapes: Any = None) -> tuple[ModelSource, dict[str, Array]]:
@@ -31,17 +35,56 @@ def to_onnx(module: nn.Module, inputs: Any, shapes: Any = None) -> tuple[ModelSo
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` returned stands for the module in it.
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         require_plain(tensor, f"the module's {name!r}")
-    arguments, outputs = _ModuleArguments(module, inputs), list[str]()
-    tensors = arguments.tensors
-    free = free_sizes(tensors, shapes)
-    samples = [_sample(tensor, free[name]) for name, tensor in tensors.items()]
-    dynamic = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free.values()]
-    program = trace(_Call(module, arguments, outputs.append), [samples], [dynamic])
+    arguments = _ModuleArguments(module, inputs)
+    free = free_sizes(arguments.tensors, shapes)
+    branches = _trace_branches(module, arguments, free)
+    weights = module.state_dict(prefix="module.").keys()
+    model = as_proto(join(branches, free, weights), type(module).__name__, {})
+    return model, {name: as_array(tensor) for name, tensor in arguments.tensors.items()}
+
+
+def _trace_branches(module: nn.Module, arguments: _ModuleArguments, free: Free) -> list[Branch]:
+    """A trace for the samples, and one more wherever those so far do not hold at sizes that were asked for."""
+    samples = [
+        tuple(max(size, 2) if (at, axis) in free else size for axis, size in enumerate(tensor.shape))
+        for at, tensor in enumerate(arguments.tensors.values())
+    ]
+    branches = [_trace_branch(module, arguments, samples, free)]
+    failures = 0
+    for shapes in probes(samples, free, branches[0].assumptions.followers):
+        if any(branch.assumptions.admit(shapes) for branch in branches):
+            continue
+        if len(branches) == _MOST_BRANCHES:
+            where = ", ".join(f"{name!r} {list(shape)}" for name, shape in zip(arguments.tensors, shapes, strict=True))
+            raise ModelError(
+                f"the module needs more than {_MOST_BRANCHES} traces for these `shapes`, and none holds for {where}",
+                "fewer sizes; or x.shape[0] in place of len(x) or int(x.shape[0]), which fix a size; or torch.compile",
+            )
+        try:
+            branch = _trace_branch(module, arguments, shapes, free)
+        except ModelError:  # Mostly the module itself rejects these sizes, and so will the model.
+            branch = None
+        if branch is not None and branch.results == branches[0].results:
+            branches.append(branch)
+        elif (failures := failures + 1) == _MOST_FAILURES:
+            break
+    return branches
+
+
+def _trace_branch(module: nn.Module, arguments: _ModuleArguments, shapes: Shapes, free: Free) -> Branch:
+    """A size of 0 or 1 is fixed in the trace."""
+    tensors, outputs = arguments.tensors, list[str]()
+    samples = [blank(shape, tensor.dtype) for shape, tensor in zip(shapes, tensors.values(), strict=True)]
+    dynamic = [
+        {axis: torch.export.Dim.AUTO for axis, size in enumerate(shape) if (at, axis) in free and size >= 2}
+        for at, shape in enumerate(shapes)
+    ]
+    with guarding_small_sizes():
+        program = trace(_Call(module, arguments, outputs.append), [samples], [dynamic])
     if not outputs:
         raise ModelError(f"{type(module).__name__} returns no tensor", "a tensor, or a tuple or dict of tensors")
     model = translate(program, list(tensors), [f"{name}_out" if name in tensors else name for name in outputs])
-    require_served(Assumptions(program), free)
-    return as_proto(model, type(module).__name__, {}), {name: as_array(tensor) for name, tensor in tensors.items()}
+    return Branch(model, Assumptions(program, shapes, free))
 
 
 class _Call(nn.Module):
@@ -107,8 +150,3 @@ def _named_tensors(values: Iterable[tuple[object, Any]]) -> dict[str, torch.Tens
                     raise InputError(f"two of the module's tensors would both be named {full!r}", "rename one")
                 named[full] = leaf
     return named
-
-
-def _sample(tensor: torch.Tensor, free: Collection[int]) -> torch.Tensor:
-    """Tracing takes a size of 0 or 1 to be fixed."""
-    return blank([max(size, 2) if axis in free else size for axis, size in enumerate(tensor.shape)], tensor.dtype)

@@ -1,41 +1,55 @@
-"""The dimensions of a module's inputs that `shapes` leaves free."""
+"""The dimensions of a module's inputs that `shapes` leaves free, and the sizes at which to look for its branches."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import torch
 
-from tilewright.base.errors import InputError, ModelError
+from tilewright.base.errors import InputError
 from tilewright.compiler.arguments import check_by_input_name
+from tilewright.compiler.frontend.operators.assertions import value_at
 from tilewright.compiler.runtime.inputs import require_known
-from tilewright.interop.torch_export.assumptions import Assumptions
+from tilewright.interop.torch_export.assumptions import Place, Shapes
 
-_CHECKED_SIZES = 32  # From each end of a range.
-_LARGE_STEPS = tuple(2**power for power in range(5, 15))
+_MOST_PROBES = 2**13
+_LARGE_STEPS = tuple(2**power for power in range(15))
 
-Free = dict[str, dict[int, list[int]]]  # For each input and each of its free axes, sizes that it must serve.
+Free = dict[Place, list[int]]  # For each free axis, sizes that it must serve.
 
 
 def free_sizes(tensors: Mapping[str, torch.Tensor], shapes: Any) -> Free:
     """An entry of `shapes` is a shape, whose sizes may be ranges or lists, or else a list of shapes."""
     check_by_input_name(shapes=shapes)
     require_known(shapes or {}, tensors, "input")
-    return {name: _free_axes(name, each, (shapes or {}).get(name, each.shape)) for name, each in tensors.items()}
+    return {
+        (at, axis): sizes
+        for at, (name, sample) in enumerate(tensors.items())
+        for axis, sizes in _free_axes(name, sample, (shapes or {}).get(name, sample.shape)).items()
+    }
 
 
-def require_served(assumptions: Assumptions, free: Free) -> None:
-    """Tracing also assumes sizes from 2 up, but what it concludes from that is meant to hold below too."""
-    for at, (name, axes) in enumerate(free.items()):
-        for axis, size in ((axis, size) for axis, sizes in axes.items() for size in sizes):
-            if size >= 2 and not assumptions.admit({(at, axis): size}):
-                raise ModelError(
-                    f"the module, as traced for the samples, does not hold where axis {axis} of {name!r} is {size}",
-                    "in `shapes`, a range that leaves this size out, and an entry for every input that has it",
-                )
+def probes(samples: Shapes, free: Free, followers: Mapping[Place, Any]) -> Iterator[Shapes]:
+    """Combinations of the free sizes, the largest first. The `followers` are worked out from the others."""
+    wanted = {place: sorted(set(sizes), reverse=True) for place, sizes in free.items() if place not in followers}
+    count = max(int(_MOST_PROBES ** (1 / max(len(wanted), 1))), 2)
+    for point in itertools.product(*(_spread(sizes, count) for sizes in wanted.values())):
+        shapes = _with_sizes(samples, dict(zip(wanted, point, strict=True)))
+        yield _with_sizes(shapes, {place: value_at(formula, shapes) for place, formula in followers.items()})
+
+
+def _with_sizes(shapes: Shapes, sizes: Mapping[Place, int]) -> Shapes:
+    return [tuple(sizes.get((at, axis), size) for axis, size in enumerate(shape)) for at, shape in enumerate(shapes)]
+
+
+def _spread(sizes: Sequence[int], count: int) -> Sequence[int]:
+    """At most so many, with the first and the last."""
+    if len(sizes) <= count:
+        return sizes
+    return [sizes[step * (len(sizes) - 1) // (count - 1)] for step in range(count)]
 
 
 def _free_axes(name: str, sample: torch.Tensor, entry: Any) -> dict[int, list[int]]:
@@ -52,8 +66,8 @@ def _free_axes(name: str, sample: torch.Tensor, entry: Any) -> dict[int, list[in
 
 def _sizes(entry: Any, sample: int) -> Iterable[int]:
     """What is no size is passed over: `compile` and `tune` explain what they take."""
-    if entry is None:  # Not below the sample, where every convolution assumes some least size.
-        return [sample + step for step in (*range(_CHECKED_SIZES), *_LARGE_STEPS)]
+    if entry is None:
+        return [1, sample, *(sample + step for step in _LARGE_STEPS)]
     if isinstance(entry, range):
-        return (*entry[:_CHECKED_SIZES], *entry[-_CHECKED_SIZES:])
+        return (*entry[:_MOST_PROBES], *entry[-1:])
     return [int(size) for size in (entry if isinstance(entry, list | tuple) else [entry]) if isinstance(size, Integral)]
