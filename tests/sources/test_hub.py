@@ -204,6 +204,7 @@ def test_commands_and_job_files_take_the_name(tmp_path, capsys):
     assert succeeds("tune", "--config", job, "--dry-run"), capsys.readouterr()
 
 
+@pytest.mark.slow
 def test_a_model_is_tuned_and_found_by_the_name():
     name = "hf://acme/dense/onnx/split.onnx"
     tilewright.tune(name, budget="2m", trials=1, threads=1)
