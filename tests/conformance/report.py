@@ -26,6 +26,37 @@ MEANINGS = {
     "unsupported": "Needs a type or an operator that is not supported, and is refused by name.",
 }
 
+ONNX_RUNTIME = """\
+What its optimizers, its quantizers and onnxruntime-genai's builder write for a CPU runs as it is. That includes
+LayerNormalization, MeanVarianceNormalization and ThresholdedRelu in opsets from before ONNX had them. Where ONNX's
+specification leaves room, the answer is ONNX Runtime's: Concat passes over empty operands of any shape, and a pooling
+window that exceeds its image by less than a stride gives one row.
+
+A model saved at `ORT_ENABLE_ALL` may hold `com.microsoft.nchwc` operators, whose weights lie in blocks of 8 channels
+(x86 without AVX-512) or 16. The file does not say which. Tilewright, like ONNX Runtime, takes the block of the CPU that
+compiles the model, so such a file is only valid on the kind of CPU that saved it. The original model is portable."""
+
+LEFT_OUT = {
+    "BeamSearch, GreedySearch, Sampling, WhisperBeamSearch, NGramRepeatBlock, BifurcationDetector, "
+    "DynamicTimeWarping": ("They are a program's generation loop and its helpers. Compile the decoder itself."),
+    "Tokenizer, MurmurHash3, WordConvEmbedding": "They process text.",
+    "SparseToDenseMatMul": "Its input is a sparse tensor.",
+    "AttnLSTM, MatMulFpQ4, MaxpoolWithMask, SampleOp": "The common tools do not write them.",
+    "GatedDeltaNet, VarlenCausalConvWithState, VarlenNGramHashMapping, MemcpyFromHost, MemcpyToHost": (
+        "They belong to models that were built for a GPU."
+    ),
+    "BranchwiseRMSNorm, EngramGate, GatherPacked, HyperConnectionPreMix, HyperConnectionPostMix, MoEGroupRouter, "
+    "NGramHashMapping, ScaledSiLU": "They serve single architectures, and onnxruntime-genai 0.18 does not write them.",
+    "GroupNorm, NhwcConv, PagedAttention, the QOrdered family, and all else without a kernel for x86 CPUs": (
+        "ONNX Runtime does not run them there either."
+    ),
+    "Attention and QAttention with `do_rotary` or a shared buffer; `state_window`; prepacked MatMulNBits": (
+        "Export without them: they are options for GPUs."
+    ),
+    "GroupQueryAttention with a cache of 4 bits": "Use a cache of 8 bits or of floats.",
+    "QMoE and GatherBlockQuantized with weights in floats of 8 bits or fewer": "Those types are not supported.",
+}
+
 
 def judge_module(module):
     return [judge(case) for case in cases_of(module)]
@@ -63,11 +94,28 @@ def operator_rows(verdicts):
         yield name, implementation(name), ", ".join(f"{counts[name][s]} {s}" for s in MEANINGS if counts[name][s])
 
 
+def other_domains():
+    """The sections on the operators that ONNX itself does not define."""
+    known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    names = defaultdict(list)
+    for domain, name in sorted(OPERATORS):
+        if domain or name not in known:
+            names[f"`{domain}`" if domain else "ONNX's own, as ONNX Runtime extends it"].append(name)
+    return [
+        "## Other domains",
+        table(["Domain", "Operators"], *[(domain, ", ".join(group)) for domain, group in names.items()]),
+        "Model-local functions of any domain work too, and so does any operator that ONNX defines by a function body.",
+        "## Files from ONNX Runtime's tools",
+        ONNX_RUNTIME,
+        "These are refused by name:",
+        table(["Operator or mode", "Reason"], *LEFT_OUT.items()),
+    ]
+
+
 def page(verdicts):
     counts = Counter(verdict.status for verdict in verdicts)
     in_scope = len(verdicts) - counts["unsupported"]
     listed = [v for v in verdicts if v.status in ("rounding", "disputed", "refused", "wrong")]
-    others = ", ".join(f"`{domain}.{name}`" for domain, name in sorted(OPERATORS) if domain)
     sections = [
         "# Operators",
         f"`make conformance` writes this page from the node tests of onnx {onnx.__version__}.",
@@ -87,9 +135,7 @@ def page(verdicts):
         "## The default domain",
         "The counts are of the tests that hold this operator alone.",
         table(["Operator", "Supported", "Tests"], *operator_rows(verdicts)),
-        "## Other domains",
-        f"{others}.",
-        "Model-local functions of any domain work too, and so does any operator that ONNX defines by a function body.",
+        *other_domains(),
     ]
     return "\n\n".join(sections) + "\n"
 

@@ -160,6 +160,18 @@ def test_the_last_query_sees_all_keys(length):
     check_node("MultiHeadAttention", *operands, num_heads=2, unidirectional=1, domain=MICROSOFT)
 
 
+def test_sparse_attention_is_attention_with_a_mask_of_blocks():
+    query, key, value, *past, seqlens, total, _, _ = grouped(6, 6, [6], 6)
+    layouts = int32([0, 1, 2, 4], [0, 1, 3, 4]), int32([0, 1, 0, 2], [0, 0, 1, 2])
+    blocks = np.array([[[1, 0, 0], [0, 1, 0], [1, 0, 1]], [[1, 0, 0], [1, 1, 0], [0, 0, 1]]] * 2)
+    bias = np.float32(np.where(blocks.repeat(2, 1).repeat(2, 2), 0, -1e9))[None]
+    masked = node_model("GroupQueryAttention", *grouped(6, 6, [6], 6), None, bias, outputs=3, **GROUPED)
+    operands = query, key, value, *past, *layouts, total, seqlens + 1
+    assert_same(
+        run_node("SparseAttention", *operands, sparse_block_size=2, outputs=3, **GROUPED), onnx_runtime(*masked)
+    )
+
+
 def test_a_mask_with_offsets():
     operands = *[floats(2, 3, 16, seed=n) for n in range(3)], None, int32(2, 3, 0, 3, 6, 0, 3, 6)
     check_node("MultiHeadAttention", *operands, num_heads=2, domain=MICROSOFT)

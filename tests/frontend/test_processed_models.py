@@ -38,11 +38,13 @@ class Samples(quantization.CalibrationDataReader):
 
 # With `reduce_range`, weights have seven bits, at which ONNX Runtime's sums do not saturate on any CPU.
 def quantize_statically(source, target, feeds, **settings):
-    quantization.quantize_static(source, target, Samples(feeds), reduce_range=True, **settings)
+    opset = next(entry.version for entry in onnx.load(source).opset_import if not entry.domain)
+    quantization.quantize_static(source, target, Samples(feeds), reduce_range=True, per_channel=opset >= 13, **settings)
 
 
 def quantize_dynamically(source, target, feeds):
-    quantization.quantize_dynamic(source, target, reduce_range=True, weight_type=QuantType.QInt8)
+    types = {"DefaultTensorType": onnx.TensorProto.FLOAT}  # ONNX cannot infer what a fused operator gives.
+    quantization.quantize_dynamic(source, target, reduce_range=True, weight_type=QuantType.QInt8, extra_options=types)
 
 
 def quantize_to_4_bits(source, target, feeds):
@@ -53,18 +55,40 @@ def quantize_to_4_bits(source, target, feeds):
     onnx.save(quantizer.model.model, target)
 
 
+def quantize_to_blocks(source, target, feeds):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer  # noqa: PLC0415 - slow to import
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, op_types_to_quantize=("MatMul", "Gather"))
+    quantizer.process()
+    onnx.save(quantizer.model.model, target)
+
+
+def fuse_transformer(source, target, feeds):
+    from onnxruntime.transformers.optimizer import optimize_by_fusion  # noqa: PLC0415 - slow to import
+
+    optimize_by_fusion(onnx.load(source)).save_model_to_file(str(target))
+
+
 basic = partial(optimize, level=LEVELS.ORT_ENABLE_BASIC)
 extended = partial(optimize, level=LEVELS.ORT_ENABLE_EXTENDED)
 highest = partial(optimize, level=LEVELS.ORT_ENABLE_ALL)
-qdq = partial(quantize_statically, quant_format=QuantFormat.QDQ, per_channel=True)
+qdq = partial(quantize_statically, quant_format=QuantFormat.QDQ)
 qdq16 = partial(qdq, activation_type=QuantType.QUInt16, extra_options={"UseQDQContribOps": True})
 qoperator = partial(quantize_statically, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8)
 
-EXACT = {"basic": [basic], "extended": [extended], "highest": [highest], "4 bits": [quantize_to_4_bits]}
+EXACT = {
+    "basic": [basic],
+    "extended": [extended],
+    "highest": [highest],
+    "transformer": [fuse_transformer],
+    "4 bits": [quantize_to_4_bits],
+    "blocks": [quantize_to_blocks],
+}
 ROUNDING = {
     "dynamic": [quantize_dynamically],
     "dynamic, optimized": [quantize_dynamically, highest],
     "optimized, dynamic": [extended, quantize_dynamically],
+    "transformer, dynamic": [fuse_transformer, quantize_dynamically],
     "qdq": [qdq],
     "qdq, optimized": [qdq, highest],
     "qdq of 16 bits": [qdq16],

@@ -35,7 +35,7 @@ from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
-from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full
+from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full, reduction
 
 
 @dataclass(frozen=True)
@@ -193,6 +193,65 @@ def GroupQueryAttention(
     weights = weights_of(seen, None if sink is None else per_channel("head_sink", narrowed(sink, seen), seen))
     y = narrowed(join_heads(mixed(weights, v)), q)
     return y, *caches, narrowed(weights if qk_output == 2 else seen.eq(MASKED).where(0, scores), q)
+
+
+@operator(domain=MICROSOFT)
+def SparseAttention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor,
+    past_value: Tensor,
+    row_starts: Tensor,
+    columns: Tensor,
+    total_sequence_length: Tensor,
+    lengths: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    *,
+    kv_num_heads: int,
+    num_heads: int,
+    sparse_block_size: int,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+) -> tuple[Tensor, ...]:
+    """The heads take turns among the layouts. Each lists the visible blocks of scores, as a CSR matrix does."""
+    layouts, edges = shaped("block_row_indices", row_starts, None, None)
+    entries = shaped("block_col_indices", columns, layouts, None)[1]
+    batch, length, _ = shaped("query", query, None, None, None)
+    total, blocks = size(total_sequence_length, "total_sequence_length"), edges - 1
+    if total > blocks * sparse_block_size:
+        raise OperandError("total_sequence_length exceeds the sparse layout")
+
+    def is_listed(i: Dims, r: Dims) -> Expr:
+        in_row = (row_starts[i[0], i[1]] <= r[0]) & (row_starts[i[0], i[1] + 1] > r[0])
+        return in_row & columns[i[0], r[0]].eq(i[2])
+
+    visible = reduction("or", (layouts, blocks, blocks), [entries], is_listed)
+    start = (per_sequence("key_total_sequence_lengths", lengths, batch) - length).maximum(0)
+
+    def bias(i: Dims) -> Expr:
+        position = (start[i[0], 0, 0, 0] + i[2]).as_index(total)
+        return visible[i[1] % layouts, position // sparse_block_size, i[3] // sparse_block_size].where(0.0, MASKED)
+
+    return GroupQueryAttention(
+        query,
+        key,
+        value,
+        past_key,
+        past_value,
+        lengths - 1,
+        total_sequence_length,
+        cos,
+        sin,
+        attention_bias=compute((batch, num_heads, length, total), bias),
+        kv_num_heads=kv_num_heads,
+        num_heads=num_heads,
+        do_rotary=do_rotary,
+        rotary_interleaved=rotary_interleaved,
+        scale=scale,
+    )[:3]
 
 
 def _by_head(query: Tensor, key: Tensor | None, value: Tensor | None, heads: tuple[int, ...]) -> list[Tensor]:
