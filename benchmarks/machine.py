@@ -11,6 +11,8 @@ from tilewright.compiler.build.code import Interface
 from tilewright.compiler.build.script import ScriptWriter
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.host import resolve_target
+from tilewright.compiler.runtime.library import Library
+from tilewright.compiler.runtime.linker import link
 from tilewright.compiler.runtime.memory import address_of, allocate
 
 TARGET = resolve_target()
@@ -54,7 +56,7 @@ def _filled(size: int) -> Array:
 
 def _time(code: str, data: Array, threads: int, seconds: float, launches: int = 1) -> Sequence[float]:
     """Each launch has one task for each thread."""
-    library, writer = jit.Library([jit.compile_object(code, TARGET)], ["loop"]), ScriptWriter()
+    library, writer = Library(link([jit.compile_object(code, TARGET)])), ScriptWriter()
     interface = Interface(sizes=(), tasks=threads, grain=1, parallel=True, scratch_bytes=0, packings=(None,))
     with writer.loop(launches):
         writer.launch(0, library["loop"], interface, [address_of(data)], [], threads)

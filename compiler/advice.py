@@ -20,6 +20,7 @@ class Pick:
     schedule: Schedule
     status: Literal["tuned", "borrowed", "default", "given"]
     reason: str
+    evidence: str = field(default="", compare=False)  # What it rests on, in a form of the advisor's own.
 
 
 Picker = Callable[[Sequence["Kernel"]], Sequence[Pick]]
@@ -32,14 +33,15 @@ class Advice:
     `shapes` are the inputs' shapes that it was tuned at. Where one variant can serve both those and the inputs at hand,
     it is planned for those, so that the picker meets the very kernels that were tuned.
 
-    `identity` gives equal text, in any process, only while the picker would pick the same. If it gives None, variants
-    are neither read from the cache nor stored there.
+    A stored variant serves, in any process, if `identity` gives the same text and the evidence of its picks
+    `still_holds`. If `identity` gives None, variants are neither read from the cache nor stored there.
     """
 
     picker: Picker
     choices: Mapping[str, str] = field(default_factory=dict)
     shapes: Shapes | None = None
     identity: Callable[[], str | None] = lambda: None
+    still_holds: Callable[[Sequence[str]], bool] = lambda _: True
 
 
 Advisor = Callable[[Shapes], Advice]  # For the same tuned size, it gives the very same advice.

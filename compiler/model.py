@@ -3,53 +3,62 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilewright.base.errors import InputError, TilewrightError
+from tilewright.base.errors import InputError
 from tilewright.compiler.advice import Advice, Advisor, default_advisor
-from tilewright.compiler.build import workers
-from tilewright.compiler.build.regions import RegionCompiler, Resources
-from tilewright.compiler.build.specialize import Specializer
+from tilewright.compiler.compiling import compiling
+from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.program import Launch
-from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.coverage import SizeCoverage
+from tilewright.compiler.runtime.draws import RUN_NUMBER
 from tilewright.compiler.runtime.expectation import Expectation
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
+from tilewright.compiler.runtime.limits import out_of_memory
 from tilewright.compiler.runtime.outputs import Outputs
-from tilewright.compiler.runtime.signature import Form, Free, show
-from tilewright.compiler.runtime.store import VariantCache
-from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Data, Done, Leg, Sample, Sizes, Variant
+from tilewright.compiler.runtime.signature import Form, show
+from tilewright.compiler.runtime.store import Resources, VariantCache
+from tilewright.compiler.runtime.variant import REMEMBERED_SIZES, Data, Done, Sample, Sizes, Variant
 from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
+
+if TYPE_CHECKING:
+    from tilewright.compiler.build.builder import VariantBuilder
+    from tilewright.compiler.build.regions import CompiledRegion
+    from tilewright.compiler.build.specialize import Specializer
+    from tilewright.compiler.ir.program import Launch
 
 MOST_VARIANTS = 32  # Of those compiled on demand. The one that was used longest ago makes room.
 MOST_VARIANTS_UP_FRONT = 128
 _OWN_GUARDS = "a variant must pass its guards on the call that it was traced for"
 
-# Compiling holds the GIL nearly throughout, so one lock for all models costs little. It lets a fork wait until no
-# thread is halfway through a compile. Calls that find their variant never take it.
-_COMPILING = threading.RLock()
-os.register_at_fork(before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release)
+
+class _LateBuilder:
+    """Imports the compiler on first use. Stored variants hold this and not their model, which a cycle would keep."""
+
+    def __init__(self, model: OnnxModel, resources: Resources) -> None:
+        self._model, self._resources = model, resources
+        self._builder: VariantBuilder | None = None
+
+    def get(self, compile_scope: ExitStack) -> VariantBuilder:
+        from tilewright.compiler.build import builder, workers  # noqa: PLC0415 - a warm start does without
+
+        compile_scope.enter_context(workers.hired())
+        self._builder = self._builder or builder.VariantBuilder(self._model, self._resources)
+        return self._builder
+
+    def retrace(self, form: Form, advice: Advice, hints: Sizes, picks: bytes) -> list[CompiledRegion]:
+        with compiling() as scope:
+            return self.get(scope).retrace(form, advice, hints, picks)
 
 
-@contextmanager
-def compiling() -> Iterator[None]:
-    with _COMPILING, building_many(), workers.hired():
-        yield
-
-
-@dataclass(frozen=True)
-class _Case:
+class _Case(NamedTuple):
     """Inputs of certain shapes, and the variants that accept them, best first."""
 
     form: Form
@@ -86,8 +95,10 @@ class CompiledModel:
         self.variants: tuple[Variant, ...] = ()
         self.compiles = 0
         self._advisor = advisor or default_advisor(target, threads)
-        self._regions = RegionCompiler(Resources(target, threads, numerics, weights or PackedWeights()))
-        self._store = VariantCache(model, self._regions)
+        resources = Resources(Config(target, threads, numerics), weights or PackedWeights(), [])
+        self._builder = _LateBuilder(model, resources)
+        self._store = VariantCache(model.name, model.digest, resources, self._builder.retrace)
+        self._runs = itertools.count()
         self._reader = Reader(model.inputs)
         self._cases: dict[Given, _Case] = {}
         expectation = Expectation(model.inputs, {} if shapes is None else shapes, {} if inputs is None else inputs)
@@ -99,21 +110,24 @@ class CompiledModel:
             )
         if not lazy and not expectation.open_inputs:
             host.require_runnable(target)
-            with compiling():
-                self._compile_up_front(expectation)
+            with compiling() as scope:
+                self._compile_up_front(expectation, scope)
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> Outputs:
         """New arrays, in the order of the model's outputs. Those named in `out` are written there instead."""
-        arrays, given = self._reader.read(inputs)
-        case = self._cases.get(given) or self._new_case(given)
-        done: Done = {}
-        for variant in case.variants:
-            if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
-                variant.last_used = self.compiles
-                return outputs
-        for variant in self._after_miss(case, arrays, done):
-            if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
-                return outputs
+        try:
+            arrays, given = self._reader.read(inputs)
+            case = self._cases.get(given) or self._new_case(given)
+            done: Done = {RUN_NUMBER: next(self._runs)}
+            for variant in case.variants:
+                if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
+                    variant.last_used = self.compiles
+                    return outputs
+            for variant in self._after_miss(case, arrays, done):
+                if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
+                    return outputs
+        except MemoryError:
+            raise out_of_memory() from None
         raise AssertionError(_OWN_GUARDS)
 
     def variant_for(self, inputs: Mapping[str, Any]) -> Variant:
@@ -133,8 +147,8 @@ class CompiledModel:
         arrays, given = self._reader.read(inputs)
         form, sizes = self._signature.match(given)
         done: Done = {}
-        with compiling():
-            specializer = Specializer(self.model, self._regions, form, sizes, advice or self._advice(form, sizes))
+        with compiling() as scope:
+            specializer = self._builder.get(scope).specializer(form, sizes, advice or self._advice(form, sizes))
             samples = specializer.specialize(lambda _: arrays, done).samples(arrays, sizes, done)
         assert samples is not None
         return samples
@@ -143,7 +157,7 @@ class CompiledModel:
         arrays, given = self._reader.read(inputs)
         case = self._cases.get(given) or self._new_case(given)
         done: Done = {}
-        for variant in chain(case.variants, self._after_miss(case, arrays, done)):
+        for variant in itertools.chain(case.variants, self._after_miss(case, arrays, done)):
             if (samples := variant.samples(arrays, case.sizes, done)) is not None:
                 return variant, samples
         raise AssertionError(_OWN_GUARDS)
@@ -182,46 +196,40 @@ class CompiledModel:
             )
         form, sizes, advice, tried = case.form, case.sizes, case.advice, set(case.variants)
         while True:
-            with compiling():
+            with compiling() as scope:
                 untried = [variant for variant in self._accepting(form, sizes, advice) if variant not in tried]
                 if not untried:
-                    specializer = Specializer(self.model, self._regions, form, sizes, advice)
-                    new = self._obtain(specializer, lambda _: arrays, done)
+                    new = self._stored(form, sizes, advice, lambda _: arrays, done)
+                    if new is None:
+                        builder = self._builder.get(scope)
+                        new = self._build(builder, builder.specializer(form, sizes, advice), lambda _: arrays, done)
                     self._add(new)
                     break
             tried.update(untried)
             yield from untried
         yield new
 
-    def _obtain(self, specializer: Specializer, data: Data, done: Done) -> Variant:
-        """A variant for the specializer's call: from the cache, or else compiled and then stored there."""
+    def _stored(self, form: Form, sizes: Sizes, advice: Advice, data: Data, done: Done) -> Variant | None:
         host.require_runnable(self.target)
-        form, sizes, advice = specializer.call
         for stored in self._store.find(form, sizes, advice):
             with suppress(InputError):  # The specializer meets it again, and learns which other sizes would.
                 if stored.serves(data, sizes, done):
                     return stored
-        variant = self._as_tuned(form, sizes, advice) or specializer.specialize(data, done)
+        return None
+
+    def _build(self, builder: VariantBuilder, specializer: Specializer, data: Data, done: Done) -> Variant:
+        variant = self._as_tuned(builder, *specializer.call) or specializer.specialize(data, done)
         _ = variant.legs[-1].linked
-        with suppress(RecursionError):  # Its sizes nest too deeply to be written down.
-            self._store.keep(variant)
+        builder.store(variant, self._store)
         return variant
 
-    def _as_tuned(self, form: Form, sizes: Sizes, advice: Advice) -> Variant | None:
+    def _as_tuned(self, builder: VariantBuilder, form: Form, sizes: Sizes, advice: Advice) -> Variant | None:
         """The variant for the sizes that the advice was tuned at, if it serves these too."""
-        tuned: list[int] = []
-        for port, patterns in zip(self.model.inputs, form.patterns, strict=True):
-            for pattern in patterns or ():
-                shape = (advice.shapes or {}).get(port.name, ())
-                shape = shape if len(shape) == len(pattern) else (0,) * len(pattern)
-                tuned += [extent for extent, part in zip(shape, pattern, strict=True) if isinstance(part, Free)]
-        hints = tuple(hint if min(hint, size) >= 2 else size for hint, size in zip(tuned, sizes, strict=True))
-        if hints != sizes and not any(known.advice is advice for known in self._accepting(form, hints, advice)):
-            with suppress(TilewrightError):
-                variant = Specializer(self.model, self._regions, form, hints, advice).specialize(_no_data, {})
-                if variant.accepts(sizes):
-                    return variant
-        return None
+        hints = builder.tuned_sizes(form, sizes, advice)
+        if hints == sizes or any(known.advice is advice for known in self._accepting(form, hints, advice)):
+            return None
+        variant = builder.without_data(form, hints, advice)
+        return variant if variant and variant.accepts(sizes) else None
 
     def _add(self, variant: Variant) -> None:
         self.compiles += 1
@@ -231,7 +239,7 @@ class CompiledModel:
         self.variants = (*(known for known in self.variants if known not in dropped), variant)
         self._cases = {}
 
-    def _compile_up_front(self, expectation: Expectation) -> None:
+    def _compile_up_front(self, expectation: Expectation, scope: ExitStack) -> None:
         """Ranges that are independent here may not be so in the model, so sizes that it refuses are passed over."""
         form, coverage = expectation.coverage()
         refusals: list[InputError] = []
@@ -242,17 +250,19 @@ class CompiledModel:
                     f"the ranges of sizes need more than {MOST_VARIANTS_UP_FRONT} variants of this model",
                     "narrower ranges in `shapes`, or ranges with a step",
                 )
-            advice = self._advice(form, sizes)
-            specializer = Specializer(self.model, self._regions, form, sizes, advice)
-            try:
-                variant = self._obtain(specializer, functools.partial(expectation.data, form, sizes), {})
-            except InputError as error:
-                refusals.append(error)
-                coverage.cover(specializer.names, specializer.twins, specializer.input_guards)
-            else:
-                variant.is_kept = True
-                self._add(variant)
-                self._cover(coverage, variant)
+            advice, data = self._advice(form, sizes), functools.partial(expectation.data, form, sizes)
+            if (variant := self._stored(form, sizes, advice, data, {})) is None:
+                builder = self._builder.get(scope)
+                specializer = builder.specializer(form, sizes, advice)
+                try:
+                    variant = self._build(builder, specializer, data, {})
+                except InputError as error:
+                    refusals.append(error)
+                    coverage.cover(specializer.entrance)
+                    return
+            variant.is_kept = True
+            self._add(variant)
+            self._cover(coverage, variant)
 
         while (sizes := coverage.uncovered()) is not None:
             keep(sizes)
@@ -265,8 +275,4 @@ class CompiledModel:
             raise refusals[0]
 
     def _cover(self, coverage: SizeCoverage, variant: Variant) -> None:
-        coverage.cover(variant.entrance.names, variant.twins, variant.entrance.guards)
-
-
-def _no_data(_: Leg) -> Sequence[Array]:
-    raise InputError("there is no data of these sizes")
+        coverage.cover(variant.entrance)

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Codec:
-    """Besides its `kinds` (dataclasses, terms and enumerations), it takes scalars, bytes, tuples, lists and dicts."""
+    """Besides its `kinds` (records, terms and enumerations), it takes scalars, bytes, tuples, lists and dicts."""
 
     def __init__(self, *kinds: type) -> None:
         self._kinds = {kind.__name__: kind for kind in kinds}

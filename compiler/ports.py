@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.compiler.ir.dtype import DType
 
@@ -30,3 +30,15 @@ class Port(Declaration):
     """One that states its type, as every input of a model does."""
 
     dtype: DType
+
+
+class Header(NamedTuple):
+    """What is known of a model without its nodes. `structure` is a digest of the graph without its weights' values."""
+
+    graph_name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Declaration, ...]
+    listed_outputs: tuple[str, ...]  # A graph may list one output several times.
+    initializers: tuple[str, ...]
+    opsets: dict[str, int]
+    structure: str

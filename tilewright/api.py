@@ -10,47 +10,52 @@ from typing import TYPE_CHECKING, Any, Literal
 from tilewright.base.errors import InputError
 from tilewright.base.options import Precision, Records, SearchOptions, Strategy
 from tilewright.compiler.arguments import budget_seconds, check_by_input_name, target_named, thread_count
-from tilewright.compiler.frontend.load import load
+from tilewright.compiler.frontend.load import OnnxModel, load
 from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
+from tilewright.compiler.runtime.draws import same_draws
 from tilewright.db.location import Where
-from tilewright.inspect import explanation
-from tilewright.inspect.precision import precision_error
 from tilewright.interop.sources import Source, resolve
-from tilewright.notation.schedules import Schedules, overruled
 from tilewright.records.lookup import advisor
-from tilewright.tuner.events import Progress
-from tilewright.tuner.report import FleetReport, Report
 
 if TYPE_CHECKING:
+    from tilewright.inspect.explanation import Stage
+    from tilewright.notation.schedules import Schedules
     from tilewright.tuner.cluster.connection import Connection
     from tilewright.tuner.cluster.settings import Cluster
+    from tilewright.tuner.events import Progress
+    from tilewright.tuner.report import FleetReport, Report
 
 
 class Model(CompiledModel):
     """What `compile` returns. `run`, `explain`, `precision_error` and `compiles` are public."""
 
-    def explain(self, stage: explanation.Stage = "summary", *, kernel: int | None = None) -> str:
+    def explain(self, stage: Stage = "summary", *, kernel: int | None = None) -> str:
         """What has been compiled so far. The summary says of each kernel whether it is tuned, and why.
 
         The other stages are "graph", "kernels", "schedules", "loops", "llvm", "assembly" and "dot". `kernel` selects
         one kernel, by its number in the summary.
         """
-        return explanation.explain(self, stage, kernel)
+        from tilewright.inspect.explanation import explain  # noqa: PLC0415 - it imports the compiler
+
+        return explain(self, stage, kernel)
 
     def precision_error(self, inputs: Mapping[str, Any]) -> dict[str, float]:
         """What this model's precision costs on these inputs.
 
         For each output, the largest difference from a run in float32, over that run's largest magnitude.
         """
-        return precision_error(self, inputs)
+        from tilewright.inspect.precision import precision_error  # noqa: PLC0415 - it imports the compiler
+
+        with same_draws():
+            return precision_error(self, inputs)
 
     def __repr__(self) -> str:
         return f"<tilewright.Model {self.model.name!r} for {self.target.name}, threads={self.threads}>"
 
 
 def compile(
-    model: Source,
+    model: Source | OnnxModel,
     *,
     db: Where = None,
     shapes: Mapping[str, Any] | None = None,
@@ -61,7 +66,7 @@ def compile(
     max_error: float | None = None,
     records: Records = "prefer",
     on_miss: Literal["compile", "error"] = "compile",
-    schedule: Schedules = None,
+    schedule: Schedules | None = None,
 ) -> Model:
     """Compile a model with the best schedules in the tuning log.
 
@@ -70,7 +75,7 @@ def compile(
         db: The log: a path, a SQLAlchemy URL or a service's URL. Left out, `$TILEWRIGHT_DB` or else a per-user file.
         shapes: Input shapes to compile for now. A size may be a `range`. Sizes that stay free are served at any value.
         inputs: Sample arrays by name, whose shapes serve in place of `shapes`. A PyTorch module needs its arguments.
-        threads: Left out, as many as this process has cores.
+        threads: Left out, as many as this process has physical cores.
         target: A narrower instruction set than this CPU's widest: "avx512", "avx2", "sse" or "neon".
         precision: "bf16" rounds the operands of products to bfloat16, which is faster on some CPUs and less exact.
         max_error: 0 forbids every rewrite that goes beyond reordering a sum.
@@ -78,13 +83,16 @@ def compile(
         on_miss: "error" forbids `run` to compile for sizes that nothing was compiled for.
         schedule: Text as `explain("schedules")` prints it, in place of the log's. For several kernels, a list.
     """
-    model, inputs = resolve(model, inputs, shapes)
+    if not isinstance(model, OnnxModel):
+        model, inputs = resolve(model, inputs, shapes)
     check_by_input_name(shapes=shapes, inputs=inputs)
     numerics = Numerics(precision, max_error)
     cpu, count, loaded = target_named(target), thread_count(threads), load(model)
-    advice = overruled(
-        advisor(loaded, db=db, target=cpu, threads=count, numerics=numerics, records=records), schedule, cpu
-    )
+    advice = advisor(loaded, db=db, target=cpu, threads=count, numerics=numerics, records=records)
+    if schedule is not None:
+        from tilewright.notation.schedules import overruled  # noqa: PLC0415 - it imports the compiler
+
+        advice = overruled(advice, schedule, cpu)
     return Model(
         loaded,
         target=cpu,
@@ -114,6 +122,7 @@ def tune(
     force: bool = False,
     progress: Progress | None = None,
     cluster: str | Cluster | Connection | None = None,
+    name: str | None = None,
     _forgotten: dict[str, int] | None = None,
 ) -> Report:
     """Search for faster schedules of a model's kernels, and record them in the log for `compile` to find.
@@ -129,6 +138,7 @@ def tune(
         progress: Called with an event as each phase starts and each trial ends.
         cluster: Measure on a Dask cluster, given by its scheduler's address or as a `tilewright.Cluster`. `target` is
             then one of its workers', by name or by key, and `threads` left out are those workers' cores.
+        name: What the log calls the model. Left out, its file's stem, or for a model.onnx its folder or Hub repository.
 
     The other arguments are those of `compile`.
     """
@@ -139,7 +149,7 @@ def tune(
     _check_progress(progress)
     options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
     options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}
-    options |= {"numerics": Numerics(precision), "forgotten": _forgotten}
+    options |= {"numerics": Numerics(precision), "forgotten": _forgotten, "name": name}
     if cluster is not None:
         from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 

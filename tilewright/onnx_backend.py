@@ -15,6 +15,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 import tilewright
 from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend.load import load
+from tilewright.compiler.runtime.outputs import in_order
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -37,7 +38,7 @@ class PreparedModel(BackendRep):
                 raise InputError(f"the model takes {len(names)} inputs ({', '.join(names)}), but got {len(given)}")
             inputs = dict(zip(names, given, strict=True))
         outputs = self._compiled.run({name: _value(value) for name, value in inputs.items()})
-        return self._result(*[outputs[name] for name in self._outputs])
+        return self._result(*in_order(outputs, self._outputs))
 
 
 class TilewrightBackend(Backend):

@@ -13,23 +13,21 @@ import functools
 import inspect
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from tilewright import api
 from tilewright.base.errors import InputError, TilewrightError
-from tilewright.compiler.frontend.description import Metadata as ModelMetadata
-from tilewright.compiler.frontend.description import ValueInfo as NodeArg
-from tilewright.compiler.frontend.description import describe
-from tilewright.compiler.frontend.element_types import CODES, type_name
-from tilewright.compiler.frontend.load import OnnxModel, outline
-from tilewright.compiler.frontend.trace import TensorType, trace
-from tilewright.compiler.ir import guards
-from tilewright.compiler.ir.dim import Dim, Symbol
-from tilewright.compiler.ir.graph import Tensor
-from tilewright.compiler.model import compiling
+from tilewright.compiler.frontend.load import load
+from tilewright.compiler.frontend.metadata import Description, description_of
+from tilewright.compiler.frontend.metadata import Metadata as ModelMetadata
+from tilewright.compiler.frontend.metadata import ValueInfo as NodeArg
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.inputs import require_known
+from tilewright.compiler.runtime.outputs import in_order
+from tilewright.compiler.runtime.stopping import stopped_by
 from tilewright.interop import sources
 
 __all__ = [
@@ -38,6 +36,7 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
@@ -47,8 +46,6 @@ __all__ = [
 ]
 
 _CPU = "CPUExecutionProvider"
-_UNTYPED = "tensor(undefined)"
-_SOME_SIZE = 64
 _KEYWORDS = inspect.signature(api.compile).parameters.keys() - {"model"}
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 _WRITING_OPTIONS = ("enable_profiling", "optimized_model_filepath")  # Whoever sets one waits for a file.
@@ -69,6 +66,24 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+class TerminatedError(TilewrightError):
+    """A run was stopped through its options."""
+
+
+class OrtValue:
+    """A tensor, as `SessionOptions` takes them."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        return cls(numpy_obj)
+
+    def numpy(self) -> Array:
+        return self._array
+
+
 @dataclass
 class SessionOptions:
     """Any of ONNX Runtime's options may be set. Only `intra_op_num_threads` has an effect, and 0 means every core."""
@@ -80,6 +95,19 @@ class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     log_severity_level: int = -1
+    _initializers: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _external: set[str] = field(default_factory=set, init=False, repr=False)
+
+    def add_initializer(self, name: str, value: Any) -> None:
+        """An `OrtValue` or an array, in place of the initializer of this name in each model that has one."""
+        self._initializers[name] = value
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        """As `add_initializer`, where the model must have each. Their files of external data need not exist."""
+        if len(names) != len(values):
+            raise InputError(f"got {len(names)} names of initializers, but {len(values)} values")
+        self._initializers.update(zip(names, values, strict=True))
+        self._external.update(names)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """The entries steer parts of ONNX Runtime that have no counterpart here."""
@@ -87,8 +115,9 @@ class SessionOptions:
 
 @dataclass
 class RunOptions:
-    """Any of ONNX Runtime's options may be set, and none has an effect."""
+    """Any of ONNX Runtime's options may be set. Only `terminate` has an effect: it stops the runs that have these."""
 
+    terminate: bool = False
     log_severity_level: int = -1
 
     def add_run_config_entry(self, key: str, value: str) -> None:
@@ -96,10 +125,7 @@ class RunOptions:
 
 
 class InferenceSession:
-    """A compiled model. Further keywords are those of `tilewright.compile`, such as `db` and `shapes`.
-
-    `sess_options` may be ONNX Runtime's own object too.
-    """
+    """A compiled model. Further keywords are those of `tilewright.compile`, such as `db` and `shapes`."""
 
     def __init__(
         self,
@@ -115,8 +141,10 @@ class InferenceSession:
         keywords = _for_compile(keywords)
         keywords.setdefault("threads", self._options.intra_op_num_threads or None)
         source, keywords["inputs"] = sources.resolve(path_or_bytes, keywords.get("inputs"), keywords.get("shapes"))
-        self._model = api.compile(source, **keywords)
-        self._description = describe(outline(source))
+        model = load(source, initializers={name: _array(value) for name, value in self._options._initializers.items()})
+        require_known(self._options._external, model.initializers, "initializer")
+        self._model = api.compile(model, **keywords)
+        self._output_names = dict.fromkeys(model.listed_outputs)
 
     def run(
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -126,9 +154,14 @@ class InferenceSession:
             given = type(output_names).__name__
             raise InputError(f"`output_names` must be a list or None, not a {given}", "session.run(None, inputs)")
         names = [] if output_names is None else list(output_names)
-        require_known(names, self._description.outputs, "output")
-        outputs = self._model.run(input_feed)
-        return [outputs[name] for name in names or outputs]
+        require_known(names, self._output_names, "output")
+        if run_options is None:
+            outputs = self._model.run(input_feed)
+        else:
+            _stop_if_terminated(run_options)
+            with stopped_by(functools.partial(_stop_if_terminated, run_options)):
+                outputs = self._model.run(input_feed)
+        return in_order(outputs, names or self._model.model.listed_outputs)
 
     def get_inputs(self) -> list[NodeArg]:
         """Those without an initializer."""
@@ -138,7 +171,7 @@ class InferenceSession:
         return self._inputs(has_default=True)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_fresh, self._outputs))
+        return [_fresh(self._description.outputs[name]) for name in self._model.model.listed_outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         return copy.deepcopy(self._description.metadata)
@@ -158,11 +191,8 @@ class InferenceSession:
         _check_providers(providers)
 
     @functools.cached_property
-    def _outputs(self) -> list[NodeArg]:
-        """ONNX cannot infer what users' own kernels give."""
-        described = self._description.outputs.values()
-        traced = _traced_outputs(self._model.model) if any(each.type == _UNTYPED for each in described) else {}
-        return [traced.get(each.name, each) if each.type == _UNTYPED else each for each in described]
+    def _description(self) -> Description:
+        return description_of(self._model.model)
 
     def _inputs(self, has_default: bool) -> list[NodeArg]:
         ports = [port for port in self._model.model.inputs if port.has_default == has_default]
@@ -182,7 +212,7 @@ def disable_telemetry_events() -> None:
 
 
 def set_default_logger_severity(level: int) -> None:
-    """Tilewright logs nothing."""
+    """Tilewright logs through `logging`."""
 
 
 def _fresh(value: NodeArg) -> NodeArg:
@@ -190,33 +220,14 @@ def _fresh(value: NodeArg) -> NodeArg:
     return NodeArg(value.name, value.type, list(value.shape))
 
 
-def _traced_outputs(model: OnnxModel) -> dict[str, NodeArg]:
-    """Empty if the trace needs data. An input of unknown rank gets one axis, and the outputs then get no shapes."""
-    ports = [port for port in model.inputs if port.kind == "tensor" and not port.has_default]
-    has_ranks = all(port.shape is not None for port in ports)
-    names = {extent for port in ports for extent in port.shape or ()}
+def _array(value: Any) -> Array:
+    """A copy, since weights are read when they are needed."""
+    return np.array(value.numpy() if hasattr(value, "numpy") else value)
 
-    def size(extent: int | str | None, place: str) -> Dim:
-        return extent if isinstance(extent, int) else guards.free_size(extent or place, _SOME_SIZE)
 
-    def spelled(extent: Dim) -> int | str | None:
-        name = extent.name if isinstance(extent, Symbol) and extent.name in names else None
-        return extent if isinstance(extent, int) else name
-
-    def refuse(_: object) -> NoReturn:
-        raise InputError("there is no data")
-
-    with suppress(TilewrightError, guards.UndecidableError), compiling(), guards.recording():
-        inputs = {}
-        for port in ports:
-            shape = enumerate((None,) if port.shape is None else port.shape)
-            inputs[port.name] = TensorType(port.dtype, tuple(size(e, f"{port.name}.{axis}") for axis, e in shape))
-        return {
-            name: NodeArg(name, f"tensor({type_name(CODES[y.dtype])})", [*map(spelled, y.shape)] if has_ranks else [])
-            for name, y in trace(model, inputs, refuse).outputs.items()
-            if isinstance(y, Tensor)
-        }
-    return {}
+def _stop_if_terminated(run_options: Any) -> None:
+    if getattr(run_options, "terminate", False):
+        raise TerminatedError("Exiting due to terminate flag being set to true.")  # Callers look for these words.
 
 
 def _for_compile(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -227,7 +238,12 @@ def _for_compile(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_options(options: Any) -> None:
-    if not hasattr(options, "intra_op_num_threads"):
+    if type(options).__module__.startswith("onnxruntime"):
+        raise InputError(
+            "ONNX Runtime's own SessionOptions may hold weights that cannot be read from it",
+            "tilewright.session.SessionOptions(), which takes the same settings",
+        )
+    if not isinstance(options, SessionOptions):
         raise InputError(f"`sess_options` must be a SessionOptions, not a {type(options).__name__}")
     for name in _WRITING_OPTIONS:
         if getattr(options, name, None):

@@ -19,7 +19,7 @@ def target_machine(target: Target) -> Any:
 def _new(target: Target) -> Any:
     """Its code is position-independent wherever there are shared libraries."""
     architecture = ARCHITECTURES[target.architecture]
-    initialize(native=target.architecture == host.architecture())
+    _initialize(native=target.architecture == host.architecture())
     return llvm.Target.from_triple(architecture.triple).create_target_machine(
         architecture.cpu,
         ",".join(f"+{feature}" for feature in [*architecture.features, *sorted(target.features)]),
@@ -34,7 +34,7 @@ _shared = functools.cache(_new)
 
 
 @functools.cache
-def initialize(native: bool) -> None:
+def _initialize(native: bool) -> None:
     """All targets take 10 MB more than this CPU's alone."""
     if native:
         llvm.initialize_native_target()

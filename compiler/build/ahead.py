@@ -9,20 +9,22 @@ from itertools import count
 from typing import Any
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.advice import Advisor
+from tilewright.compiler.advice import Advice, Advisor
+from tilewright.compiler.build.builder import VariantBuilder
 from tilewright.compiler.build.specialize import Specializer
+from tilewright.compiler.compiling import compiling
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.guards import Guard
-from tilewright.compiler.model import CompiledModel, compiling
+from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.ports import Port
 from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.expectation import Expectation
-from tilewright.compiler.runtime.signature import ANY_SIZE
-from tilewright.compiler.runtime.variant import Data, Done, Leg, Variant
+from tilewright.compiler.runtime.signature import ANY_SIZE, Form
+from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes, Variant
 from tilewright.compiler.target import Target
 
 _MOST_OPEN_SIZES = 4  # Each triples the variants, since 0 and 1 get their own.
@@ -67,8 +69,8 @@ class AheadOfTime(CompiledModel):
         self.floors: dict[str, int] = {}
         expectation = Expectation(model.inputs, pins, {})
         self._limit_open_sizes(expectation)
-        with compiling():
-            self._compile_up_front(expectation)
+        with compiling() as scope:
+            self._compile_up_front(expectation, scope)
             # Only now, since tracing is quick and may yet show that there are too many.
             self.executables = [variant.legs[0].region.executable for variant in self.variants]
 
@@ -81,9 +83,12 @@ class AheadOfTime(CompiledModel):
                 _BOUND_THEM,
             )
 
-    def _obtain(self, specializer: Specializer, data: Data, done: Done) -> Variant:
+    def _stored(self, form: Form, sizes: Sizes, advice: Advice, data: Data, done: Done) -> None:
+        """The cache holds no kernel's IR."""
+
+    def _build(self, builder: VariantBuilder, specializer: Specializer, data: Data, done: Done) -> Variant:
         try:
-            variant = self._as_tuned(*specializer.call) or specializer.specialize(_refuse_to_read, done)
+            variant = self._as_tuned(builder, *specializer.call) or specializer.specialize(_refuse_to_read, done)
         except (InputError, ModelError) as error:
             if _is_from_a_read(error):
                 raise _unsupported(error.message) from None
@@ -119,7 +124,8 @@ class AheadOfTime(CompiledModel):
             for name, guards in steps.items():
                 if guards and hints[name] > 2:
                     floor = self.floors[name] = next(n for n in count(2) if all(g.holds({name: n}) for g in guards))
-                    coverage.cover(variant.entrance.names, (), [Guard(floor - 1 - Symbol(name, None, -math.inf))])
+                    below = Guard(floor - 1 - Symbol(name, None, -math.inf))
+                    coverage.cover(Entrance((), variant.entrance.names, (below,)))
 
     def _open_hints(self, variant: Variant) -> dict[str, int]:
         """What the variant was traced for, by the name of each unbounded size."""

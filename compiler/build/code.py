@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.compiler.backend import jit
 from tilewright.compiler.backend.emit import emit
+from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.plain import Codec
 from tilewright.compiler.runtime import cache
-from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.compiler.schedule.schedule import WHOLE, Schedule
 from tilewright.compiler.target import Target
+
+SLICE_POINTS = 2**31  # What a thread does between two chances to stop: a twentieth of a second of a matrix product.
+_LONGEST_TASK = 8 * SLICE_POINTS
 
 
 @dataclass(frozen=True)
 class Interface:
-    """`tasks` and `scratch_bytes` are in terms of `sizes`. There is a packing, or None, for each buffer."""
+    """Its dims are in terms of `sizes`. There is a packing, or None, for each buffer."""
 
     sizes: tuple[Symbol, ...]
     tasks: Dim
@@ -28,6 +31,7 @@ class Interface:
     parallel: bool
     scratch_bytes: Dim
     packings: tuple[Packing | None, ...]
+    points: Dim = 0  # Of its stages' loop nests.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +59,24 @@ def kernel_ir(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> 
     return emit(lower(kernel, schedule, target).program, name)
 
 
-def link(codes: Sequence[Code]) -> jit.Library:
-    images = {code.name: code.image for code in codes}
-    return jit.Library(images.values(), images)
+def stoppable(kernel: Kernel, schedule: Schedule) -> Schedule:
+    """A launch stops only between tasks. So a very long one on one thread makes tasks of its outermost tiles."""
+    if schedule.parallel or dim.value_of(_points(kernel)) < _LONGEST_TASK:
+        return schedule
+    tiled = (loops for loops, (_, size) in enumerate(schedule.tile, 1) if size != WHOLE)
+    return replace(schedule, parallel=next(tiled, 0))
+
+
+def _points(kernel: Kernel) -> Dim:
+    nests = [dim.product(axis.extent for axis in (*stage.axes, *stage.reduce_axes)) for stage in kernel.stages]
+    return sum(filter(dim.is_size, nests))
 
 
 def _build(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> bytes:
     lowered = lower(kernel, schedule, target)
     loops = lowered.program
     packings = tuple(lowered.packings.get(position) for position in range(len(kernel.buffers)))
-    interface = Interface(loops.sizes, loops.task.extent, loops.grain, loops.parallel, loops.scratch_bytes, packings)
+    interface = Interface(
+        loops.sizes, loops.task.extent, loops.grain, loops.parallel, loops.scratch_bytes, packings, _points(kernel)
+    )
     return _CODEC.encode(Code(name, jit.compile_object(emit(loops, name), target), interface))

@@ -9,8 +9,10 @@ import numpy as np
 
 from tilewright.compiler.advice import Pick
 from tilewright.compiler.build import workers
-from tilewright.compiler.build.code import compile_kernel, kernel_ir
+from tilewright.compiler.build.code import compile_kernel, kernel_ir, stoppable
+from tilewright.compiler.build.driver import Op, driver_binary
 from tilewright.compiler.build.memory_plan import Slot, plan_memory, planned_bytes
+from tilewright.compiler.build.packing import Weight, pack
 from tilewright.compiler.build.script import ScriptWriter, Word
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Symbol
@@ -20,12 +22,12 @@ from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import cached, substitute, walk
 from tilewright.compiler.runtime import host
-from tilewright.compiler.runtime.driver import Op
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.limits import participants, require_memory
+from tilewright.compiler.runtime.linker import link
 from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.script import Listing, Script
-from tilewright.compiler.runtime.weights import PackedWeights, Weight
+from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
 
 
@@ -49,8 +51,7 @@ class Executable:
         weights: PackedWeights | None = None,
         arenas: list[Arena] | None = None,
     ) -> None:
-        kernels = distinct_kernels(program)
-        keys = [kernel.key for kernel in kernels]
+        keys = [kernel.key for kernel in distinct_kernels(program)]
         self.picks = (
             {key: picks[key] for key in keys} if isinstance(picks, Mapping) else dict(zip(keys, picks, strict=True))
         )
@@ -61,40 +62,43 @@ class Executable:
         self.arena_bytes = planned_bytes(self._slots)
         results = sum(dim.value_of(storage.bytes) for storage in program.outputs)
         require_memory(self.arena_bytes + results, "the results and intermediate results")
-        jobs = [functools.partial(compile_kernel, each, self.picks[each.key].schedule, target) for each in kernels]
-        self._codes = dict(zip(keys, workers.spread(jobs), strict=True))
-        self._weight_names, self.blocks = (weights or PackedWeights()).pack(self._weights_in_order())
-        self.image = Image(
-            listing=self._write(profiled=False),
-            kernels=tuple({code.name: code.image for code in self._codes.values()}.items()),
-            weights=tuple((name, block.contents[name].size) for name, block in self.blocks.items()),
-            symbols=tuple(self.symbols),
-            faults=tuple((number, launch.faults) for number, launch in enumerate(self.launches) if launch.faults),
-            may_never_end=_may_never_end(program.steps),
-        )
+        kernels = dict.fromkeys(launch.kernel for launch in self.launches)  # Two of one key may differ in their code.
+        self._schedules = {kernel: stoppable(kernel, self.picks[kernel.key].schedule) for kernel in kernels}
+        jobs = [functools.partial(compile_kernel, *scheduled, target) for scheduled in self._schedules.items()]
+        self._codes = dict(zip(kernels, workers.spread(jobs), strict=True))
+        self._weight_names, self.blocks = pack(self._weights_in_order(), weights or PackedWeights())
+        self.listing = self._write(profiled=False)
 
     @cached
     def linked(self) -> Linked:
         """All else works for any target, and this only for one that this CPU can run."""
         host.require_runnable(self._target)
-        return Linked(self.image, self.blocks, self._arenas)
+        image = Image(
+            listing=self.listing,
+            kernels=link({code.name: code.image for code in self._codes.values()}.values()),
+            driver=driver_binary(),
+            weights=tuple((name, block.contents[name].size) for name, block in self.blocks.items()),
+            symbols=tuple(self.symbols),
+            faults=tuple((number, launch.faults) for number, launch in enumerate(self.launches) if launch.faults),
+            may_never_end=_may_never_end(self.program.steps),
+        )
+        return Linked(image, self.blocks, self._arenas)
 
     def kernel_modules(self) -> dict[str, Callable[[], str]]:
         """What gives each kernel's LLVM IR, by the name under which the image imports it."""
-        kernels = {self._codes[kernel.key].name: kernel for kernel in distinct_kernels(self.program)}
         return {
-            name: functools.partial(kernel_ir, kernel, self.picks[kernel.key].schedule, self._target, name)
-            for name, kernel in kernels.items()
+            code.name: functools.partial(kernel_ir, kernel, self._schedules[kernel], self._target, code.name)
+            for kernel, code in self._codes.items()
         }
 
     def arena_size(self, script: ScriptWriter, symbols: Mapping[str, Word]) -> Word:
         """Has another script work out how many bytes of arena a run takes."""
-        total: Word = self.image.listing.frame_bytes
+        total: Word = self.listing.frame_bytes
         for slot in self._slots:
             total = script.add(total, script.room_for(script.size(storage.bytes, symbols) for storage in slot))
         scratch, threads = set[dim.Dim](), 1
         for launch in self.launches:
-            interface = self._codes[launch.kernel.key].interface
+            interface = self._codes[launch.kernel].interface
             scratch.add(substitute(interface.scratch_bytes, dict(zip(interface.sizes, launch.sizes, strict=True))))
             threads = participants(self._threads) if interface.parallel else threads
         stride = script.room_for(script.size(size, symbols) for size in scratch)
@@ -125,7 +129,7 @@ class Executable:
 
     def _weights_in_order(self) -> Iterator[Weight]:
         for launch in self.launches:
-            for buffer, packing in zip(launch.buffers, self._codes[launch.kernel.key].interface.packings, strict=True):
+            for buffer, packing in zip(launch.buffers, self._codes[launch.kernel].interface.packings, strict=True):
                 if isinstance(buffer, Tensor):
                     yield buffer, packing
 
@@ -139,7 +143,7 @@ class Executable:
         weights = {weight: steps.script.imported(name) for weight, name in self._weight_names.items()}
 
         def launch(step: Launch) -> None:
-            code = self._codes[step.kernel.key]
+            code = self._codes[step.kernel]
             buffers = [
                 weights[buffer, packing] if isinstance(buffer, Tensor) else steps.addresses[buffer]
                 for buffer, packing in zip(step.buffers, code.interface.packings, strict=True)

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.compiler.build.code import compile_kernel, link
+from tilewright.compiler.build.code import compile_kernel
 from tilewright.compiler.build.script import ScriptWriter
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.runtime import host
+from tilewright.compiler.runtime.library import Library
 from tilewright.compiler.runtime.limits import participants
+from tilewright.compiler.runtime.linker import link
 from tilewright.compiler.runtime.memory import Arena, address_of, aligned, allocate
 from tilewright.compiler.runtime.script import Script
 from tilewright.compiler.schedule.schedule import Schedule
@@ -34,7 +36,7 @@ class CompiledKernel:
     ) -> None:
         host.require_runnable(target)
         self._code = compile_kernel(kernel, schedule, target, use_cache)
-        self._library = link([self._code])
+        self._library = Library(link([self._code.image]))
         self._threads, self._sizes = participants(threads), kernel.hints if sizes is None else tuple(sizes)
         self._arenas: list[Arena] = []
         self._scripts: dict[tuple[int, int], Script] = {}

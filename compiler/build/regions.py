@@ -9,32 +9,13 @@ from weakref import WeakValueDictionary
 from tilewright.compiler.advice import Advice, Pick
 from tilewright.compiler.build.executable import Executable, distinct_kernels
 from tilewright.compiler.build.picks import default_schedules
-from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.graph import Graph
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import Term, cached, transform
-from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.passes.choices import Choice, Choices
 from tilewright.compiler.passes.pipeline import partition
-from tilewright.compiler.runtime.memory import Arena
-from tilewright.compiler.runtime.weights import PackedWeights
-from tilewright.compiler.target import Target
-
-
-@dataclass(frozen=True, eq=False)
-class Resources:
-    """Where one model's code runs, and the memory that all of it shares."""
-
-    target: Target
-    threads: int
-    numerics: Numerics
-    weights: PackedWeights = field(default_factory=PackedWeights)
-    arenas: list[Arena] = field(default_factory=list)
-
-    @property
-    def config(self) -> Config:
-        return Config(self.target, self.threads, self.numerics)
+from tilewright.compiler.runtime.store import Resources
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +33,12 @@ class CompiledRegion:
     def executable(self) -> Executable:
         """Native code is built on first use."""
         kernels = [kernel for kernel in distinct_kernels(self.program) if kernel.key not in self.built_with]
-        shared = self.resources
+        shared, config = self.resources, self.resources.config
         if self.advice.shapes is None:  # Nothing was tuned, so the picker will ask for most of these, one by one.
-            default_schedules(kernels, shared.target, shared.threads)
+            default_schedules(kernels, config.target, config.threads)
         advised = zip(kernels, self.advice.picker(kernels) if kernels else (), strict=True)
         picks = self.built_with | {kernel.key: pick for kernel, pick in advised}
-        return Executable(self.program, picks, shared.target, shared.threads, shared.weights, shared.arenas)
+        return Executable(self.program, picks, config.target, config.threads, shared.weights, shared.arenas)
 
 
 class RegionCompiler:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.build.code import Interface
+from tilewright.compiler.build.code import SLICE_POINTS, Interface
+from tilewright.compiler.build.driver import HEADER_WORDS, Fixed, Op, driver_binary
 from tilewright.compiler.ir.dim import Dim, Index, Least, Quotient, Sum, Symbol
-from tilewright.compiler.runtime.driver import HEADER_WORDS, Fixed, Op
 from tilewright.compiler.runtime.limits import participants
 from tilewright.compiler.runtime.memory import ALIGNMENT, Arena, aligned
 from tilewright.compiler.runtime.script import TOO_LARGE, Listing, Script
@@ -46,6 +46,7 @@ class ScriptWriter:
         self._reserved: Word = self._frame_bytes
         self._scratch: set[Word] = {0}
         self._most_threads, self._most_arguments = 1, 0
+        self._last_poll = -1
 
     def argument(self, position: int) -> Word:
         """The address of the data of one of the call's arrays."""
@@ -108,11 +109,14 @@ class ScriptWriter:
     ) -> None:
         """`kernel` is the address or the name of its code, and `number` is reported if it faults."""
         symbols = {symbol.name: size for symbol, size in zip(interface.sizes, sizes, strict=True)}
-        tasks = self._number(self.size(interface.tasks, symbols))
         arguments = [self._number(word) for word in (*buffers, *sizes)]
         threads = participants(threads) if interface.parallel else 1
-        self._body += _instruction(Op.LAUNCH, number, kernel, tasks, len(buffers))
-        self._body += [max(interface.grain, 1), threads, len(arguments), *arguments]
+        grain = max(interface.grain, 1)
+        slices = self.compute(Op.DIVIDE, self.size(interface.points, symbols), SLICE_POINTS * threads)
+        with self._sliced(self.size(interface.tasks, symbols), self.add(slices, 1), grain * threads) as (first, end):
+            self._body += _instruction(Op.LAUNCH, number, kernel, self._number(end), len(buffers))
+            self._body += [grain, threads, self._number(first), len(arguments), *arguments]
+            self._poll()
         self._scratch.add(self.size(interface.scratch_bytes, symbols))
         self._most_threads = max(self._most_threads, threads)
         self._most_arguments = max(self._most_arguments, len(arguments))
@@ -139,6 +143,8 @@ class ScriptWriter:
             exits.append(len(self._body))
             self._body += _instruction(Op.JUMP, 0, zero, flag.number)
         yield step
+        if self._last_poll < top:
+            self._poll()
         self._body += _instruction(Op.MULTIPLY_ADD, step.number, step.number, one, one)
         self._body += _instruction(Op.JUMP, top - len(self._body), zero, zero)
         for jump in exits:
@@ -146,7 +152,7 @@ class ScriptWriter:
 
     def finish(self, arenas: list[Arena], scratch: Word | None = None) -> Script:
         """For a script that imports nothing. `arenas` holds those that are idle."""
-        return Script(self.assemble(scratch), {}, arenas)
+        return Script(self.assemble(scratch), {}, driver_binary(), arenas)
 
     def assemble(self, scratch: Word | None = None) -> Listing:
         """The kernels' scratch memory is reserved, unless its address is given."""
@@ -192,6 +198,22 @@ class ScriptWriter:
             self._setup += _instruction(op, result.number, *numbers)
             self._computed[op, operands] = result
         return result
+
+    @contextmanager
+    def _sliced(self, tasks: Word, slices: Word, unit: int) -> Iterator[tuple[Word, Word]]:
+        """Repeats what is written inside for ranges of the tasks, which are whole units. A run can stop between two."""
+        if slices == 1 or tasks == 1:
+            yield 0, tasks
+            return
+        units = self.compute(Op.DIVIDE, self.compute(Op.DIVIDE, tasks, unit), slices)
+        length = self.compute(Op.MULTIPLY_ADD, units, unit, unit)
+        with self.loop(slices) as step:
+            first = self.compute(Op.MULTIPLY_ADD, step, length, 0)
+            yield first, self.compute(Op.LEAST, self.add(first, length), tasks)
+
+    def _poll(self) -> None:
+        self._last_poll = len(self._body)
+        self._body += _instruction(Op.POLL)
 
     def _fetch(self, op: Op, a: int | str, b: int = 0) -> ScriptRegister:
         result = self._register()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from tilewright.compiler.build.regions import RegionCompiler
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.frontend.model import Value, tensors_in
 from tilewright.compiler.frontend.trace import Region, TensorType, trace
-from tilewright.compiler.ir import guards
-from tilewright.compiler.ir.dim import Dim
+from tilewright.compiler.ir import dim, guards
+from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Input, Tensor
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.runtime.signature import Form, Free, disagreements, label_of
-from tilewright.compiler.runtime.variant import Data, Done, Leg, Sizes, Variant, Wiring
+from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes, Variant, Wiring
 
 
 class Specializer:
-    """Used once. If it fails, `names`, `twins` and `input_guards` still tell which other sizes would fail alike."""
+    """Used once. If it fails, its `entrance` still tells which other sizes would fail alike."""
 
     def __init__(self, model: OnnxModel, regions: RegionCompiler, form: Form, sizes: Sizes, advice: Advice) -> None:
         self._model, self._regions, self._form, self._advice = model, regions, form, advice
@@ -39,8 +39,8 @@ class Specializer:
         self._labels = _label_inputs(model, form)
 
     @property
-    def input_guards(self) -> list[Guard]:
-        return [guard for guard in self._recorded if guard.names.issubset(self.names)]
+    def entrance(self) -> Entrance:
+        return Entrance(self.twins, self.names, tuple(g for g in self._recorded if g.names.issubset(self.names)))
 
     def specialize(self, data: Data, done: Done) -> Variant:
         """The last region gets no native code yet."""
@@ -101,8 +101,17 @@ class Specializer:
         read = None if region.read is None else region.gives.index(region.read)
         compiled = self._regions.compile(region.graph, self._advice)
         results = tuple((tensor.shape, tensor.dtype) for tensor in compiled.graph.outputs)
-        self._legs.append(Leg(Wiring(self._known, needs, results, read), lambda: compiled))
+        self._legs.append(Leg(Wiring(self._known, needs, results, read, self._tensor_bytes(region)), lambda: compiled))
         return self._legs[-1]
+
+    def _tensor_bytes(self, region: Region) -> Dims:
+        """Tracing checks the limit at the hints only. Of sizes that differ by a factor, the largest stands for all."""
+        widest: dict[Dim, int] = {}
+        for tensor in region.graph.tensors:
+            size = dim.product(extent for extent in tensor.shape if not isinstance(extent, int))
+            factor = math.prod(extent for extent in tensor.shape if isinstance(extent, int)) * tensor.dtype.size
+            widest[size] = max(factor, widest.get(size, 0))
+        return tuple(size * factor for size, factor in widest.items() if not isinstance(size, int))
 
     def _input_position(self, tensor: Tensor) -> int:
         assert isinstance(tensor.primitive, Input)
@@ -115,7 +124,7 @@ class Specializer:
         for guard in self._recorded:
             placed[max((first_known[name] for name in guard.names), default=0)].append(guard)
         for leg, own in zip(self._legs, placed, strict=True):
-            leg.wiring = replace(leg.wiring, guards=tuple(own))
+            leg.wiring = leg.wiring._replace(guards=tuple(own))
 
 
 def _label_inputs(model: OnnxModel, form: Form) -> dict[str, int]:
@@ -137,7 +146,7 @@ def _name_sizes(free: Sequence[Free], sizes: Sizes) -> tuple[tuple[str, ...], tu
     twins = []
     for position, (each, size) in enumerate(zip(free, sizes, strict=True)):
         name = each.place if each.name is None or each.name in names else each.name
-        while name in names or re.fullmatch(r"(step|read)[\d_]+", name):  # As loop counters and reads are named.
+        while name in names or re.fullmatch(r"(step|read|draw)[\d_]+", name):  # Loop counters, reads and draws.
             name += "'"
         names[name] = None
         if each.name is not None and firsts.setdefault((each.name, size), position) != position:

@@ -24,6 +24,7 @@ from tilewright.base.errors import InputError
 from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.runtime import cache
 from tilewright.compiler.runtime.limits import default_threads
+from tilewright.compiler.runtime.stopping import stop_if_asked
 
 T = TypeVar("T")
 
@@ -55,7 +56,12 @@ def spread(jobs: Sequence[Callable[[], T]]) -> list[T]:
     while pool is not None and len(results) < len(jobs):
         waiting = jobs[len(results) :][:_MOST_TICKETS]
         results += pool.share(waiting) if pool.gather(len(waiting)) else [pool.do_alone(waiting[0])]
-    return results + [job() for job in jobs[len(results) :]]
+    return results + [_do(job) for job in jobs[len(results) :]]
+
+
+def _do(job: Callable[[], T]) -> T:
+    stop_if_asked()
+    return job()
 
 
 class _CompileWorkers:
@@ -66,7 +72,7 @@ class _CompileWorkers:
 
     def do_alone(self, job: Callable[[], T]) -> T:
         start = time.perf_counter()
-        result = job()
+        result = _do(job)
         self._seconds_alone += time.perf_counter() - start
         return result
 
@@ -86,7 +92,7 @@ class _CompileWorkers:
         try:
             self._post(jobs)
             while (ticket := _take(self._tickets)) is not None:
-                results[ticket[0]] = jobs[ticket[0]]()
+                results[ticket[0]] = _do(jobs[ticket[0]])
             self._await(len(jobs) - len(results))
         except (OSError, RecursionError):  # The disk is full, or a kernel is too deep to be sent.
             self.dismiss()

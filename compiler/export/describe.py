@@ -24,7 +24,8 @@ def manifest_of(model: AheadOfTime, name: str, freestanding: bool, provenance: s
         for port, tensors in zip(model.model.inputs, first.form.patterns, strict=True)
         if tensors is not None
     ]
-    outputs = [_output(output, [_result(each, output) for each in model.variants]) for output in first.positions]
+    listed = model.model.listed_outputs
+    outputs = [_output(output, [_result(each, output) for each in model.variants]) for output in listed]
     return Manifest(
         name=name,
         architecture=target.architecture,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.runtime.exported.manifest import FILE, Manifest, file_checksum
+from tilewright.compiler.runtime.exported.manifest import FILE, Manifest
 
 _ELSEWHERE = "another folder"
 
@@ -20,13 +20,16 @@ def check_folder(folder: Path, name: str, files: Collection[str]) -> Collection[
         nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
         if not nearest.is_dir():
             raise InputError(f"{nearest} exists and is not a folder", _ELSEWHERE)
-        earlier = _earlier_files(folder, name)
+        manifest = _earlier_manifest(folder, name)
+        earlier = (
+            {file: checksum for file, checksum in manifest.files.items() if Path(file).name == file} if manifest else {}
+        )
         for file in files:
             if os.path.lexists(folder / file) and (file not in earlier or not (folder / file).is_file()):
                 raise InputError(f"{folder / file} exists and is not from an export, so it stays as it is", _ELSEWHERE)
         for file, written in earlier.items():
             path = folder / file
-            if path.stem == "example" and path.is_file() and file_checksum(path) != written:
+            if manifest and path.stem == "example" and path.is_file() and manifest.checksum(path) != written:
                 raise InputError(f"{path} has been edited, so it stays as it is", "rename it, or use another folder")
     return earlier.keys()
 
@@ -47,16 +50,16 @@ def staged(folder: Path, name: str) -> Iterator[Path]:
                 (folder / file).unlink(missing_ok=True)
 
 
-def _earlier_files(folder: Path, name: str) -> dict[str, str]:
+def _earlier_manifest(folder: Path, name: str) -> Manifest | None:
     if not os.path.lexists(folder / FILE):
-        return {}
+        return None
     try:
         earlier = Manifest.read(folder)
     except InputError as error:
         raise InputError(f"{error.message}, so the folder stays as it is", "empty it, or use another") from None
     if earlier.name != name:
         raise InputError(f"{folder} holds the export of {earlier.name!r}", "a folder for each model")
-    return {file: written for file, written in earlier.files.items() if Path(file).name == file}
+    return earlier
 
 
 @contextmanager

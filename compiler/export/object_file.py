@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tilewright.compiler.backend import jit
 from tilewright.compiler.build.ahead import AheadOfTime
+from tilewright.compiler.build.driver import machine_ir
 from tilewright.compiler.build.executable import Executable
 from tilewright.compiler.export.cpu_check import baseline, cpu_check_ir
 from tilewright.compiler.export.scripts import Notes, Scripts, scripts_of
 from tilewright.compiler.export.template import fill
 from tilewright.compiler.export.weights import WeightsFile
-from tilewright.compiler.runtime.driver import MACHINE, hosted_machine
+from tilewright.compiler.runtime.draws import DRAWS
 from tilewright.compiler.runtime.exported.abi import MESSAGES, Status, entry_points
 from tilewright.compiler.runtime.exported.manifest import Manifest
-from tilewright.compiler.runtime.memory import ALIGNMENT, HUGE_PAGE
+from tilewright.compiler.runtime.memory import ALIGNMENT, HUGE_PAGE, IDLE_SECONDS
 from tilewright.compiler.runtime.script import Listing
-from tilewright.compiler.target import Target
 
 _IDLE_ARENAS = 64  # More callers than these at once allocate for each run.
 _MADV_HUGEPAGE = 14
@@ -35,9 +36,9 @@ def object_file(model: AheadOfTime, manifest: Manifest, weights: WeightsFile) ->
     for own, executable in zip(scripts, executables, strict=True):
         tables.add_variant(own, executable)
     parts = [
-        MACHINE if manifest.freestanding else hosted_machine(target.architecture),
+        machine_ir() if manifest.freestanding else machine_ir(target.architecture, "pool"),
         cpu_check_ir(target, manifest.freestanding),
-        _entry_points(manifest, target, weights, scripts, statuses=len(tables.messages)),
+        _entry_points(model, manifest, weights, scripts, statuses=len(tables.messages)),
         tables.finish(),
         *(f"declare i32 @{name}(ptr, ptr, i64, i64, ptr)" for name in kernels),
     ]
@@ -48,12 +49,14 @@ def object_file(model: AheadOfTime, manifest: Manifest, weights: WeightsFile) ->
 
 
 def _entry_points(
-    manifest: Manifest, target: Target, weights: WeightsFile, scripts: Sequence[Scripts], statuses: int
+    model: AheadOfTime, manifest: Manifest, weights: WeightsFile, scripts: Sequence[Scripts], statuses: int
 ) -> str:
     notes, (plain_sum, running_sum) = Notes(len(manifest.inputs) + len(manifest.outputs)), weights.checksum()
     values = {status.name: status.value for status in Status} | {
         "name": manifest.name,
-        "baseline": baseline(target),
+        "baseline": baseline(model.target),
+        "draws": int(any(name in DRAWS for executable in model.executables for name in executable.symbols)),
+        "draws_note": notes.draws,
         "inputs": len(manifest.inputs),
         "tensors": notes.tensors,
         "variants": len(scripts),
@@ -70,6 +73,8 @@ def _entry_points(
         "alignment_mask": ALIGNMENT - 1,
         "huge_page": HUGE_PAGE,
         "madv_hugepage": _MADV_HUGEPAGE,
+        "idle_nanoseconds": int(IDLE_SECONDS * 1e9),
+        "clock": time.CLOCK_MONOTONIC,
         "idle_arenas": _IDLE_ARENAS,
     }
     return fill("common.ll", **values) + fill("freestanding.ll" if manifest.freestanding else "hosted.ll", **values)

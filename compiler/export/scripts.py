@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from tilewright.compiler.build.driver import Op
 from tilewright.compiler.build.script import WORD, ScriptWriter, Word
 from tilewright.compiler.ir.dim import Dim, from_terms, terms
-from tilewright.compiler.runtime.driver import Op
+from tilewright.compiler.runtime.draws import DRAWS
 from tilewright.compiler.runtime.exported.abi import BYTES, DATA, NO_AXIS, SHAPE, Status
 from tilewright.compiler.runtime.exported.manifest import Manifest
+from tilewright.compiler.runtime.limits import TENSOR_BYTES
 from tilewright.compiler.runtime.memory import ALIGNMENT
 from tilewright.compiler.runtime.script import Listing
 from tilewright.compiler.runtime.signature import Free
@@ -28,7 +30,8 @@ class Notes:
     """Where things lie in the notes. Word 0 is a script's answer, and from `spans` on, each tensor's start and end."""
 
     tensors: int
-    spans: int = 1
+    draws: int = 1
+    spans: int = 1 + len(DRAWS)
 
     @property
     def weights(self) -> int:
@@ -52,7 +55,7 @@ def scripts_of(variant: Variant, manifest: Manifest) -> Scripts:
     plan.plan()
     note_words = bind.bind()
     echo.echo()
-    run = variant.legs[0].region.executable.image.listing
+    run = variant.legs[0].region.executable.listing
     return Scripts(admit.assemble(), plan.assemble(), bind.assemble(), run, echo.assemble(), note_words)
 
 
@@ -75,7 +78,8 @@ class _Writer(ScriptWriter):
         places = zip(chain(*self._patterns), chain(*self._shapes), strict=True)
         self._sizes = [word for extent, word in places if isinstance(extent, Free)]
         self._symbols = dict(zip(self._leg.wiring.names, self._sizes, strict=True))
-        self._results = [position for position in variant.positions.values() if isinstance(position, int)]
+        positions = [variant.positions[output.name] for output in manifest.outputs]
+        self._results = [position for position in positions if isinstance(position, int)]
 
     def admit(self) -> None:
         for number, pattern in enumerate(self._patterns):
@@ -87,6 +91,8 @@ class _Writer(ScriptWriter):
         for guard in self._variant.guards:
             slack = self.size(_without_sentinel(guard.slack), self._symbols)
             self.require(self.add(self._magnitude(slack), -1) if guard.nonzero else slack, Status.BAD_SHAPE)
+        for size in self._leg.wiring.tensor_bytes:
+            self.require(self._minus(TENSOR_BYTES, self.size(size, self._symbols)), Status.BAD_SHAPE)
         self._note(0, self._distance())
 
     def plan(self) -> None:
@@ -107,7 +113,8 @@ class _Writer(ScriptWriter):
             self._note(notes.spans + 2 * number + 1, self.add(address, size))
         arrays = [data[number] for number in self._leg.needs]
         arrays += [data[self._holder(result)] for result in range(len(self._leg.wiring.results))]
-        symbols = [self._symbols[name] for name in self._leg.region.executable.symbols]
+        draws = {name: self.load(self._notes, place * WORD) for place, name in enumerate(DRAWS, notes.draws)}
+        symbols = [(self._symbols | draws)[name] for name in self._leg.region.executable.symbols]
         first_symbol = notes.weights + 1 + len(arrays) + 1
         words = [*arrays, self.add(self._notes, first_symbol * WORD), *symbols]
         for place, word in enumerate(words, notes.weights + 1):

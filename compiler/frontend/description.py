@@ -1,48 +1,31 @@
-"""What a model says of itself, in ONNX's own words. None of it matters to the compiler."""
+"""Works out a model's `Description`."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NoReturn
 
-from onnx import ModelProto, TensorShapeProto, TypeProto, ValueInfoProto, checker, shape_inference
+from onnx import TensorShapeProto, TypeProto, ValueInfoProto, checker, shape_inference
 
+from tilewright.base.errors import InputError, TilewrightError
 from tilewright.compiler.frontend.convert import text
-from tilewright.compiler.frontend.element_types import type_name
+from tilewright.compiler.frontend.element_types import CODES, type_name
+from tilewright.compiler.frontend.load import OnnxModel
+from tilewright.compiler.frontend.metadata import Description, Metadata, ValueInfo
+from tilewright.compiler.frontend.trace import TensorType, trace
+from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.dim import Dim, Symbol
+from tilewright.compiler.ir.graph import Tensor
 
 _NO_VERSION = 2**63 - 1  # What ONNX Runtime reports for a model that states none.
+_UNTYPED = "tensor(undefined)"
+_SOME_SIZE = 64
 
 
-@dataclass(frozen=True)
-class ValueInfo:
-    """`type` is spelled like "tensor(float)". A free dimension is its name, or None if it has none."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-@dataclass(frozen=True)
-class Metadata:
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Description:
-    inputs: dict[str, ValueInfo]
-    outputs: dict[str, ValueInfo]
-    metadata: Metadata
-
-
-def describe(proto: ModelProto) -> Description:
+def describe(model: OnnxModel) -> Description:
     """Where the model leaves an output's type or shape open, ONNX's inference fills in what it can."""
+    proto = model.outline()
     graph = proto.graph
     with suppress(shape_inference.InferenceError, checker.ValidationError, ValueError):
         graph = shape_inference.infer_shapes(proto).graph
@@ -57,7 +40,39 @@ def describe(proto: ModelProto) -> Description:
         version=proto.model_version if proto.HasField("model_version") else _NO_VERSION,
         custom_metadata_map={text(entry.key): text(entry.value) for entry in proto.metadata_props},
     )
-    return Description(_by_name(graph.input, names), _by_name(graph.output, names), metadata)
+    outputs = _by_name(graph.output, names)
+    if untyped := {name for name, output in outputs.items() if output.type == _UNTYPED}:  # From users' own kernels.
+        outputs |= {name: output for name, output in _traced_outputs(model).items() if name in untyped}
+    return Description(_by_name(graph.input, names), outputs, metadata)
+
+
+def _traced_outputs(model: OnnxModel) -> dict[str, ValueInfo]:
+    """Empty if the trace needs data. An input of unknown rank gets one axis, and the outputs then get no shapes."""
+    ports = [port for port in model.inputs if port.kind == "tensor" and not port.has_default]
+    has_ranks = all(port.shape is not None for port in ports)
+    names = {extent for port in ports for extent in port.shape or ()}
+
+    def size(extent: int | str | None, place: str) -> Dim:
+        return extent if isinstance(extent, int) else guards.free_size(extent or place, _SOME_SIZE)
+
+    def spelled(extent: Dim) -> int | str | None:
+        name = extent.name if isinstance(extent, Symbol) and extent.name in names else None
+        return extent if isinstance(extent, int) else name
+
+    def refuse(_: object) -> NoReturn:
+        raise InputError("there is no data")
+
+    with suppress(TilewrightError, guards.UndecidableError), guards.recording():
+        inputs = {}
+        for port in ports:
+            shape = enumerate((None,) if port.shape is None else port.shape)
+            inputs[port.name] = TensorType(port.dtype, tuple(size(e, f"{port.name}.{axis}") for axis, e in shape))
+        return {
+            name: ValueInfo(name, f"tensor({type_name(CODES[y.dtype])})", [*map(spelled, y.shape)] if has_ranks else [])
+            for name, y in trace(model, inputs, refuse).outputs.items()
+            if isinstance(y, Tensor)
+        }
+    return {}
 
 
 def _by_name(infos: Iterable[ValueInfoProto], names: Container[str]) -> dict[str, ValueInfo]:

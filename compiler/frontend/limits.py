@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.runtime.limits import TENSOR_BYTES
 
-TENSOR_BYTES = 2**35
 RANK = 24
 NODES = 500_000  # Counting each call of a function anew.
 NESTING = 30  # Of subgraphs and function calls.

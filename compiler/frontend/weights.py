@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,7 @@ from onnx import SparseTensorProto, TensorProto, helper
 
 from tilewright.compiler.frontend import limits
 from tilewright.compiler.frontend.element_types import element_type
-from tilewright.compiler.frontend.storage import ByteSource, Storage, open_storage
-from tilewright.compiler.frontend.wire import OWN_FILE
+from tilewright.compiler.frontend.storage import ByteSource, Storage, open_external
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import OperandError
@@ -25,9 +25,9 @@ _FIELD_TYPES = {"float_data": "f4", "double_data": "f8", "int32_data": "i4", "in
 class Initializers:
     """Reads the tensors of one model, whose file is at `path`. Raises `OperandError` for invalid ones."""
 
-    def __init__(self, own: Storage | None = None, path: Path | None = None) -> None:
+    def __init__(self, files: Mapping[str, Storage] | None = None, path: Path | None = None) -> None:
         self.path = path
-        self.files: dict[str, Storage] = {} if own is None else {OWN_FILE: own}
+        self.files = dict(files or {})  # By location.
 
     def dense(self, proto: TensorProto) -> Tensor:
         dtype, shape = element_type(proto.data_type), tuple(proto.dims)
@@ -67,7 +67,10 @@ class Initializers:
 
     def file(self, location: str) -> Storage:
         if location not in self.files:
-            self.files[location] = self._open(location)
+            try:
+                self.files[location] = open_external(self.path, location)
+            except ValueError as error:
+                raise OperandError(str(error)) from None
         return self.files[location]
 
     def _external(self, proto: TensorProto, needed: int) -> tuple[Storage, int, int]:
@@ -75,7 +78,7 @@ class Initializers:
         location = os.fsdecode(entries.get("location", ""))
         storage = self.file(location)
         try:
-            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or needed
         except ValueError:
             raise OperandError("the offset or length of its external data is not a number") from None
         if not 0 <= offset <= offset + length <= storage.size:
@@ -83,30 +86,6 @@ class Initializers:
                 f"bytes {offset} to {offset + length} lie outside {location!r}, which has {storage.size}"
             )
         return storage, offset, length
-
-    def _open(self, location: str) -> Storage:
-        if self.path is None:
-            raise OperandError(f"its data is in the file {location!r}, so the model must be given by its path")
-        if not location or "\0" in location:
-            raise OperandError("its external data has no valid location")
-        path = Path(os.path.realpath(self.path.parent / location))
-        if os.path.isabs(location) or not any(map(path.is_relative_to, _homes(self.path))):
-            raise OperandError(f"its external data {location!r} is not within the model's folder, links followed")
-        try:
-            return open_storage(path)
-        except OSError as error:
-            raise OperandError(f"cannot read its external data '{path}': {error.strerror}") from None
-
-
-def _homes(model: Path) -> list[Path]:
-    """The folders where a model's external data may lie. In a download cache, both are links into other folders."""
-    folder = model.parent.resolve()
-    homes = [folder, model.resolve().parent]
-    for snapshots in folder.parents:
-        # Hugging Face's cache keeps content in the `blobs` of the repository, or in those that all repositories share.
-        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
-            homes += [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
-    return homes
 
 
 def _typed_content(proto: TensorProto, dtype: DType) -> bytes:

@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from tilewright.compiler.frontend import limits
-
-OWN_FILE = "\0"  # The location of external data that is in the model's own bytes. No path is spelled like this.
+from tilewright.compiler.frontend.storage import OWN_FILE
 
 _LARGE = 4096  # Smaller fields are copied unopened.
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5

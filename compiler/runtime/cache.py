@@ -1,47 +1,85 @@
-"""What compiling leaves on disk. The cache only ever saves time: whatever goes wrong with it is a miss."""
+"""What compiling leaves on disk. The cache only ever saves time: whatever goes wrong with it is a miss.
+
+Other users may read an entry, but cannot list the folders. Names follow from a model's bytes, so only those who can
+read a model can find its weights here.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
+from io import FileIO
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import xxhash
 
+from tilewright.base import files
 from tilewright.base.errors import InputError
-from tilewright.base.files import replacing
-from tilewright.compiler.backend.jit import LLVM_VERSION
 
 DEFAULT_MEGABYTES = 8192
 CHUNK_BYTES = 256 << 10  # Read and hashed at a time, so that the hash finds it in L2.
 _CHECKSUM_BYTES = 16
-_OURS = re.compile(r"[0-9a-f]{32,64}|\.tilewright-.*")
+_OURS = r"[0-9a-f]{32,64}|\.tilewright-.*"
 _TROUBLES = (OSError, RuntimeError)  # The second: the user has no home.
 
-
-def _fingerprint(*patterns: str) -> str:
-    """Taken on import, when the sources match what was loaded."""
-    root = Path(__file__).resolve().parent.parent
-    digest = xxhash.xxh3_128(f"{LLVM_VERSION} {np.__version__}".encode())
-    for pattern in patterns:
-        for path in sorted(root.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+# All between a model and its variants.
+_SOURCES = (Path(__file__).parent.parent, Path(files.__file__).parent.parent / "records")
+_LIBRARIES = ("llvmlite", "numpy", "onnx")
+_INSTALLER = os.stat(__file__).st_uid
 
 
-# Of everything between a kernel and its object code, and of everything between a model and its variants.
-FINGERPRINT = _fingerprint("*.py", "ir/*.py", "schedule/**/*.py", "lower/**/*.py", "backend/**/*.py", "build/code.py")
-WHOLE_FINGERPRINT = _fingerprint("**/*.py", "../db/*.py", "../records/*.py", "../tilewright/records/*.py")
+def _sources(*folders: Path | str) -> Iterator[str]:
+    for folder in folders:
+        for entry in os.scandir(folder):
+            if entry.name.endswith((".py", ".ll")):
+                yield entry.path
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from _sources(entry.path)
+
+
+def _installation() -> str:
+    """Changes with any source or library, by the rule that Python has for its bytecode."""
+    libraries = [spec.origin for name in _LIBRARIES if (spec := PathFinder.find_spec(name)) and spec.origin]
+    states = ((path, os.stat(path)) for path in sorted([*_sources(*_SOURCES), *libraries]))
+    return xxhash.xxh3_128_hexdigest(ascii([(path, s.st_size, int(s.st_mtime)) for path, s in states]).encode())
+
+
+_LOADED = _installation()
+
+
+def is_as_loaded() -> bool:
+    """The compiler is imported late. After an upgrade, what it makes must not be stored under the old keys."""
+    with suppress(OSError):
+        return _installation() == _LOADED
+    return False
+
+
+@functools.cache
+def fingerprint() -> bytes:
+    """Of the sources and of the libraries' versions. It is worked out once for each installation."""
+
+    def read_all() -> bytes:
+        from importlib import metadata  # noqa: PLC0415 - slow to import
+
+        found = xxhash.xxh3_128(repr([metadata.version(name) for name in _LIBRARIES]).encode())
+        for folder in _SOURCES:
+            for path in sorted(_sources(folder)):
+                found.update(Path(path).read_bytes())
+        return found.digest()
+
+    return fetch(_LOADED, read_all)
 
 
 def digest(*parts: str) -> str:
     """The key for what this version of the compiler makes of these parts."""
-    return hashlib.sha256(repr((FINGERPRINT, parts)).encode()).hexdigest()
+    return hashlib.sha256(repr((fingerprint(), parts)).encode()).hexdigest()
 
 
 def limit_bytes() -> int:
@@ -51,8 +89,7 @@ def limit_bytes() -> int:
     return int(text) << 20
 
 
-@dataclass(frozen=True)
-class Shelf:
+class Shelf(NamedTuple):
     """A part of the cache, with its `share` of the limit. Each folder of a `sharded` one has an equal part of that."""
 
     name: str
@@ -78,24 +115,23 @@ class Shelf:
 
     def read(self, key: str) -> bytes | None:
         """None if the entry is missing or damaged."""
-        with suppress(*_TROUBLES):
-            content = bytearray(max(self._path(key).stat().st_size - _CHECKSUM_BYTES, 0))
-            if self.read_into(key, memoryview(content)):
-                return bytes(content)
+        with suppress(*_TROUBLES), self._open(key) as file:
+            entry = file.readall()
+            content = entry[:-_CHECKSUM_BYTES]
+            if entry[-_CHECKSUM_BYTES:] == _checksum(key, content):
+                return content
         return None
 
     def read_into(self, key: str, content: memoryview) -> bool:
         """Whether the entry is whole, and of this very size."""
         checksum = xxhash.xxh3_128(key.encode())
         try:
-            with open(self._path(key), "rb", buffering=0) as file:
+            with self._open(key) as file:
                 for start in range(0, len(content), CHUNK_BYTES):
                     chunk = content[start : start + CHUNK_BYTES]
                     checksum.update(chunk[: file.readinto(chunk)])
                 if file.read(_CHECKSUM_BYTES + 1) != checksum.digest():
                     return False
-                with suppress(OSError):
-                    os.utime(file.fileno())
         except _TROUBLES:
             return False
         return True
@@ -103,12 +139,10 @@ class Shelf:
     def map_into(self, key: str, content: memoryview, attach: Callable[[int], bool]) -> bool:
         """As `read_into`, where `attach` maps the file that it is given onto `content`."""
         try:
-            with open(self._path(key), "rb", buffering=0) as file:
+            with self._open(key) as file:
                 checksum = os.pread(file.fileno(), _CHECKSUM_BYTES + 1, len(content))
                 if len(checksum) != _CHECKSUM_BYTES or not attach(file.fileno()):
                     return False
-                with suppress(OSError):
-                    os.utime(file.fileno())
         except _TROUBLES:
             return False
         return checksum == _checksum(key, content)
@@ -116,24 +150,25 @@ class Shelf:
     def holds(self, key: str, content: memoryview) -> bool:
         """Whether this very entry is there, whole. It takes no memory of its size."""
         try:
-            with open(self._path(key), "rb", buffering=0) as file:
+            with self._open(key) as file:
                 chunks = (content[start : start + CHUNK_BYTES] for start in range(0, len(content), CHUNK_BYTES))
                 if any(file.read(len(chunk)) != chunk.tobytes() for chunk in chunks):
                     return False
-                os.utime(file.fileno())
                 return file.read(_CHECKSUM_BYTES + 1) == _checksum(key, content)
         except _TROUBLES:
             return False
 
     def write(self, key: str, content: bytes | memoryview) -> bool:
-        """Readers see all of an entry or none. Entries get executed, so nobody else may write to their folder."""
+        """Readers see all of an entry or none."""
         if len(content) >= self.room:
             return False
         try:
             path = self._path(key)
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            with replacing(path, mode=0o600, durable=False) as draft, open(draft, "wb") as file:
+            for folder in (self.folder.parent, self.folder, path.parent):
+                folder.mkdir(mode=0o711, parents=True, exist_ok=True)
+            if os.path.lexists(path) and not _is_trusted(path.lstat()):
+                path.unlink()  # Or its successor would inherit its mode.
+            with files.replacing(path, mode=0o644, durable=False) as draft, open(draft, "wb") as file:
                 file.writelines([content, _checksum(key, content)])
         except _TROUBLES:
             return False
@@ -145,7 +180,7 @@ class Shelf:
         with suppress(*_TROUBLES), os.scandir(self._path(near).parent) as listing:
             for entry in listing:
                 with suppress(FileNotFoundError):  # Another process is trimming too.
-                    if _OURS.fullmatch(entry.name):
+                    if re.fullmatch(_OURS, entry.name):
                         entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
         for _, size, path in sorted(entries, reverse=True):
             room -= size
@@ -157,6 +192,23 @@ class Shelf:
         if self.write(key, content):
             self.trim(key)
 
+    def denial(self, key: str) -> str | None:
+        """Why an entry may not be read, if that is so."""
+        try:
+            with self._open(key):
+                return None
+        except _TROUBLES as error:
+            return str(error) if isinstance(error, PermissionError) else None
+
+    @contextmanager
+    def _open(self, key: str) -> Iterator[FileIO]:
+        with FileIO(self._path(key)) as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                raise PermissionError(f"another user could have written {self._path(key)}")
+            with suppress(OSError):
+                os.utime(file.fileno())
+            yield file
+
     def _path(self, key: str) -> Path:
         return self.folder / (f"{key[:2]}/{key}" if self.sharded else key)
 
@@ -166,13 +218,19 @@ CODE = Shelf("code", 1 / 16, sharded=True)
 MODELS = Shelf("models", 15 / 16, sharded=False)
 
 
-def fetch(key: str, build: Callable[[], bytes]) -> bytes:
+def fetch(key: str, build: Callable[[], bytes], shelf: Shelf = CODE) -> bytes:
     """The small entry under this key. If it is missing or damaged, it is built and stored."""
-    content = CODE.read(key)
+    content = shelf.read(key)
     if content is None:
         content = build()
-        CODE.put(key, content)
+        if is_as_loaded():
+            shelf.put(key, content)
     return content
+
+
+def _is_trusted(entry: os.stat_result) -> bool:
+    """Entries get executed. Root, and whoever installed Tilewright, could change the code that runs here anyway."""
+    return entry.st_uid in (os.geteuid(), 0, _INSTALLER) and not entry.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(key: str, content: bytes | memoryview) -> bytes:

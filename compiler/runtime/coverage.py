@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from tilewright.base.errors import InputError
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.guards import LARGEST_SYMBOL, Guard
+from tilewright.compiler.ir.guards import LARGEST_SYMBOL
 from tilewright.compiler.runtime.signature import ANY_SIZE, Extent, Free
-from tilewright.compiler.runtime.variant import Sizes
+from tilewright.compiler.runtime.variant import Entrance, Sizes
 
 MOST_COMBINATIONS = 2**24  # Every guard is checked at every one.
 _MOST_LANDMARKS = 256
@@ -60,12 +60,12 @@ class SizeCoverage:
             point.append(int(left[middle]))
         return self._at(point)
 
-    def cover(self, names: Sequence[str], twins: Iterable[tuple[int, int]], guards: Iterable[Guard]) -> None:
-        named = dict(zip(names, self._values, strict=True))
+    def cover(self, entrance: Entrance) -> None:
+        named = dict(zip(entrance.names, self._values, strict=True))
         passing = np.array(True)
-        for a, b in twins:
+        for a, b in entrance.twins:
             passing = passing & (self._values[a] == self._values[b])
-        for guard in guards:
+        for guard in entrance.guards:
             slack = _evaluate(guard.slack, named)
             passing = passing & (slack != 0 if guard.nonzero else slack >= 0)
         self._open[np.newaxis] &= ~passing  # With an axis even if there is no range.

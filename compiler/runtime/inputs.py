@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +44,7 @@ class Reader:
         given: list[Shape | Items | None] = []
         for name, dtype, port in self._ports:
             value = inputs.get(name)
-            if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
+            if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray and port.shape != ():
                 arrays.append(value)
                 given.append(value.shape)
             else:
@@ -60,6 +59,8 @@ def read_value(port: Port, value: Any) -> tuple[list[Array], Shape | Items | Non
         return [], None
     if not port.holds_sequence:
         array = _as_array(port, value)
+        if port.shape == () and array.shape == (1,):  # As ONNX Runtime does.
+            array = array.reshape(())
         return [array], array.shape
     if not isinstance(value, list | tuple):
         raise InputError(f"the input {port.name!r} is a sequence, but got a {type(value).__name__}", "a list of arrays")
@@ -70,6 +71,8 @@ def read_value(port: Port, value: Any) -> tuple[list[Array], Shape | Items | Non
 def require_known(names: Iterable[object], known: Collection[str], kind: str) -> None:
     for name in names:
         if name not in known:
+            import difflib  # noqa: PLC0415 - a start should not wait for it
+
             alike = difflib.get_close_matches(str(name), known, n=1)
             listed = ", ".join(map(repr, known)) or "none"
             raise InputError(

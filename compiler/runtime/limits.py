@@ -8,10 +8,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from tilewright.base.cores import given_cores
 from tilewright.base.errors import InputError
 
 MAX_THREADS = 256
+TENSOR_BYTES = 2**35
 
+CPUS = Path("/sys/devices/system/cpu")
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -21,8 +24,8 @@ def participants(threads: int) -> int:
 
 
 def default_threads() -> int:
-    """The cores that this process may run on, but no more than its control group's quota keeps busy."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The physical cores that this process may run on, but no more than its control group's quota keeps busy."""
+    cores = len({system_text(CPUS / f"cpu{n}/topology/thread_siblings_list") or n for n in given_cores()})
     for group in _groups("cpu"):
         match _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
             case [quota, period]:
@@ -47,9 +50,13 @@ def require_memory(size: int, purpose: str) -> None:
         )
 
 
+def out_of_memory() -> InputError:
+    return InputError("this process has run out of memory", "smaller inputs, fewer calls at once, or more memory")
+
+
 def _groups(controller: str) -> Iterator[Path]:
     """The folders of this process's control group and of those above it, in version 1 or 2."""
-    for line in _text(_MEMBERSHIP).splitlines():
+    for line in system_text(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(name.lstrip("/"))
@@ -58,11 +65,13 @@ def _groups(controller: str) -> Iterator[Path]:
 
 def _numbers(*paths: Path) -> list[int]:
     """The limits in these files. "No limit" is written as "max" or as -1, and is left out."""
-    return [int(word) for path in paths for word in _text(path).split() if word.isdigit() and int(word)]
+    return [int(word) for path in paths for word in system_text(path).split() if word.isdigit() and int(word)]
 
 
-def _text(path: Path) -> str:
+def system_text(path: Path) -> str:
+    """The start of a system file, or nothing. On a machine with many cores, all of /proc/cpuinfo takes long."""
     try:
-        return path.read_text()
+        with path.open() as file:
+            return file.read(4096).strip()
     except OSError:
         return ""

@@ -8,7 +8,6 @@ and `mremap` puts the copy in their place: a kernel that is running sees equal b
 from __future__ import annotations
 
 import ctypes
-import functools
 import mmap
 import os
 import threading
@@ -20,9 +19,9 @@ import numpy as np
 
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime import cache
-from tilewright.compiler.runtime.memory import HUGE_PAGE, address_of, aligned
+from tilewright.compiler.runtime.memory import HUGE_PAGE, MAP_FAILED, address_of, aligned, system_call
 
-_MAP_FIXED, _MAP_FAILED = 0x10, -1
+_MAP_FIXED = 0x10
 _MREMAP_TO = 1 | 2  # MREMAP_MAYMOVE | MREMAP_FIXED
 
 Fill = Callable[[str, Array], bool]  # Writes the named weight to a place, unless it is lost or damaged.
@@ -35,7 +34,7 @@ def map_entry(name: str, place: Array) -> bool:
 
     def attach(descriptor: int) -> bool:
         flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE | _MAP_FIXED
-        return _call("mmap", address_of(place), place.size, mmap.PROT_READ, flags, descriptor, 0) != _MAP_FAILED
+        return system_call("mmap", address_of(place), place.size, mmap.PROT_READ, flags, descriptor, 0) != MAP_FAILED
 
     return cache.MODELS.map_into(name, place.data, attach)
 
@@ -62,35 +61,24 @@ def _move(places: Mapping[str, Array], fill: Fill) -> None:
     base, end = min(start for start, _ in spans.values()), max(map(sum, spans.values()))
     size, moved = aligned(end - base, mmap.PAGESIZE), 0
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    if (room := _call("mmap", 0, size + HUGE_PAGE, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)) == _MAP_FAILED:
+    if (room := system_call("mmap", 0, size + HUGE_PAGE, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)) == MAP_FAILED:
         return
     copy = aligned(room, HUGE_PAGE)
-    _call("madvise", copy, size, mmap.MADV_HUGEPAGE)
+    system_call("madvise", copy, size, mmap.MADV_HUGEPAGE)
     for name, (start, length) in spans.items():
         place = memoryview((ctypes.c_uint8 * length).from_address(copy + start - base))
         if not fill(name, np.frombuffer(place, np.uint8)):
             break
         ready = size if start + length == end else (start + length - base) // HUGE_PAGE * HUGE_PAGE
-        if (more := ready - moved) and _call(
+        if (more := ready - moved) and system_call(
             "mremap", copy + moved, more, more, _MREMAP_TO, base + moved
-        ) == _MAP_FAILED:
+        ) == MAP_FAILED:
             break
         moved = ready
-    _call("munmap", room, copy - room)
-    _call("munmap", copy + moved, room + size + HUGE_PAGE - copy - moved)
+    system_call("munmap", room, copy - room)
+    system_call("munmap", copy + moved, room + size + HUGE_PAGE - copy - moved)
 
 
 def release(place: Array) -> None:
     """Take a mapped entry out of the resident set, until something reads it again."""
-    _call("madvise", address_of(place), place.size, mmap.MADV_DONTNEED)
-
-
-def _call(name: str, *arguments: int) -> int:
-    return int(_function(name)(*map(ctypes.c_long, arguments)))
-
-
-@functools.cache
-def _function(name: str) -> Callable[..., int]:
-    function = ctypes.CDLL(None)[name]
-    function.restype = ctypes.c_long
-    return function
+    system_call("madvise", address_of(place), place.size, mmap.MADV_DONTNEED)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
+import os
+import threading
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -13,7 +17,19 @@ from tilewright.compiler.runtime.limits import memory_bytes, require_memory
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
 HUGE_PAGE = 2 << 20
+MAP_FAILED = -1
+LIBC = ctypes.CDLL(None, use_errno=True)
+IDLE_SECONDS = 1.0  # A second arena is given back after this long without a call, or at most twice that.
 _PURPOSE = "the intermediate results"
+
+_CROWDED: dict[int, list[Arena]] = {}  # The lists of idle arenas that a thread is watching, by their ids.
+os.register_at_fork(after_in_child=_CROWDED.clear)
+
+
+def system_call(name: str, *arguments: int) -> int:
+    function = getattr(LIBC, name)
+    function.restype = ctypes.c_long
+    return int(function(*map(ctypes.c_long, arguments)))
 
 
 def aligned(size: int, unit: int = ALIGNMENT) -> int:
@@ -35,8 +51,8 @@ def allocate(size: int, purpose: str) -> Array:
         raise InputError(f"there are no {size} bytes of memory left for {purpose}", "smaller inputs") from error
     memory = np.frombuffer(pages, np.uint8)
     start = -address_of(memory) % boundary
-    if boundary == HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):
+    if boundary == HUGE_PAGE:
+        with suppress(OSError):  # The kernel may be built without them.
             pages.madvise(mmap.MADV_HUGEPAGE, start, size)
     return memory[start : start + size]
 
@@ -47,6 +63,7 @@ class Arena:
     def __init__(self) -> None:
         self._memory: Array | None = None
         self.address = self.size = 0
+        self.was_used = True
 
     def grow(self, size: int) -> None:
         """To at least this size, losing its content. With room to spare, since a decoder asks for more at each step."""
@@ -55,3 +72,38 @@ class Arena:
         self._memory, self.size = None, 0
         self._memory = allocate(roomy, _PURPOSE)
         self.address, self.size = address_of(self._memory), roomy
+
+
+def take_arena(idle: list[Arena]) -> Arena:
+    try:
+        return idle.pop()
+    except IndexError:
+        return Arena()
+
+
+def leave_arena(idle: list[Arena], arena: Arena) -> None:
+    """One is kept for good. Those of concurrent calls are kept while such calls go on."""
+    arena.was_used = True
+    idle.append(arena)
+    if len(idle) > 1 and id(idle) not in _CROWDED:
+        _CROWDED[id(idle)] = idle
+        with suppress(RuntimeError):  # There may be no more threads to be had.
+            threading.Thread(target=_give_back, args=[idle], name="tilewright-arenas", daemon=True).start()
+
+
+def _give_back(idle: list[Arena]) -> None:
+    while True:
+        time.sleep(IDLE_SECONDS)
+        _drop_unused(idle)
+        _CROWDED.pop(id(idle), None)  # First, so that an arena which is left now finds either this thread or a new one.
+        if len(idle) <= 1 or id(idle) in _CROWDED:
+            return
+        _CROWDED[id(idle)] = idle
+
+
+def _drop_unused(idle: list[Arena]) -> None:
+    for arena in idle[:-1]:
+        if not arena.was_used:
+            with suppress(ValueError):  # A call has just taken it.
+                idle.remove(arena)
+        arena.was_used = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,6 +32,12 @@ def name_results(positions: Positions, results: Sequence[Array]) -> Outputs:
         name: None if where is None else take(where) if isinstance(where, int) else [take(n) for n in where]
         for name, where in positions.items()
     }
+
+
+def in_order(outputs: Outputs, names: Sequence[str]) -> list[Any]:
+    """A name that comes again gets a copy."""
+    left = dict(outputs)
+    return [left.pop(name) if name in left else copy.deepcopy(outputs[name]) for name in names]
 
 
 class Destinations:

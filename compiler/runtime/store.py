@@ -7,36 +7,50 @@ entry is plain data, and holds its small weights. Each large weight is an entry 
 from __future__ import annotations
 
 import functools
+import json
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
 
-from tilewright.compiler.advice import Advice, Pick
-from tilewright.compiler.build.regions import CompiledRegion, RegionCompiler
-from tilewright.compiler.build.specialize import Specializer
-from tilewright.compiler.frontend.load import ONNX_VERSION, OnnxModel
+from tilewright.compiler.advice import Advice
+from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dim import Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.plain import Codec
 from tilewright.compiler.runtime import cache, mapping
 from tilewright.compiler.runtime.image import Image, Linked
+from tilewright.compiler.runtime.library import Binary
+from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.outputs import Positions
 from tilewright.compiler.runtime.script import Listing
 from tilewright.compiler.runtime.signature import Form
 from tilewright.compiler.runtime.variant import Entrance, Leg, Sizes, Variant, Wiring
-from tilewright.compiler.runtime.weights import LARGE_BYTES
-from tilewright.compiler.schedule.schedule import Schedule
+from tilewright.compiler.runtime.weights import LARGE_BYTES, PackedWeights
+
+if TYPE_CHECKING:
+    from tilewright.compiler.build.regions import CompiledRegion
 
 _MOST_IN_FAMILY = 256
 _LEAST_MAPPED_BYTES = 16 << 20  # Less is read in a moment.
+_RECORDS = "its records"
+
+_LOG = logging.getLogger("tilewright")
 
 
-@dataclass(frozen=True)
-class StoredVariant:
+class Resources(NamedTuple):
+    """What one model is compiled for, and the memory that all its code shares."""
+
+    config: Config
+    weights: PackedWeights
+    arenas: list[Arena]
+
+
+class StoredVariant(NamedTuple):
     """A variant as plain, relocatable data."""
 
     wirings: tuple[Wiring, ...]
@@ -44,80 +58,112 @@ class StoredVariant:
     positions: Positions
     small_weights: dict[str, bytes]
     hints: Sizes
+    evidence: list[str]
     picks: bytes  # Encoded, since only an explanation reads them.
 
 
-_CODEC = Codec(StoredVariant, Entrance, Wiring, Image, Listing, Guard, DType, Symbol, Sum, Quotient, Least)
+# Gives the graphs and programs behind a stored variant, from its hints and its picks.
+Retrace = Callable[[Form, Advice, Sizes, bytes], Sequence["CompiledRegion"]]
+
+_CODEC = Codec(StoredVariant, Entrance, Wiring, Image, Binary, Listing, Guard, DType, Symbol, Sum, Quotient, Least)
 
 
 class VariantCache:
-    """The variants of one model, for one target and thread count. Use it while compiling is locked."""
+    """The variants of the model with this name and this digest of its bytes. Use it while compiling is locked."""
 
-    def __init__(self, model: OnnxModel, compiler: RegionCompiler) -> None:
-        self._model, self._compiler, self._resources = model, compiler, compiler.resources
+    def __init__(self, name: str, digest: str | None, resources: Resources, retrace: Retrace) -> None:
+        self._name, self._digest, self._resources, self._retrace = name, digest, resources, retrace
         self._linked: WeakValueDictionary[Image, Linked] = WeakValueDictionary()
+        self._latest = xxhash.xxh3_128_hexdigest(f"the facts of the latest family of {digest}".encode())
 
     def find(self, form: Form, sizes: Sizes, advice: Advice) -> Iterator[Variant]:
-        """Those that accept these sizes, the newest first."""
-        for key, entrance in reversed(_index(self._family(form, advice)).items()):
-            if entrance.accepts(sizes) and (content := cache.MODELS.read(key)) is not None:
-                description: StoredVariant = _CODEC.decode(content)
-                if (legs := self._legs(description, form, advice)) is not None:
-                    yield Variant(form, advice, entrance.twins, legs, description.positions, description.hints)
+        """Those that accept these sizes, the newest first. A caller who takes none will compile: that is logged."""
+        facts = self._facts(form, advice)
+        index = _index(_family(facts)) if facts else {}
+        reason = "no stored variant serves these sizes"
+        for key, entrance in reversed(index.items()):
+            if not entrance.accepts(sizes):
+                continue
+            content = cache.MODELS.read(key)
+            stored: StoredVariant | None = None if content is None else _CODEC.decode(content)
+            if stored is not None and not advice.still_holds(stored.evidence):
+                reason = f"the cache differs in {_RECORDS}"
+            elif stored is None or (legs := self._legs(stored, form, advice)) is None:
+                reason = "its stored variant is damaged, or has made room for another"
+            else:
+                yield Variant(form, advice, entrance.twins, legs, stored.positions, stored.hints)
+        _LOG.info("compiling %r: %s", self._name, reason if index else self._why_no_family(facts))
 
-    def keep(self, variant: Variant) -> None:
+    def keep(self, variant: Variant, evidence: list[str], picks: bytes) -> None:
         """The index is written last. Of two processes that write it at once one may lose, and compiles again later."""
         self._linked.update({leg.linked.image: leg.linked for leg in variant.legs})
-        family, shelf = self._family(variant.form, variant.advice), cache.MODELS
+        facts, shelf = self._facts(variant.form, variant.advice), cache.MODELS
         weights = {name: block.contents[name] for leg in variant.legs for name, block in leg.linked.blocks.items()}
-        size = sum(content.size for content in weights.values())
-        if family is None or size >= shelf.room or not self._model.origin.is_unchanged():
+        if not facts or sum(content.size for content in weights.values()) >= shelf.room or not cache.is_as_loaded():
             return
         large = {name: content.data for name, content in weights.items() if content.size >= LARGE_BYTES}
         small = {name: content.tobytes() for name, content in weights.items() if name not in large}
-        content = _CODEC.encode(_describe(variant, small))
-        key = xxhash.xxh3_128_hexdigest(content)
+        wirings = tuple(leg.wiring for leg in variant.legs)
+        images = tuple(leg.linked.image for leg in variant.legs)
+        content = _CODEC.encode(
+            StoredVariant(wirings, images, variant.positions, small, variant.hints, evidence, picks)
+        )
+        key, family = xxhash.xxh3_128_hexdigest(content), _family(facts)
         entries = {**large, key: memoryview(content)}
         if all(shelf.holds(name, entry) or shelf.write(name, entry) for name, entry in entries.items()):
             others = [(other, entrance) for other, entrance in _index(family).items() if other != key]
             shelf.write(family, _CODEC.encode(dict([*others, (key, variant.entrance)][-_MOST_IN_FAMILY:])))
+            cache.CODE.put(self._latest, json.dumps(facts).encode())
         shelf.trim(key)
 
-    def _family(self, form: Form, advice: Advice) -> str | None:
-        """None if the model or the advice cannot be told from others."""
-        content, advised = self._model.origin.digest, advice.identity()
-        if content is None or advised is None:
-            return None
-        setting = self._resources.target.key, self._resources.threads, self._resources.numerics
-        advice_key = advised, sorted(advice.choices.items()), sorted((advice.shapes or {}).items())
-        return cache.digest(cache.WHOLE_FINGERPRINT, ONNX_VERSION, content, ascii((setting, advice_key, form)))
+    def _facts(self, form: Form, advice: Advice) -> dict[str, str]:
+        """A digest of each thing that the variants of a family share. Empty if one cannot be told from others."""
+        config, identity = self._resources.config, advice.identity()
+        if self._digest is None or identity is None:
+            return {}
+        facts = {
+            "the model": self._digest,
+            "the version of Tilewright or of a library": cache.fingerprint(),
+            "the target": config.target.key,
+            "the thread count": config.threads,
+            "precision or max_error": config.numerics,
+            "the sizes that are fixed": form,
+            _RECORDS: (identity, sorted(advice.choices.items()), sorted((advice.shapes or {}).items())),
+        }
+        return {name: xxhash.xxh3_128_hexdigest(ascii(fact).encode()) for name, fact in facts.items()}
 
-    def _legs(self, description: StoredVariant, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
-        sizes = {name: size for image in description.images for name, size in image.weights}
-        read = functools.partial(_load_weights, description.small_weights)
+    def _why_no_family(self, facts: Mapping[str, str]) -> str:
+        if not facts:
+            return "it is never stored, being a ModelProto over 2 GB, or having records that cannot be read"
+        if denial := cache.CODE.denial(self._latest) or cache.MODELS.denial(_family(facts)):
+            return f"the cache cannot be used: {denial}"
+        if (content := cache.CODE.read(self._latest)) is None:
+            return "the cache holds no model with these bytes"
+        latest = json.loads(content)
+        changed = [name for name, fact in facts.items() if latest.get(name) != fact]
+        return f"the cache differs in {' and '.join(changed)}" if changed else "it has made room for other models"
+
+    def _legs(self, stored: StoredVariant, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
+        sizes = {name: size for image in stored.images for name, size in image.weights}
+        read = functools.partial(_load_weights, stored.small_weights)
         if (blocks := self._resources.weights.restore(sizes, read)) is None:
             return None
-        retrace = functools.partial(
-            _retrace, self._model, self._compiler, form, advice, description.hints, description.picks
-        )
-        regions, legs = functools.cache(retrace), []
-        for number, (wiring, image) in enumerate(zip(description.wirings, description.images, strict=True)):
+        regions = functools.cache(functools.partial(self._retrace, form, advice, stored.hints, stored.picks))
+        legs = []
+        for number, (wiring, image) in enumerate(zip(stored.wirings, stored.images, strict=True)):
             own = {name: blocks[name] for name, _ in image.weights}
             linked = self._linked[image] = self._linked.get(image) or Linked(image, own, self._resources.arenas)
             legs.append(Leg(wiring, functools.partial(_nth, regions, number), linked))
         return tuple(legs)
 
 
-def _index(family: str | None) -> dict[str, Entrance]:
-    content = None if family is None else cache.MODELS.read(family)
+def _family(facts: Mapping[str, str]) -> str:
+    return cache.digest(*facts.values())
+
+
+def _index(family: str) -> dict[str, Entrance]:
+    content = cache.MODELS.read(family)
     return {} if content is None else dict(_CODEC.decode(content))
-
-
-def _describe(variant: Variant, small_weights: dict[str, bytes]) -> StoredVariant:
-    picks = {key: pick for region in variant.regions for key, pick in region.executable.picks.items()}
-    plain = {key: (pick.schedule.to_json(), pick.status, pick.reason) for key, pick in picks.items()}
-    wirings, images = zip(*[(leg.wiring, leg.linked.image) for leg in variant.legs], strict=True)
-    return StoredVariant(wirings, images, variant.positions, small_weights, variant.hints, _CODEC.encode(plain))
 
 
 def _load_weights(small: Mapping[str, bytes], places: Mapping[str, Array]) -> bool:
@@ -140,17 +186,6 @@ def _load_weights(small: Mapping[str, bytes], places: Mapping[str, Array]) -> bo
         read(name, places[name])
     mapping.move_to_huge_pages(places, read_again)
     return True
-
-
-def _retrace(
-    model: OnnxModel, compiler: RegionCompiler, form: Form, advice: Advice, hints: Sizes, picks: bytes
-) -> list[CompiledRegion]:
-    """The graphs and programs behind a stored variant, under the picks that it was built with."""
-    known = {key: Pick(Schedule.from_json(text), *rest) for key, (text, *rest) in _CODEC.decode(picks).items()}
-    regions = Specializer(model, compiler, form, hints[: len(form.free)], advice).replay(hints).regions
-    for region in regions:
-        region.built_with.update(known)
-    return regions
 
 
 def _nth(regions: Callable[[], Sequence[CompiledRegion]], number: int) -> CompiledRegion:

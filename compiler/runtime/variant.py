@@ -5,40 +5,51 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tilewright.base.errors import InputError
-from tilewright.compiler.advice import Advice
-from tilewright.compiler.build.regions import CompiledRegion
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.ir.term import cached
-from tilewright.compiler.passes.choices import Choice
+from tilewright.compiler.runtime.draws import DRAWS, drawn
 from tilewright.compiler.runtime.image import Linked
-from tilewright.compiler.runtime.limits import require_memory
+from tilewright.compiler.runtime.limits import TENSOR_BYTES, require_memory
 from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions, name_results
 from tilewright.compiler.runtime.signature import Form
+from tilewright.compiler.runtime.stopping import stop_if_asked
+
+if TYPE_CHECKING:
+    from tilewright.compiler.advice import Advice
+    from tilewright.compiler.build.regions import CompiledRegion
+    from tilewright.compiler.passes.choices import Choice
 
 Sizes = tuple[int, ...]  # The inputs' free sizes, then the elements of each read so far.
 
 # What regions gave during one call. When a guard fails after a read, the next variant need not run them again.
-Done = dict[Hashable, list[Array]]
+# It holds the call's draws too.
+Done = dict[Hashable, Any]
 
 _MOST_ELEMENTS = 2**60 - 1  # NumPy refuses more, even for an array that another of its sizes makes empty.
 REMEMBERED_SIZES = 256  # The checks and result shapes of this many calls are kept. Others cost microseconds more.
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     results: tuple[ArrayType, ...]
     symbols: Array
+    draws: dict[int, str]  # The symbols that differ from call to call, by position.
+
+    def symbols_in(self, done: Done) -> Array:
+        symbols = self.symbols.copy()
+        for position, name in self.draws.items():
+            symbols[position] = drawn(name, done)
+        return symbols
 
 
-@dataclass(frozen=True)
-class Entrance:
+class Entrance(NamedTuple):
     """What a variant asks of the inputs' free sizes."""
 
     twins: tuple[tuple[int, int], ...]
@@ -49,14 +60,14 @@ class Entrance:
         return all(sizes[a] == sizes[b] for a, b in self.twins) and _hold(self.guards, self.names, sizes)
 
 
-@dataclass(frozen=True)
-class Wiring:
+class Wiring(NamedTuple):
     """One region's part in a variant. A call keeps a list of values: the inputs, then each region's results."""
 
     names: tuple[str, ...]  # Of the sizes that are known when it starts.
     needs: tuple[int, ...]  # Its inputs, among the values.
     results: tuple[tuple[Dims, DType], ...]
     read: int | None  # Among its results.
+    tensor_bytes: Dims  # Of its tensors whose size varies. Most never exist whole, but each takes time.
     guards: tuple[Guard, ...] = ()  # Those that cannot be checked any earlier.
 
     def admits(self, sizes: Sizes) -> bool:
@@ -102,8 +113,9 @@ class Leg:
         operands = [values[n] for n in self.needs]
         key = (self.linked, sizes, *map(id, operands))
         if key not in done:
+            stop_if_asked()
             results = [np.empty(*kind) for kind in layout.results]
-            self.linked.call((*operands, *results, layout.symbols))
+            self.linked.call((*operands, *results, layout.symbols_in(done)))
             done[key] = results
         values += done[key]
         return (*sizes, *done[key][read].ravel().tolist())
@@ -116,16 +128,20 @@ class Leg:
         for shape in shapes.values():
             if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
                 raise InputError(f"a result would have the shape {list(shape)}, which no array can have")
-        symbols = np.array([named[name] for name in self.linked.image.symbols], np.int64)
-        return _Layout(tuple(results), symbols)
+        if any(dim.value_of(size, named) > TENSOR_BYTES for size in self.wiring.tensor_bytes):
+            raise InputError(
+                f"at these sizes, a tensor is over the limit of {TENSOR_BYTES >> 30} GiB", "smaller inputs"
+            )
+        names = self.linked.image.symbols
+        symbols = np.array([0 if name in DRAWS else named[name] for name in names], np.int64)
+        return _Layout(tuple(results), symbols, {n: name for n, name in enumerate(names) if name in DRAWS})
 
 
 # Gives the input arrays, when the first region that ends in a read is about to run. It is asked before each later one.
 Data = Callable[[Leg], Sequence[Array]]
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """What one region runs on in one call."""
 
     region: CompiledRegion
@@ -185,12 +201,13 @@ class Variant:
         if (layout := last.layout(sizes)) is None:
             return None
         operands = [arrays[n] for n in last.wiring.needs]
+        symbols = layout.symbols_in(done) if layout.draws else layout.symbols
         if out is not None:
             destinations = Destinations(out, self.positions, layout.results, operands)
-            last.linked.call((*operands, *destinations.results, layout.symbols))
+            last.linked.call((*operands, *destinations.results, symbols))
             return destinations.deliver()
         results = [np.empty(shape, dtype) for shape, dtype in layout.results]
-        last.linked.call((*operands, *results, layout.symbols))
+        last.linked.call((*operands, *results, symbols))
         if self._is_one_for_one:
             return dict(zip(self.positions, results))  # noqa: B905 - checking costs a twentieth of a small run
         return name_results(self.positions, results)
@@ -201,6 +218,7 @@ class Variant:
         if reached is None or not self.legs[-1].wiring.admits(reached[1]):
             return None
         values, named = reached[0], dict(zip(self.legs[-1].wiring.names, reached[1], strict=True))
+        named |= dict.fromkeys(DRAWS, 0)
         return [Sample(leg.region, [values[n] for n in leg.needs], named) for leg in self.legs]
 
     @cached

@@ -7,24 +7,16 @@ with each other and with those that are compiled later.
 from __future__ import annotations
 
 import mmap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
-import xxhash
 
-from tilewright.base.errors import ModelError
-from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.evaluate import evaluate
-from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor
-from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.runtime.memory import ALIGNMENT, aligned, allocate
 
-K = TypeVar("K")
-Weight = tuple[Tensor, Packing | None]
+K = TypeVar("K", bound=Hashable)  # What the compiler knows a weight by.
 
 LARGE_BYTES = 64 << 10  # Such a weight has a file to itself in the cache, and so pages to itself in its block.
 
@@ -34,7 +26,7 @@ class Block:
 
     def __init__(self) -> None:
         self.contents: dict[str, Array] = {}
-        self.names: dict[Weight, str] = {}
+        self.names: dict[Hashable, str] = {}
 
 
 Blocks = dict[str, Block]  # The block that holds each named weight. It lives while something holds this.
@@ -44,17 +36,19 @@ class PackedWeights:
     """Holds each packing of each constant once, for as long as some region uses its block."""
 
     def __init__(self) -> None:
-        self._by_weight: WeakValueDictionary[Weight, Block] = WeakValueDictionary()
+        self._by_weight: WeakValueDictionary[Hashable, Block] = WeakValueDictionary()
         self._by_name: WeakValueDictionary[str, Block] = WeakValueDictionary()
         self._restored_sizes: set[int] = set()
 
-    def pack(self, wanted: Iterable[Weight]) -> tuple[dict[Weight, str], Blocks]:
-        """The name of each, and where they lie."""
-        found = {weight: self._by_weight.get(weight) or self._recognize(weight) for weight in dict.fromkeys(wanted)}
-        new, places = Block(), _places({weight: _bytes(weight) for weight, block in found.items() if block is None})
+    def add(self, sizes: Mapping[K, int], fill: Callable[[K, Array], str]) -> tuple[dict[K, str], Blocks]:
+        """The name of each, and where they lie. `fill` writes one that is not here yet, and gives its name."""
+        found = {
+            weight: self._by_weight.get(weight) or self._recognize(weight, sizes[weight], fill) for weight in sizes
+        }
+        new, places = Block(), _places({weight: sizes[weight] for weight, block in found.items() if block is None})
         # Largest first: evaluating one takes memory of its size, and the block takes none until it is written.
         for weight, place in sorted(places.items(), key=lambda item: -item[1].size):
-            self._enter(new, weight, name := _fill(place, *weight))
+            self._enter(new, weight, name := fill(weight, place))
             new.contents[name], self._by_name[name] = place, new
         blocks = {weight: block or new for weight, block in found.items()}
         names = {weight: block.names[weight] for weight, block in blocks.items()}
@@ -70,16 +64,16 @@ class PackedWeights:
         self._restored_sizes.update(sizes.values())
         return {name: block or new for name, block in found.items()}
 
-    def _recognize(self, weight: Weight) -> Block | None:
+    def _recognize(self, weight: K, size: int, fill: Callable[[K, Array], str]) -> Block | None:
         """The block that holds it under its name alone."""
-        if _bytes(weight) not in self._restored_sizes:
+        if size not in self._restored_sizes:
             return None
-        name = _fill(np.empty(_bytes(weight), np.uint8), *weight)
+        name = fill(weight, np.empty(size, np.uint8))
         if (block := self._by_name.get(name)) is not None:
             self._enter(block, weight, name)
         return block
 
-    def _enter(self, block: Block, weight: Weight, name: str) -> None:
+    def _enter(self, block: Block, weight: Hashable, name: str) -> None:
         block.names[weight], self._by_weight[weight] = name, block
 
 
@@ -91,22 +85,3 @@ def _places(sizes: Mapping[K, int]) -> dict[K, Array]:
         total = starts[key] + aligned(size, unit)
     memory = allocate(total, "the weights")
     return {key: memory[start : start + sizes[key]] for key, start in starts.items()}
-
-
-def _bytes(weight: Weight) -> int:
-    tensor, packing = weight
-    return (dim.value_of(tensor.size) if packing is None else packing.size) * tensor.dtype.size
-
-
-def _fill(place: Array, tensor: Tensor, packing: Packing | None) -> str:
-    """Gives the weight's name."""
-    try:
-        content = evaluate(tensor)
-    except OperandError as error:
-        raise ModelError(str(error)) from None
-    packed = place.view(tensor.dtype.numpy)
-    if packing is None:
-        np.copyto(packed.reshape(content.shape), content)
-    else:
-        packing.pack(content.reshape(-1), packed)
-    return xxhash.xxh3_128_hexdigest(place.data)

@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from tilewright.compiler.runtime import cache
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
+    cache.fingerprint()  # Its own entry goes elsewhere.
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))
 
 
@@ -22,12 +24,50 @@ def test_an_entry_is_built_once():
 
 def test_keys_differ_with_their_parts_and_with_the_compiler(monkeypatch):
     keys = {cache.digest("a", "b"), cache.digest("ab"), cache.digest("b", "a")}
-    monkeypatch.setattr(cache, "FINGERPRINT", "another version")
+    monkeypatch.setattr(cache, "fingerprint", lambda: b"another version")
     assert len(keys | {cache.digest("ab")}) == 4
 
 
-def test_the_sources_beside_the_compiler_are_found():
-    assert len({cache._fingerprint(pattern) for pattern in ("none", "../tilewright/records/*.py", "../db/*.py")}) == 3
+def test_the_fingerprint_follows_the_sources_and_reads_them_once(tmp_path, monkeypatch):
+    def fingerprint():
+        monkeypatch.setattr(cache, "_LOADED", cache._installation())
+        return cache.fingerprint.__wrapped__()
+
+    assert {"lookup.py", "pool.ll", "pipeline.py"} <= {os.path.basename(p) for p in cache._sources(*cache._SOURCES)}
+    source = tmp_path / "pass.py"
+    source.write_text("one")
+    monkeypatch.setattr(cache, "_SOURCES", [tmp_path])
+    first = fingerprint()
+    os.utime(source, (0, 0))
+    assert fingerprint() == first
+    source.write_text("three")
+    assert not cache.is_as_loaded()
+    second = fingerprint()
+    monkeypatch.setattr(Path, "read_bytes", None)
+    assert first != second == fingerprint()
+
+
+def test_others_may_read_an_entry_by_its_name_but_neither_list_nor_write():
+    usual = os.umask(0)
+    try:
+        cache.fetch(cache.digest("a"), lambda: b"first")
+    finally:
+        os.umask(usual)
+    (path,) = entries()
+    assert [each.stat().st_mode & 0o777 for each in (path, *path.parents[:3])] == [0o644, 0o711, 0o711, 0o711]
+
+
+@pytest.mark.parametrize("expose", [lambda path: path.chmod(0o666), lambda path: os.chown(path, 54321, -1)])
+def test_an_entry_that_another_user_could_have_written_is_replaced(expose):
+    key = cache.digest("a")
+    cache.fetch(key, lambda: b"first")
+    try:
+        expose(*entries())
+    except PermissionError:
+        pytest.skip("only root can give a file away")
+    assert "another user" in cache.CODE.denial(key)
+    assert cache.fetch(key, lambda: b"second") == b"second"
+    assert cache.fetch(key, lambda: b"third") == b"second"
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b"?" + b[1:], lambda b: b"?" + b])

@@ -7,6 +7,8 @@ import pytest
 from tilewright.compiler.backend import jit
 from tilewright.compiler.presets import typical_target
 from tilewright.compiler.runtime import host
+from tilewright.compiler.runtime.library import Library
+from tilewright.compiler.runtime.linker import link
 
 
 def squares_plus(addend):
@@ -20,7 +22,7 @@ def squares_plus(addend):
 
 
 def run(addend, target):
-    library = jit.Library([jit.compile_object(squares_plus(float(addend)), target)], ["f"])
+    library = Library(link([jit.compile_object(squares_plus(float(addend)), target)]))
     data = np.arange(16, dtype=np.float32)
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["f"])(data.ctypes.data)
     return data.tolist()
@@ -56,8 +58,8 @@ def test_faulty_ir_raises_instead_of_ending_the_process():
     unresolved = jit.compile_object(
         "declare void @nowhere()\ndefine void @f() {\ncall void @nowhere()\nret void\n}", target
     )
-    with pytest.raises(RuntimeError):
-        jit.Library([unresolved], ["f"])
+    with pytest.raises(AttributeError, match="nowhere"):
+        Library(link([unresolved]))
 
 
 def test_a_module_without_vectors_leaves_them_to_the_next():

@@ -8,6 +8,7 @@ from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.signature import Free
+from tilewright.compiler.runtime.variant import Entrance
 
 A, B = Symbol("a", 5, 2), Symbol("b", 7, 2)
 SLACKS = [A - B, 9 - A, A % 4, A * B - 30, (A + 1) // 2 - B // 3, dim.least(A, 6) - B, 2**63 - 1 - A, A + 2**63 - 1]
@@ -18,14 +19,14 @@ def remaining(coverage):
     while (point := coverage.uncovered()) is not None:
         yield point
         a, b = point
-        coverage.cover("ab", (), [Guard(A - a), Guard(a - A), Guard(B - b), Guard(b - B)])
+        coverage.cover(Entrance((), "ab", [Guard(A - a), Guard(a - A), Guard(B - b), Guard(b - B)]))
 
 
 @given(st.lists(st.builds(Guard, st.sampled_from(SLACKS), st.booleans()), max_size=3))
 def test_exactly_the_sizes_that_fail_a_guard_stay_uncovered(guards):
     ranges = range(7, 11), range(3, 12, 4)
     coverage = SizeCoverage([Free("x.0", "a"), Free("x.1", "b")], ranges)
-    coverage.cover("ab", (), guards)
+    coverage.cover(Entrance((), "ab", guards))
     failing = [(a, b) for a, b in itertools.product(*ranges) if not all(g.holds({"a": a, "b": b}) for g in guards)]
     assert sorted(remaining(coverage)) == failing
 

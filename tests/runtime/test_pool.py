@@ -9,9 +9,11 @@ from runtime_models import TARGET
 
 from tilewright.compiler.backend import jit
 from tilewright.compiler.build.code import Interface
+from tilewright.compiler.build.driver import machine_ir
 from tilewright.compiler.build.script import ScriptWriter
 from tilewright.compiler.runtime import host
-from tilewright.compiler.runtime.driver import driver_ir
+from tilewright.compiler.runtime.library import Library
+from tilewright.compiler.runtime.linker import link
 from tilewright.compiler.target import ARCHITECTURES, INSTRUCTION_SETS
 
 # For each task: counts[task] += 1, without atomics, and homes[task] = scratch. A negative count is fault 7.
@@ -49,7 +51,7 @@ return:
   ret i32 0
 }
 """
-LIBRARY = jit.Library([jit.compile_object(COUNT, TARGET)], ["count"])
+LIBRARY = Library(link([jit.compile_object(COUNT, TARGET)]))
 OPEN = np.ones(1, np.int64)
 
 
@@ -117,4 +119,4 @@ def test_concurrent_callers_with_more_threads_than_cores():
 @pytest.mark.parametrize("name", [n for n, s in INSTRUCTION_SETS.items() if ARCHITECTURES[s.architecture].has_system])
 def test_the_driver_compiles_for_every_target_with_threads(name):
     target = host.any_target(name)
-    assert jit.compile_object(driver_ir(target.architecture), target)
+    assert jit.compile_object(machine_ir(target.architecture, "pool", "python"), target)

@@ -66,7 +66,7 @@ def overwrite_last_row(file):
 @pytest.mark.parametrize("given", [lambda path: path, lambda path: path.read_bytes(), onnx.load])
 def test_a_warm_start_neither_parses_nor_traces_at_any_size(path, given, traces, monkeypatch):
     check(given(path))
-    monkeypatch.setattr("tilewright.compiler.frontend.load.parse_without_weights", None)
+    monkeypatch.setattr("tilewright.compiler.frontend.parse.convert", None)
     model = check(given(path), rows=np.arange(77))
     assert len(traces) == 1
     with pytest.raises(InputError, match="node 'lookup'"):
@@ -80,11 +80,17 @@ def test_weights_that_change_behind_the_same_size_and_time_are_noticed(path, ext
     check(path, table=overwrite_last_row(path.with_name("weights.bin") if external else path))
 
 
-def test_weights_that_change_during_a_compile_are_not_stored_as_the_old_ones(path):
-    original, model = path.read_bytes(), tilewright.compile(path, threads=2)
+def test_a_model_never_mixes_old_weights_with_new_ones(path):
+    original, model = path.read_bytes(), check(path)
+    os.utime(path)
+    check(model, rows=ROWS[:1])
+    overwrite_last_row(path)
+    check(model)
+    model = tilewright.compile(path, threads=1)
     assert model.model.body
-    check(model, table=overwrite_last_row(path))
-    check(original)
+    path.write_bytes(original)
+    with pytest.raises(ModelError, match="overwritten"):
+        check(model)
 
 
 def test_a_model_that_is_overwritten_before_it_is_parsed_says_so(path):
@@ -113,7 +119,7 @@ def test_another_setting_compiler_or_advice_compiles_again(path, traces, monkeyp
     assert [advised(identity) for identity in ("a", "a", "b", None, None, "a")] == [1, 1, 2, 3, 4, 4]
     for options in ({}, {"threads": 1}, {"precision": "bf16"}, {"shapes": {"i": (3,)}}):
         check(path, **options)
-    monkeypatch.setattr(cache, "WHOLE_FINGERPRINT", "another version")
+    monkeypatch.setattr(cache, "fingerprint", lambda: b"another version")
     check(path)
     assert len(traces) == 9
 
@@ -151,8 +157,10 @@ def test_stored_and_new_variants_share_one_copy_of_a_weight(path):
 def test_each_damaged_entry_is_rebuilt_and_harms_no_running_model(path, traces, damage):
     check(path)
     running, stored = check(path), entries()
-    assert len(stored) == 3
-    for count, entry in enumerate(stored, 2):
+    assert len(stored) == 4
+    count = 1
+    for entry in stored:
+        count += b"Header" not in entry.read_bytes()  # Without that one, the model is only parsed again.
         entry.write_bytes(damage(entry.read_bytes()))
         for source in (running, path, path):
             check(source)

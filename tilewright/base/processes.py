@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from tilewright.base.cores import unpinned
+
 Stream = int | IO[bytes] | None
 
 
@@ -35,15 +37,16 @@ def launch(
     variables = dict(os.environ if environment is None else environment)
     if python is None:
         variables["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
-    return subprocess.Popen(
-        [python or sys.executable or "", "-P", "-c", command],
-        stdin=subprocess.PIPE,
-        stdout=stdout,
-        stderr=stderr,
-        pass_fds=descriptors,
-        env=variables,
-        process_group=0,
-    )
+    with unpinned():
+        return subprocess.Popen(
+            [python or sys.executable or "", "-P", "-c", command],
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=descriptors,
+            env=variables,
+            process_group=0,
+        )
 
 
 def without_blas_threads() -> dict[str, str]:

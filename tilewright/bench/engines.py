@@ -56,6 +56,7 @@ class Tilewright(Engine):
     target: str | None = None
     records: Records = "prefer"
     precision: Precision = "f32"
+    max_error: float | None = None
     free: bool = False  # Compile without shapes, not for those of the workload's inputs.
     cache: str | None = None  # A code cache in place of the user's.
 
@@ -64,8 +65,6 @@ class Tilewright(Engine):
 
     def import_libraries(self) -> None:
         importlib.import_module("tilewright.api")
-        if self.records != "ignore":
-            importlib.import_module("tilewright.db.log")
 
     def compile(self, workload: BenchCase) -> tilewright.Model:
         return tilewright.compile(
@@ -76,6 +75,7 @@ class Tilewright(Engine):
             target=self.target,
             records=self.records,
             precision=self.precision,
+            max_error=self.max_error,
         )
 
     def open(self, workload: BenchCase) -> Run:

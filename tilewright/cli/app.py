@@ -61,3 +61,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except TilewrightError as error:
         tell(f"error: {error}")
         sys.exit(BAD_INPUT)
+    except MemoryError:
+        tell("error: this process has run out of memory")
+        sys.exit(BAD_INPUT)

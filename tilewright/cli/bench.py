@@ -14,7 +14,7 @@ from tilewright.base.text import printable, show_bytes, show_count, show_seconds
 from tilewright.bench.engines import BenchCase, Engine, OnnxRuntime, Tilewright
 from tilewright.bench.probe import probe
 from tilewright.bench.rounds import ROUND_SECONDS, ROUNDS, RoundTimes, Spread, alternate
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Shape, Target, Threads
+from tilewright.cli.options import Db, Inputs, Json, MaxError, ModelPath, Precision, RecordsUse, Shape, Target, Threads
 from tilewright.cli.output import print_json, print_table, print_text, tell
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
@@ -44,6 +44,7 @@ def bench(
     threads: Threads = None,
     target: Target = None,
     precision: Precision = "f32",
+    max_error: MaxError = None,
     rounds: Annotated[int, Option(metavar="N", min=1, help="How often the engines take turns.")] = ROUNDS,
     seconds: Annotated[float, Option(metavar="S", help="The least time that each turn measures.")] = ROUND_SECONDS,
     tolerance: Tolerance = None,
@@ -56,7 +57,7 @@ def bench(
     model = locate(model)
     values = complete_inputs(model, inputs, shape, "bench")
     workload = BenchCase(str(model), values, thread_count(threads))
-    ours = Tilewright("tilewright", db, target, records, precision=precision)
+    ours = Tilewright("tilewright", db, target, records, precision=precision, max_error=max_error)
     compiled = ours.compile(workload)  # Reports bad input, and fills the code cache.
     criterion = Criterion(usual_tolerance(compiled.variant_for(values), precision), tolerance, cosine)
     heading = f"{compiled.model.name} on {compiled.target.name}, {show_count(compiled.threads, 'thread')}"
@@ -67,7 +68,7 @@ def bench(
     engines: list[Engine] = [ours]
     agreements = []
     if against is not None:
-        untuned = Tilewright("untuned", None, target, "ignore", precision=precision)
+        untuned = Tilewright("untuned", None, target, "ignore", precision=precision, max_error=max_error)
         peer = OnnxRuntime() if against == "onnxruntime" else untuned
         agreements = criterion.judge(probe(ours, workload).outputs, probe(peer, workload).outputs)
         engines.append(peer)

@@ -9,7 +9,7 @@ from typer import Option
 
 from tilewright.base.errors import InputError
 from tilewright.base.text import Extent, read_extents, read_named_shapes
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Threads
+from tilewright.cli.options import Db, Inputs, Json, MaxError, ModelPath, Precision, RecordsUse, Threads
 from tilewright.cli.output import print_json, print_table, tell
 from tilewright.cli.samples import read_inputs
 from tilewright.interop import exporting as api
@@ -41,6 +41,7 @@ def export(
         Option(metavar="NAME|FILE", help="A preset such as x86-64-v3 or wasm32-simd128. Left out, this CPU."),
     ] = None,
     precision: Precision = "f32",
+    max_error: MaxError = None,
     json: Json = False,
 ) -> None:
     """Write a model as an object file, a C header and weights, to run without Python."""
@@ -54,6 +55,7 @@ def export(
         threads=threads,
         target=target,
         precision=precision,
+        max_error=max_error,
         records=records,
         shared=shared,
         freestanding=freestanding,

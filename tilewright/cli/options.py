@@ -26,13 +26,16 @@ Shape = Annotated[
     list[str] | None, Option(metavar="NAME=1x128", help="An input's shape, for its free dimensions. Repeatable.")
 ]
 Inputs = Annotated[Path | None, Option(metavar="FILE.npz", help="Arrays by input name, as numpy.savez writes them.")]
-Threads = Annotated[int | None, Option(metavar="N", help="Left out, as many as this process has cores.")]
+Threads = Annotated[int | None, Option(metavar="N", help="Left out, as many as this process has physical cores.")]
 Target = Annotated[
     str | None,
     Option(metavar="NAME", help="avx512, avx2, sse, neon, or a preset such as x86-64-v3. Left out, this CPU's widest."),
 ]
 Precision = Annotated[
     choices.Precision, Option(help="bf16 rounds the operands of products: faster on some CPUs, and less exact.")
+]
+MaxError = Annotated[
+    float | None, Option(metavar="X", help="0 forbids every rewrite that goes beyond reordering a sum.")
 ]
 RecordsUse = Annotated[Records, Option(help="Whether to use the log's records, insist on them, or do without.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

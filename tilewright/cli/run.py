@@ -9,7 +9,7 @@ from typer import Option
 
 from tilewright import api
 from tilewright.base.text import show_shape
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Target, Threads
+from tilewright.cli.options import Db, Inputs, Json, MaxError, ModelPath, Precision, RecordsUse, Target, Threads
 from tilewright.cli.output import print_json, print_table, tell
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import read_inputs
@@ -31,6 +31,7 @@ def run(
     threads: Threads = None,
     target: Target = None,
     precision: Precision = "f32",
+    max_error: MaxError = None,
     json: Json = False,
 ) -> None:
     """Compile a model and run it once."""
@@ -40,7 +41,14 @@ def run(
         archives.check_destination(output, [path for path in read if isinstance(path, Path)])
     values = read_inputs(model, inputs)
     compiled = api.compile(
-        model, db=db, inputs=values, threads=threads, target=target, precision=precision, records=records
+        model,
+        db=db,
+        inputs=values,
+        threads=threads,
+        target=target,
+        precision=precision,
+        max_error=max_error,
+        records=records,
     )
     arrays = archives.flatten(compiled.run(values))
     if output is not None:

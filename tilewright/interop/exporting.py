@@ -24,7 +24,7 @@ from tilewright.compiler.export.object_file import object_file
 from tilewright.compiler.export.weights import WeightsFile
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.numerics import Numerics
-from tilewright.compiler.runtime.exported.manifest import FILE, Manifest, file_checksum
+from tilewright.compiler.runtime.exported.manifest import FILE, Manifest
 from tilewright.compiler.target import ARCHITECTURES
 from tilewright.db.location import Where
 from tilewright.inspect.explanation import census, entries_of
@@ -122,7 +122,7 @@ def _write(model: AheadOfTime, manifest: Manifest, linker: Sequence[str] | None,
     weights.write(folder / f"{name}.weights", weights_header)
     if linker:
         link(linker, manifest, folder)
-    files = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
+    files = {path.name: manifest.checksum(path) for path in sorted(folder.iterdir())}
     dataclasses.replace(manifest, files=files).write(folder)
 
 

@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import ModelSource
-from tilewright.interop import hub
-from tilewright.interop.hub import is_remote
-from tilewright.notation import Kernel
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["Source", "is_remote", "locate", "resolve"]
+    from tilewright.notation import Kernel
 
 Source: TypeAlias = "ModelSource | Kernel | torch.nn.Module"
 
@@ -25,9 +22,9 @@ def resolve(model: Source, inputs: Any = None, shapes: Any = None) -> tuple[Mode
     """The model as ONNX, and its sample inputs by name. `shapes` says which sizes of a PyTorch module stay free."""
     if isinstance(model, str | os.PathLike):
         return locate(model), inputs
-    if isinstance(model, Kernel):
-        return model.to_onnx(), inputs
-    if _is_torch_module(model):
+    if _is_instance(model, "tilewright.notation.kernels", "Kernel"):
+        return cast("Kernel", model).to_onnx(), inputs
+    if _is_instance(model, "torch.nn", "Module"):
         from tilewright.interop.torch_export import to_onnx  # noqa: PLC0415 - it imports PyTorch
 
         return to_onnx(cast("torch.nn.Module", model), inputs, shapes)
@@ -41,10 +38,17 @@ def locate(name: str | os.PathLike[str]) -> Path:
         raise InputError(
             "a model cannot be given by its web address", "download it, or hf://OWNER/REPOSITORY/FILE.onnx"
         )
-    return hub.download(text) if is_remote(text) else Path(text)
+    if not is_remote(text):
+        return Path(text)
+    from tilewright.interop import hub  # noqa: PLC0415 - a local file does without
+
+    return hub.download(text)
 
 
-def _is_torch_module(model: object) -> bool:
-    """Whoever holds one has imported PyTorch, and nobody else should wait for it."""
-    layers = sys.modules.get("torch.nn")
-    return layers is not None and isinstance(model, layers.Module)
+def is_remote(name: object) -> bool:
+    return isinstance(name, str | os.PathLike) and os.fsdecode(name).startswith("hf:/")
+
+
+def _is_instance(model: object, module: str, name: str) -> bool:
+    """Whoever holds one has imported its module, and nobody else should wait for that."""
+    return isinstance(model, getattr(sys.modules.get(module), name, ()))

@@ -14,13 +14,11 @@ from tilewright.compiler.schedule.syntax import parse
 from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
 
-Schedules = str | Sequence[str | None] | None
+Schedules = str | Sequence[str | None]
 
 
 def overruled(advisor: Advisor, given: Schedules, target: Target) -> Advisor:
     """`given` has a text for each kernel in the order of their launches, or None to leave one as it is advised."""
-    if given is None:
-        return advisor
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, list | tuple) or not all(text is None or isinstance(text, str) for text in texts):
         raise ScheduleError("`schedule` must be text, or a list with a text or None for each kernel")

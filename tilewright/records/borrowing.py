@@ -11,10 +11,9 @@ from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.schedule.space import Space
 from tilewright.compiler.target import Target
 from tilewright.db.rows import KernelPattern, Record
-from tilewright.records.nearness import distance
+from tilewright.records.nearness import distance, is_near
 from tilewright.records.refit import nearest_point
 
-FARTHEST = 2  # No extent and no operand may differ by more than this factor.
 LEAST_GAIN = 0.05  # What must be left of the lender's measured gain, after the loss that the estimate expects.
 
 
@@ -23,7 +22,7 @@ def lender(pattern: KernelPattern, records: Iterable[Record]) -> Record | None:
 
     Only the nearest may lend: if the default won there, that says more than a gain farther away.
     """
-    alike = [record for record in records if _is_near(record.pattern, pattern)]
+    alike = [record for record in records if is_near(record.pattern, pattern)]
     nearest = min(alike, key=lambda record: distance(record.pattern.extents, pattern.extents), default=None)
     return nearest if nearest and nearest.verdict == "confirmed" and nearest.relative < 1 - LEAST_GAIN else None
 
@@ -41,9 +40,3 @@ def borrow(schedule: Schedule, relative: float, kernel: Kernel, target: Target, 
     refitted, default = space.schedule(dict(zip(space.knobs, point, strict=True))), space.schedule(start)
     ours, theirs = (estimate(kernel, each, target, threads).cycles for each in (refitted, default))
     return refitted if refitted != default and ours * relative < (1 - LEAST_GAIN) * theirs else None
-
-
-def _is_near(one: KernelPattern, other: KernelPattern) -> bool:
-    if one.digest != other.digest or len(one.extents) != len(other.extents):
-        return False
-    return all(max(pair) <= FARTHEST * min(pair) for pair in zip(one.extents, other.extents, strict=True))

@@ -20,7 +20,7 @@ from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.presets import read_preset, typical_target
 from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.target import Target
-from tilewright.db.errors import MissingLogError
+from tilewright.db.errors import LogError
 from tilewright.db.location import Location, Where
 from tilewright.db.log import open_log
 from tilewright.db.rows import Setting
@@ -84,7 +84,7 @@ def deployment(
 
 def _preset(target: TargetSource) -> Target | None:
     """None for this CPU under one of its instruction sets, and for what is no target at all."""
-    if isinstance(target, os.PathLike) or (isinstance(target, str) and target.endswith(".toml")):
+    if isinstance(target, os.PathLike) or (isinstance(target, str) and target.lower().endswith(".toml")):
         return read_preset(target)
     if not isinstance(target, str) or target in ("native", *(cpu.name for cpu in runnable_targets())):
         return None
@@ -96,8 +96,8 @@ def _survey(location: Location, model: OnnxModel, precision: Precision) -> tuple
     try:
         with open_log(location) as log:
             rows, planned = log.targets(), log.planned_settings(model.structure)
-    except MissingLogError:
-        if location.named:
+    except LogError:
+        if location.named:  # Of the default log, the advisor tells.
             raise
         return [], []
     described = [found[0] for row in rows if (found := read_target(row.description))]

@@ -1,38 +1,35 @@
-"""Finding a model's schedules in the log: its plan, a kernel's own record, a near size's, or else the default."""
+"""Finding a model's plans and records in the log. A warm start only checks that those it was built on still hold."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import xxhash
 
 from tilewright.base.errors import InputError, TilewrightError
-from tilewright.base.text import show_count, show_shapes
+from tilewright.base.text import show_count
 from tilewright.compiler.advice import Advice, Advisor, Pick
-from tilewright.compiler.build.picks import cached_default_schedule
 from tilewright.compiler.frontend.load import OnnxModel
-from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.runtime.cache import Shelf
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location, Where, service_url
-from tilewright.db.log import open_log
-from tilewright.db.rows import KernelPattern, Plan, PlannedKernel, Record, Setting
-from tilewright.records.borrowing import borrow, lender
-from tilewright.records.identity import NO_LOG, advice_identity
-from tilewright.records.nearness import are_twins, distance
-from tilewright.records.pattern import pattern_of
-from tilewright.records.picking import stored_schedule
+from tilewright.db.rows import KernelPattern, Plan, Record, Setting
+from tilewright.records.nearness import are_twins, distance, is_near
 from tilewright.records.setting import setting_of
 
-Entry = TypeVar("Entry", PlannedKernel, Record)
-_Planned = tuple[PlannedKernel, Plan] | None  # A kernel's entry in the first plan that has one.
+if TYPE_CHECKING:
+    from tilewright.compiler.ir.kernel import Kernel
+    from tilewright.db.log import Log
 
-# A winner that no model has confirmed serves only if its time, over the default's, is this low. A kernel's neighbours
-# in a model can undo a smaller gain.
-SURE_GAIN = 0.85
+T = TypeVar("T")
+
 STALE = "not re-measured since an older code generator"
 
 _COPIES = Shelf("records", share=0, sharded=False)  # Never trimmed: an outage may need any of them.
@@ -40,6 +37,10 @@ _COPIES = Shelf("records", share=0, sharded=False)  # Never trimmed: an outage m
 
 class NotTunedError(TilewrightError):
     """Records are required, and the log has none."""
+
+
+class UnreadableLogWarning(UserWarning):
+    """The default log cannot be read, so the model runs without records."""
 
 
 def log_for(model: OnnxModel, db: Where | Location) -> Location:
@@ -65,17 +66,13 @@ def advisor(
     if records not in ("prefer", "require", "ignore"):
         raise InputError(f"records must be 'prefer', 'require' or 'ignore', not {records!r}")
     location = None if records == "ignore" else log_for(model, db)
-    identity = advice_identity(location, records)
-    setting = setting_of(target, threads, numerics.precision)
-    plans, settings = _read_plans(location, model, setting) if location else ([], [])
-    stale = bool(plans) and setting not in settings
-    lookup = _Lookup(location, target, setting, records, identity, has_stale_plans=stale)
-    if lookup.required and not plans:
-        raise lookup.refusal(why_missing(settings, lookup.setting))
+    lookup = Lookup(location, target, setting_of(target, threads, numerics.precision), required=records == "require")
+    plans = lookup.read_plans(model)
 
     def advise(ranked: Sequence[Plan]) -> Advice:
         choices, shapes = (ranked[0].choices, ranked[0].shapes) if ranked else ({}, None)
-        return Advice(functools.partial(lookup.pick, ranked), choices, shapes, lookup.identify)
+        identity = functools.partial(lookup.identity, ranked)
+        return Advice(functools.partial(lookup.pick, ranked), choices, shapes, identity, lookup.still_holds)
 
     advice = [advise(_by_distance(plans, plan.shapes)) for plan in plans] or [advise([])]
 
@@ -85,17 +82,102 @@ def advisor(
     return nearest
 
 
-def _read_plans(location: Location, model: OnnxModel, setting: Setting) -> tuple[list[Plan], list[Setting]]:
-    """The plans of the newest code generator that serves, and every setting in which the model has one."""
-    try:
-        with open_log(location) as log:
+class Lookup:
+    """One model's view of a log. After a fault it is not `sound`, and what it has advised is not cached."""
+
+    def __init__(self, location: Location | None, target: Target, setting: Setting, required: bool) -> None:
+        self.location, self.target, self.setting, self.required = location, target, setting, required
+        self.why_no_log = "records are ignored"
+        self.has_stale_plans = False
+        self.is_sound = True
+
+    def read_plans(self, model: OnnxModel) -> list[Plan]:
+        """Those of the newest code generator that serves."""
+
+        def ask(log: Log) -> tuple[list[Plan], list[Setting]]:
             settings = log.planned_settings(model.structure)
-            newest = max((own for own in settings if serves(own, setting)), key=lambda own: own.codegen, default=None)
+            serving = (own for own in settings if serves(own, self.setting))
+            newest = max(serving, key=lambda own: own.codegen, default=None)
             return log.plans(model.structure, newest) if newest else [], settings
-    except MissingLogError:
-        if location.named:
-            raise
-        return [], []
+
+        try:
+            plans, settings = self._read(ask) or ([], [])
+        except LogError as error:
+            if self.required or self.location is None or self.location.named:
+                raise
+            warnings.warn(f"{error.message.rstrip('.')}. The model runs untuned.", UnreadableLogWarning, stacklevel=1)
+            self.location, self.why_no_log = None, "the log cannot be read"
+            return []
+        self.has_stale_plans = bool(plans) and self.setting not in settings
+        if self.required and not plans:
+            raise self.refusal(why_missing(settings, self.setting))
+        if settings and not plans:
+            _log_once(f"{model.name!r} runs without its tuned plan: it is {why_missing(settings, self.setting)}")
+        return plans
+
+    def records_for(self, kernels: Mapping[str, KernelPattern]) -> dict[str, list[Record]]:
+        """By a kernel's key, the records that may bear on it: its own, its twins' and those of near sizes."""
+        by_digest: dict[str, list[Record]] = {pattern.digest: [] for pattern in kernels.values()}
+        try:
+            found = self._read(lambda log: log.records(by_digest)) if kernels else None
+            for record in found or ():
+                by_digest[record.pattern.digest].append(record)
+        except LogError:  # A variant may be compiled long after the model, and must not fail if the log has gone.
+            self.is_sound = False
+        return {
+            key: [
+                record
+                for record in by_digest[pattern.digest]
+                if record.key == key or are_twins(record.pattern, pattern) or is_near(record.pattern, pattern)
+            ]
+            for key, pattern in kernels.items()
+        }
+
+    def pick(self, plans: Sequence[Plan], kernels: Sequence[Kernel]) -> list[Pick]:
+        from tilewright.records.picking import RecordPicker  # noqa: PLC0415 - only a cold compile picks
+
+        return RecordPicker(self, plans).pick(kernels)
+
+    def identity(self, plans: Sequence[Plan]) -> str | None:
+        source = self.why_no_log if self.location is None else (self.required, self.has_stale_plans, plans)
+        return repr(source) if self.is_sound else None
+
+    def still_holds(self, evidence: Sequence[str]) -> bool:
+        facts = [json.loads(each) for each in evidence]
+        kernels = {key: KernelPattern(digest, tuple(extents), tuple(free)) for key, digest, extents, free, _ in facts}
+        records = self.records_for(kernels)
+        return all(evidence_of(key, kernels[key], records[key]) in evidence for key in kernels)
+
+    def refusal(self, reason: str) -> NotTunedError:
+        where = f"{self.target.name} with {show_count(self.setting.threads, 'thread')}"
+        message = f"records are required, but {self.location} has none for this model on {where}: {reason}"
+        return NotTunedError(message, "tune the model on this CPU, with the same shapes and threads")
+
+    def _read(self, question: Callable[[Log], T]) -> T | None:
+        """None if records are ignored, or the default log does not exist yet."""
+        if self.location is None:
+            return None
+        try:
+            self.location.check_exists()
+            from tilewright.db.log import open_log  # noqa: PLC0415 - a start without a log does without SQLite
+
+            with open_log(self.location) as log:
+                return question(log)
+        except MissingLogError:
+            if self.location.named:
+                raise
+            return None
+
+
+def evidence_of(key: str, pattern: KernelPattern, records: Sequence[Record]) -> str:
+    """Enough to ask the log again, and to tell whether it still has these very records for the kernel."""
+    found = xxhash.xxh3_128_hexdigest(ascii(records).encode())
+    return json.dumps([key, pattern.digest, pattern.extents, pattern.free, found])
+
+
+@functools.cache
+def _log_once(message: str) -> None:
+    logging.getLogger("tilewright").warning(message)
 
 
 def serves(found: Setting, wanted: Setting) -> bool:
@@ -104,121 +186,6 @@ def serves(found: Setting, wanted: Setting) -> bool:
 
 def _by_distance(plans: Iterable[Plan], shapes: Mapping[str, tuple[int, ...]]) -> list[Plan]:
     return sorted(plans, key=lambda plan: sum(distance(s, shapes.get(name, s)) for name, s in plan.shapes.items()))
-
-
-@dataclass
-class _Lookup:
-    """It loses its `identity` when it meets a fault, so that what it has advised is not cached."""
-
-    location: Location | None
-    target: Target
-    setting: Setting
-    records: str
-    identity: str | None
-    has_stale_plans: bool
-
-    @property
-    def threads(self) -> int:
-        return self.setting.threads
-
-    @property
-    def required(self) -> bool:
-        return self.records == "require"
-
-    def identify(self) -> str | None:
-        return self.identity if advice_identity(self.location, self.records) == self.identity else None
-
-    def pick(self, plans: Sequence[Plan], kernels: Sequence[Kernel]) -> list[Pick]:
-        """`plans` are the nearest first."""
-        if self.location is None:
-            return [self._default(kernel, "records are ignored") for kernel in kernels]
-        patterns = {kernel.key: pattern_of(kernel) for kernel in kernels}
-        planned = {kernel.key: _planned(kernel, patterns[kernel.key], plans) for kernel in kernels}
-        unsure = [key for key, found in planned.items() if self.has_stale_plans or not (found and found[0].schedule)]
-        records = self._read_records({patterns[key].digest for key in unsure})
-        picks = [self._pick(kernel, patterns[kernel.key], planned[kernel.key], records) for kernel in kernels]
-        if self.required and not any(kernel.sizes for kernel in kernels):
-            self._check_coverage(plans, kernels, picks)
-        return picks
-
-    def refusal(self, reason: str) -> NotTunedError:
-        where = f"{self.target.name} with {show_count(self.threads, 'thread')}"
-        message = f"records are required, but {self.location} has none for this model on {where}: {reason}"
-        return NotTunedError(message, "tune the model on this CPU, with the same shapes and threads")
-
-    def _read_records(self, patterns: set[str]) -> list[Record]:
-        """A variant may be compiled long after the model, and must not fail because the log has gone since."""
-        if not patterns or self.identity == NO_LOG:
-            return []
-        try:
-            with open_log(self.location) as log:
-                return log.records(patterns)
-        except LogError:
-            self.identity = None
-            return []
-
-    def _check_coverage(self, plans: Sequence[Plan], kernels: Sequence[Kernel], picks: Sequence[Pick]) -> None:
-        """A model counts as tuned if most of its work is. Its plan may have left small kernels at their defaults."""
-        left_alone = {entry.key for plan in plans for entry in plan.kernels if entry.schedule is None}
-        untuned = [(k, p) for k, p in zip(kernels, picks, strict=True) if p.status != "tuned"]
-        untuned = [(kernel, pick) for kernel, pick in untuned if kernel.key not in left_alone]
-        if 2 * sum(kernel.flops for kernel, _ in untuned) > sum(kernel.flops for kernel in kernels):
-            reason = max(untuned, key=lambda pair: pair[0].flops)[1].reason
-            raise self.refusal(f"{reason} (it has a plan for {show_shapes(plans[0].shapes)})")
-
-    def _pick(self, kernel: Kernel, pattern: KernelPattern, planned: _Planned, records: Sequence[Record]) -> Pick:
-        """What today's code generator has measured comes before what an older one has.
-
-        Where a plan was timed with a kernel's default, no schedule of another size may take its place.
-        """
-        found = [r for r in _matching(kernel, pattern, records) if not planned or r.key in (kernel.key, planned[0].key)]
-        usable = [record for record in found if serves(record.setting, self.setting)]
-        record = max(usable, key=lambda record: record.setting.codegen, default=None)
-        is_outdated = self.has_stale_plans and record is not None and record.setting == self.setting
-        if planned and planned[0].schedule and not is_outdated:
-            reason = f"confirmed in the model at {show_shapes(planned[1].shapes)}"
-            return self._stored(kernel, planned[0].schedule, reason, self.has_stale_plans)
-        if record is not None:
-            return self._from_record(kernel, pattern, record)
-        reason = why_missing([record.setting for record in found], self.setting)
-        return (None if planned else self._borrowed(kernel, pattern, records, reason)) or self._default(kernel, reason)
-
-    def _from_record(self, kernel: Kernel, pattern: KernelPattern, record: Record) -> Pick:
-        if record.verdict == "rejected":
-            return self._default(kernel, "its best schedule was no faster inside a model")
-        if record.verdict != "confirmed" and record.relative > SURE_GAIN:
-            return self._default(kernel, "its tuning was cut short before a model confirmed it")
-        size = "" if record.pattern.extents == pattern.extents else " at the nearest size"
-        reason = f"the kernel's best record{size}, {'confirmed' if record.verdict == 'confirmed' else 'unconfirmed'}"
-        return self._stored(kernel, record.schedule, reason, record.setting != self.setting)
-
-    def _borrowed(self, kernel: Kernel, pattern: KernelPattern, records: Sequence[Record], why: str) -> Pick | None:
-        record = lender(pattern, (record for record in records if record.setting == self.setting))
-        lent = record and stored_schedule(record.schedule, kernel, self.target)
-        refitted = record and lent and borrow(lent, record.relative, kernel, self.target, self.threads)
-        schedule = refitted and stored_schedule(refitted.to_json(), kernel, self.target)
-        return Pick(schedule, "borrowed", f"{why}; refitted from a kernel of a near size") if schedule else None
-
-    def _stored(self, kernel: Kernel, text: str, reason: str, is_stale: bool) -> Pick:
-        schedule = stored_schedule(text, kernel, self.target)
-        if schedule is None:
-            self.identity = None
-            return self._default(kernel, "tuned only with an older code generator" if is_stale else "damaged record")
-        return Pick(schedule, "tuned", f"{reason}, {STALE}" if is_stale else reason)
-
-    def _default(self, kernel: Kernel, reason: str) -> Pick:
-        return Pick(cached_default_schedule(kernel, self.target, self.threads), "default", reason)
-
-
-def _planned(kernel: Kernel, pattern: KernelPattern, plans: Sequence[Plan]) -> _Planned:
-    entries = ((entry, plan) for plan in plans for entry in _matching(kernel, pattern, plan.kernels))
-    return next(entries, None)
-
-
-def _matching(kernel: Kernel, pattern: KernelPattern, entries: Iterable[Entry]) -> list[Entry]:
-    """The kernel's own entries, then those of its twins, the nearest in size first."""
-    found = [entry for entry in entries if entry.key == kernel.key or are_twins(entry.pattern, pattern)]
-    return sorted(found, key=lambda entry: (entry.key != kernel.key, distance(entry.pattern.extents, pattern.extents)))
 
 
 def why_missing(found: Sequence[Setting], wanted: Setting) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from tilewright.db.rows import KernelPattern
 
+FARTHEST = 2  # No extent and no operand may differ by more than this factor.
+
 
 def are_twins(one: KernelPattern, other: KernelPattern) -> bool:
     """Whether a symbolic kernel stands for the other one: they differ only where either has a free extent."""
@@ -23,3 +25,9 @@ def distance(sizes: Sequence[int], others: Sequence[int]) -> float:
     if len(sizes) != len(others):
         return math.inf
     return sum(abs(math.log(max(a, 1)) - math.log(max(b, 1))) for a, b in zip(sizes, others, strict=True))
+
+
+def is_near(one: KernelPattern, other: KernelPattern) -> bool:
+    if one.digest != other.digest or len(one.extents) != len(other.extents):
+        return False
+    return all(max(pair) <= FARTHEST * min(pair) for pair in zip(one.extents, other.extents, strict=True))

@@ -11,11 +11,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import xgboost
 
+from tilewright.base.cores import openmp_unbound
 from tilewright.base.errors import TilewrightError
 from tilewright.compiler.ir.dtype import Array
 from tilewright.tuner.search.task import Candidate, TrainingSample, decode
+
+with openmp_unbound():
+    import xgboost
 
 PRIOR = Path(__file__).with_name("prior.ubj")
 WORST = 0.3  # How bad a bad schedule is does not matter.

@@ -1,5 +1,6 @@
 ; What both forms of an export share: the choice of a variant, its run, and the check of the weights.
-; A model starts with one word: the address of its weights, which is 0 until those and the CPU have been checked.
+; A model starts with the address of its weights, which is 0 until those and the CPU have been checked. If it draws
+; random numbers, the next word counts its runs.
 
 ; The scripts admit, plan, bind, run and echo, and the status before the first fault of each launch.
 %variant = type { ptr, ptr, ptr, ptr, ptr, ptr }
@@ -17,6 +18,11 @@ define internal i64 @imported(ptr %words, i64 %offset) {
   ret i64 %address
 }
 
+; No time passes, so the driver never pauses.
+define internal i64 @ticks() {
+  ret i64 0
+}
+
 ; Runs one of a variant's small scripts, with its registers on the stack.
 define internal i32 @consult(ptr %variant, i64 %which, ptr %inputs, ptr %outputs, ptr %notes) {
   %frame = alloca [$frame_bytes x i8], align 8
@@ -30,7 +36,7 @@ define internal i32 @consult(ptr %variant, i64 %which, ptr %inputs, ptr %outputs
   store [4 x i64] %three, ptr %words
   %place = getelementptr ptr, ptr %variant, i64 %which
   %script = load ptr, ptr %place
-  %result = call i64 @tilewright_drive(ptr %script, ptr %words, ptr %frame, i64 $frame_bytes)
+  %result = call i64 @drive(ptr %script, ptr %words, ptr %frame, i64 $frame_bytes, i1 false)
   %overflow = icmp slt i64 %result, 0
   %narrow = trunc i64 %result to i32
   %status = select i1 %overflow, i32 $BAD_SHAPE, i32 %narrow
@@ -77,7 +83,17 @@ look:
 choose:
   %variant = call ptr @choose(ptr %inputs, ptr %notes)
   %served = icmp ne ptr %variant, null
-  br i1 %served, label %consult, label %unserved
+  br i1 %served, label %start, label %unserved
+start:
+  %runs = icmp eq i64 %which, 2
+  %draws = and i1 %runs, $draws
+  br i1 %draws, label %draw, label %consult
+draw:
+  %counter = getelementptr i64, ptr %model, i64 1
+  %drawn = call [2 x i64] @draw(ptr %counter)
+  %draws.place = getelementptr i64, ptr %notes, i64 $draws_note
+  store [2 x i64] %drawn, ptr %draws.place
+  br label %consult
 consult:
   store ptr %variant, ptr %chosen
   %words = getelementptr i64, ptr %notes, i64 $weights_note
@@ -138,7 +154,7 @@ drive:
   %script.place = getelementptr %variant, ptr %variant, i64 0, i32 3
   %script = load ptr, ptr %script.place
   %words = getelementptr i64, ptr %notes, i64 $weights_note
-  %result = call i64 @tilewright_drive(ptr %script, ptr %words, ptr %start, i64 %capacity)
+  %result = call i64 @drive(ptr %script, ptr %words, ptr %start, i64 %capacity, i1 false)
   %fine = icmp eq i64 %result, 0
   br i1 %fine, label %echo, label %failed
 echo:

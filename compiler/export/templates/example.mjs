@@ -36,7 +36,7 @@ function check(status) {
 }
 
 const file = readFileSync(process.argv[2] ?? beside("$name.weights"));
-const [model, weights] = [allocate(8), allocate(file.length)];
+const [model, weights] = [allocate(16), allocate(file.length)];
 new Uint8Array(memory.buffer, weights).set(file);
 check(${name}_init(model, weights, BigInt(file.length)));
 

@@ -1,20 +1,30 @@
 ; The entry points for no system at all: the caller brings the weights and the arena.
 
 ; For the driver, in place of the pool and the C library.
-define internal i32 @launch(ptr %kernel, ptr %buffers, ptr %sizes, i64 %tasks, i64 %least, i64 %threads,
+define internal i32 @launch(ptr %kernel, ptr %buffers, ptr %sizes, i64 %first, i64 %end, i64 %least, i64 %threads,
                             ptr %scratch, i64 %stride) {
 entry:
-  %any = icmp sgt i64 %tasks, 0
+  %any = icmp sgt i64 %end, %first
   br i1 %any, label %run, label %nothing
 run:
-  %status = call i32 %kernel(ptr %buffers, ptr %sizes, i64 0, i64 %tasks, ptr %scratch)
+  %status = call i32 %kernel(ptr %buffers, ptr %sizes, i64 %first, i64 %end, ptr %scratch)
   ret i32 %status
 nothing:
   ret i32 0
 }
 
-define internal i64 @nanoseconds() {
+define internal i64 @nanoseconds(i32 %clock) {
   ret i64 0
+}
+
+; The number of this run, which has to stand in for entropy too.
+define internal [2 x i64] @draw(ptr %counter) {
+  %run = load i64, ptr %counter
+  %runs = add i64 %run, 1
+  store i64 %runs, ptr %counter
+  %one = insertvalue [2 x i64] poison, i64 %run, 0
+  %both = insertvalue [2 x i64] %one, i64 %run, 1
+  ret [2 x i64] %both
 }
 
 ; Front to back. With a mask of 0, it reads the source's first 16 bytes over and over.
@@ -63,6 +73,8 @@ entry:
   %has.model = icmp ne ptr %model, null
   br i1 %has.model, label %start, label %bad
 start:
+  %counter = getelementptr i64, ptr %model, i64 $draws
+  store i64 0, ptr %counter
   store i64 0, ptr %model
   %address = ptrtoint ptr %weights to i64
   %excess = and i64 %address, $alignment_mask

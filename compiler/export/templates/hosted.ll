@@ -1,7 +1,8 @@
 ; The entry points for a system with a C library: they read the weights from a file, and keep arenas.
 
-; The address of the weights, and arenas that are idle. An arena starts with its size.
-%model = type { i64, [$idle_arenas x ptr] }
+; The address of the weights, the number of runs, arenas that are idle, and when runs last overlapped, or 0. An arena
+; starts with its size.
+%model = type { i64, i64, [$idle_arenas x ptr], i64 }
 
 @follows_forks = internal global i32 0
 
@@ -13,6 +14,7 @@ declare ptr @fopen(ptr, ptr)
 declare i64 @fread(ptr, i64, i64, ptr)
 declare i32 @ferror(ptr)
 declare i32 @fclose(ptr)
+declare i32 @getentropy(ptr, i64)
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 
 @read_only = private constant [4 x i8] c"rbe\00"
@@ -54,6 +56,18 @@ check:
   ret i32 %status
 unreadable:
   ret i32 $UNREADABLE_WEIGHTS
+}
+
+; The number of this run, and entropy.
+define internal [2 x i64] @draw(ptr %counter) {
+  %run = atomicrmw add ptr %counter, i64 1 monotonic
+  %place = alloca i64
+  store i64 %run, ptr %place
+  call i32 @getentropy(ptr %place, i64 7)
+  %entropy = load i64, ptr %place
+  %one = insertvalue [2 x i64] poison, i64 %run, 0
+  %both = insertvalue [2 x i64] %one, i64 %entropy, 1
+  ret [2 x i64] %both
 }
 
 define internal void @follow_forks() {
@@ -112,7 +126,7 @@ entry:
   br label %look
 look:
   %number = phi i64 [0, %entry], [%following, %empty]
-  %slot = getelementptr %model, ptr %model, i64 0, i32 1, i64 %number
+  %slot = getelementptr %model, ptr %model, i64 0, i32 2, i64 %number
   %idle = atomicrmw xchg ptr %slot, ptr null acquire
   %found = icmp ne ptr %idle, null
   br i1 %found, label %measure, label %empty
@@ -140,21 +154,58 @@ return:
   ret ptr %taken
 }
 
+define internal void @free_arenas(ptr %model, i64 %first) {
+entry:
+  br label %drop
+drop:
+  %number = phi i64 [%first, %entry], [%following, %drop]
+  %slot = getelementptr %model, ptr %model, i64 0, i32 2, i64 %number
+  %arena = atomicrmw xchg ptr %slot, ptr null acquire
+  call void @free(ptr %arena)
+  %following = add i64 %number, 1
+  %more = icmp ult i64 %following, $idle_arenas
+  br i1 %more, label %drop, label %return
+return:
+  ret void
+}
+
+; Once runs have not overlapped for a while, all arenas but the first are given back.
 define internal void @leave_arena(ptr %model, ptr %arena) {
 entry:
+  %overlap = getelementptr %model, ptr %model, i64 0, i32 3
   br label %offer
 offer:
   %number = phi i64 [0, %entry], [%following, %taken]
-  %slot = getelementptr %model, ptr %model, i64 0, i32 1, i64 %number
+  %slot = getelementptr %model, ptr %model, i64 0, i32 2, i64 %number
   %swap = cmpxchg ptr %slot, ptr null, ptr %arena release monotonic
   %left = extractvalue { ptr, i1 } %swap, 1
-  br i1 %left, label %return, label %taken
+  br i1 %left, label %placed, label %taken
 taken:
   %following = add i64 %number, 1
   %more = icmp ult i64 %following, $idle_arenas
   br i1 %more, label %offer, label %drop
 drop:
   call void @free(ptr %arena)
+  br label %return
+placed:
+  %then = load atomic i64, ptr %overlap monotonic, align 8
+  %either = or i64 %number, %then
+  %alone = icmp eq i64 %either, 0
+  br i1 %alone, label %return, label %time
+time:
+  %now = call i64 @nanoseconds(i32 $clock)
+  %crowded = icmp ne i64 %number, 0
+  br i1 %crowded, label %note, label %wait
+note:
+  store atomic i64 %now, ptr %overlap monotonic, align 8
+  br label %return
+wait:
+  %quiet = sub i64 %now, %then
+  %over = icmp sgt i64 %quiet, $idle_nanoseconds
+  br i1 %over, label %give.back, label %return
+give.back:
+  store atomic i64 0, ptr %overlap monotonic, align 8
+  call void @free_arenas(ptr %model, i64 1)
   br label %return
 return:
   ret void
@@ -186,16 +237,9 @@ refuse:
 define void @${name}_close(ptr %model) $baseline {
 entry:
   %open = icmp ne ptr %model, null
-  br i1 %open, label %drop, label %return
-drop:
-  %number = phi i64 [0, %entry], [%following, %drop]
-  %slot = getelementptr %model, ptr %model, i64 0, i32 1, i64 %number
-  %arena = load ptr, ptr %slot
-  call void @free(ptr %arena)
-  %following = add i64 %number, 1
-  %more = icmp ult i64 %following, $idle_arenas
-  br i1 %more, label %drop, label %finish
+  br i1 %open, label %finish, label %return
 finish:
+  call void @free_arenas(ptr %model, i64 0)
   %weights = load ptr, ptr %model
   call void @free(ptr %weights)
   call void @free(ptr %model)

@@ -1,8 +1,8 @@
 """Random numbers, each a hash of its position. So they need no state, and fuse and vectorize like any other element.
 
-The numbers depend on the seed and on the `site`: which node draws them, and in which step of a loop. A model therefore
-draws the same numbers in every run, with any number of threads, and a node without a seed has the seed 0. They are not
-the numbers of any other ONNX implementation.
+The numbers depend on the `site`, which is the node and the step of a loop, and on the run. With a seed, that is the
+number of the model's run, so the sequence of runs repeats with any number of threads. Without one it is fresh entropy.
+They are not the numbers of any other ONNX implementation.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from tilewright.compiler.frontend.operators.arguments import require_rank
 from tilewright.compiler.frontend.operators.scans import cumulative
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Dims
+from tilewright.compiler.ir.dim import Dims, Symbol
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import FALSE, Expr, OperandError, as_expr, const
 from tilewright.compiler.ir.graph import Tensor, compute, full, reduction
 from tilewright.compiler.ir.tensors import reduce
+from tilewright.compiler.runtime.draws import ENTROPY, RUN_NUMBER
 
 _DIGITS = {DType.BF16: 8, DType.F16: 11, DType.F32: 24, DType.F64: 53}
 
@@ -33,10 +34,11 @@ def _next(key: Expr, counter: Expr) -> Expr:
     return bits ^ (bits >> 31)
 
 
-def _draw(shape: Dims, seed: float, site: Dims, sample: Callable[[Expr], Expr]) -> Tensor:
+def _draw(shape: Dims, seed: float | None, site: Dims, sample: Callable[[Expr], Expr]) -> Tensor:
     """Each element is `sample` of 64 random bits."""
-    key: Expr = const(seed, DType.F64).bitcast(DType.U64)
-    for coordinate in (0, *site):
+    key: Expr = const(seed or 0, DType.F64).bitcast(DType.U64)
+    run = Symbol(ENTROPY if seed is None else RUN_NUMBER, 0, 0)
+    for coordinate in (0, *site, run):
         key = _next(key, as_expr(coordinate))
     return compute(shape, lambda i: sample(_next(key, as_expr(dim.flatten(i, shape)))))
 
@@ -47,12 +49,12 @@ def _fraction(bits: Expr, dtype: DType) -> Expr:
     return (bits >> (64 - digits)).cast(whole).cast(dtype.widened) * 2.0**-digits
 
 
-def _uniform(shape: Dims, dtype: DType, low: float, high: float, seed: float, site: Dims) -> Tensor:
+def _uniform(shape: Dims, dtype: DType, low: float, high: float, seed: float | None, site: Dims) -> Tensor:
     _require_float(dtype)
     return _draw(shape, seed, site, lambda bits: (low + (high - low) * _fraction(bits, dtype)).cast(dtype))
 
 
-def _normal(shape: Dims, dtype: DType, mean: float, scale: float, seed: float, site: Dims) -> Tensor:
+def _normal(shape: Dims, dtype: DType, mean: float, scale: float, seed: float | None, site: Dims) -> Tensor:
     """Box and Muller's transform of two uniform numbers."""
     _require_float(dtype)
 
@@ -75,40 +77,66 @@ def _type_like(x: Tensor, code: int | None) -> DType:
 
 @operator()
 def RandomUniform(
-    *, shape: Sequence[int], dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: float = 0.0, site: Dims = ()
+    *,
+    shape: Sequence[int],
+    dtype: int = 1,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    site: Dims = (),
 ) -> Tensor:
     return _uniform(tuple(shape), element_type(dtype), low, high, seed, site)
 
 
 @operator()
 def RandomUniformLike(
-    x: Tensor, *, dtype: int | None = None, low: float = 0.0, high: float = 1.0, seed: float = 0.0, site: Dims = ()
+    x: Tensor,
+    *,
+    dtype: int | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    site: Dims = (),
 ) -> Tensor:
     return _uniform(x.shape, _type_like(x, dtype), low, high, seed, site)
 
 
 @operator()
 def RandomNormal(
-    *, shape: Sequence[int], dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0, site: Dims = ()
+    *,
+    shape: Sequence[int],
+    dtype: int = 1,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    site: Dims = (),
 ) -> Tensor:
     return _normal(tuple(shape), element_type(dtype), mean, scale, seed, site)
 
 
 @operator()
 def RandomNormalLike(
-    x: Tensor, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0, site: Dims = ()
+    x: Tensor,
+    *,
+    dtype: int | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    site: Dims = (),
 ) -> Tensor:
     return _normal(x.shape, _type_like(x, dtype), mean, scale, seed, site)
 
 
 @operator(since=15)
-def Bernoulli(chance: Tensor, *, dtype: int | None = None, seed: float = 0.0, site: Dims = ()) -> Tensor:
+def Bernoulli(chance: Tensor, *, dtype: int | None = None, seed: float | None = None, site: Dims = ()) -> Tensor:
     wide = chance.dtype.widened
     return (_uniform(chance.shape, wide, 0, 1, seed, site) < chance.cast(wide)).cast(_type_like(chance, dtype))
 
 
 @operator(since=7)
-def Multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0.0, site: Dims = ()) -> Tensor:
+def Multinomial(
+    logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, site: Dims = ()
+) -> Tensor:
     """A sample is the number of classes whose cumulative weight does not exceed a uniform share of the total."""
     require_rank(logits, "the input", 2)
     batch, classes = logits.shape
@@ -132,7 +160,7 @@ def Dropout(x: Tensor, *, ratio: float = 0.5, opset: int) -> tuple[Tensor, Tenso
 
 @operator("Dropout", since=12)
 def dropout_by_inputs(
-    x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, seed: int = 0, site: Dims = ()
+    x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, seed: int | None = None, site: Dims = ()
 ) -> tuple[Tensor, Tensor]:
     trains = FALSE if training is None else arguments.value(training, "training_mode")
     if trains is FALSE:

@@ -9,11 +9,13 @@ import weakref
 from pathlib import Path
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.backend import jit
 from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.exported.abi import Status, entry_points
-from tilewright.compiler.runtime.exported.manifest import EXPORT_AGAIN, Manifest, checksum
-from tilewright.compiler.runtime.memory import Arena, address_of, allocate
+from tilewright.compiler.runtime.exported.manifest import EXPORT_AGAIN, Manifest, new_hash
+from tilewright.compiler.runtime.library import Library, function_address
+from tilewright.compiler.runtime.linker import link
+from tilewright.compiler.runtime.memory import Arena, address_of, allocate, leave_arena, take_arena
+from tilewright.compiler.runtime.script import pool_imports
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
 _PROTOTYPES = {
@@ -37,7 +39,7 @@ class ExportedLibrary:
         self._is_freestanding = manifest.freestanding
         self._arenas: list[Arena] = []
         symbols = entry_points(manifest.name, manifest.freestanding)
-        linked = _link(_object(folder, manifest), tuple(symbols.values()))
+        linked = _link(_object(folder, manifest))
         self._call = {function: _PROTOTYPES[function](linked[symbol]) for function, symbol in symbols.items()}
         weights = folder / f"{manifest.name}.weights"
         status = self._init(weights) if manifest.freestanding else self._open(weights)
@@ -54,14 +56,11 @@ class ExportedLibrary:
     def run(self, inputs: int, outputs: int, arena_bytes: int) -> int:
         if not self._is_freestanding:
             return int(self._call["run"](self._model, inputs, outputs))
-        try:
-            arena = self._arenas.pop()
-        except IndexError:
-            arena = Arena()
+        arena = take_arena(self._arenas)
         if arena.size < arena_bytes:
             arena.grow(arena_bytes)
         status: int = self._call["run_in"](self._model, inputs, outputs, arena.address, arena.size)
-        self._arenas.append(arena)
+        leave_arena(self._arenas, arena)
         return status
 
     def message(self, status: int) -> str:
@@ -81,7 +80,7 @@ class ExportedLibrary:
                 size = file.readinto(self._weights.data)
         except OSError:
             return Status.UNREADABLE_WEIGHTS
-        self._state = _WORD()
+        self._state = (_WORD * 2)()
         self._model = _POINTER(ctypes.addressof(self._state))
         return int(self._call["init"](self._model, address_of(self._weights), size))
 
@@ -92,7 +91,7 @@ def _object(folder: Path, manifest: Manifest) -> bytes:
         image = path.read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}", EXPORT_AGAIN) from None
-    if checksum(image) != manifest.files[path.name]:
+    if new_hash(manifest.version, image).hexdigest() != manifest.files[path.name]:
         raise ModelError(f"{path} is damaged, or belongs to another build of the model", EXPORT_AGAIN)
     return image
 
@@ -107,6 +106,6 @@ _AT_FORK = ctypes.CFUNCTYPE(ctypes.c_int, *[_POINTER] * 3)(_at_fork)
 
 
 @functools.cache
-def _link(image: bytes, names: tuple[str, ...]) -> jit.Library:
+def _link(image: bytes) -> Library:
     """Each object once, and for good: its pool's workers live in it."""
-    return jit.Library([image], names, {"pthread_atfork": ctypes.cast(_AT_FORK, _POINTER).value or 0})
+    return Library(link([image]), pool_imports() | {"pthread_atfork": function_address(_AT_FORK)})

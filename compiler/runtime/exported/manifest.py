@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from tilewright.base.errors import InputError
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.runtime.cache import CHUNK_BYTES
 
 FILE = "export.json"
-FORMAT, VERSION = "tilewright-export", 1
+FORMAT, VERSION = "tilewright-export", 2
 EXPORT_AGAIN = "export the model again"
 
 
@@ -48,11 +46,16 @@ class Manifest:
     outputs: tuple[TensorSpec, ...]
     max_rank: int
     variants: tuple[str, ...]  # What each asks of the inputs' sizes.
+    version: int = VERSION
     files: dict[str, str] = dataclasses.field(default_factory=dict)  # The checksum of each, by its name.
 
     def write(self, folder: Path) -> None:
-        content = {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        content = {"format": FORMAT, **dataclasses.asdict(self)}
         (folder / FILE).write_text(json.dumps(content | {"checksum": _checksum_of(content)}, indent=1) + "\n")
+
+    def checksum(self, path: Path) -> str:
+        with path.open("rb") as file:
+            return str(hashlib.file_digest(file, lambda: new_hash(self.version)).hexdigest())
 
     @staticmethod
     def read(folder: Path) -> Manifest:
@@ -83,17 +86,13 @@ class Manifest:
         return Manifest(**fields)
 
 
-def checksum(content: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(content)
+def new_hash(version: int, content: bytes = b"") -> Any:
+    if version > 1:
+        return hashlib.sha256(content)
+    import xxhash  # noqa: PLC0415 - a slim installation lacks it
 
-
-def file_checksum(path: Path) -> str:
-    digest = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return xxhash.xxh3_128(content)
 
 
 def _checksum_of(content: dict[str, Any]) -> str:
-    return checksum(json.dumps(content, sort_keys=True).encode())
+    return str(new_hash(content["version"], json.dumps(content, sort_keys=True).encode()).hexdigest())

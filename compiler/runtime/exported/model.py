@@ -18,9 +18,9 @@ from tilewright.compiler.runtime.exported.abi import BYTES, DATA, NO_AXIS, SHAPE
 from tilewright.compiler.runtime.exported.library import ExportedLibrary
 from tilewright.compiler.runtime.exported.manifest import FILE, Manifest
 from tilewright.compiler.runtime.inputs import Given, Reader
-from tilewright.compiler.runtime.limits import require_memory
+from tilewright.compiler.runtime.limits import out_of_memory, require_memory
 from tilewright.compiler.runtime.memory import address_of
-from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions
+from tilewright.compiler.runtime.outputs import ArrayType, Destinations, Outputs, Positions, name_results
 from tilewright.compiler.runtime.signature import Signature
 from tilewright.compiler.runtime.variant import REMEMBERED_SIZES
 
@@ -48,12 +48,15 @@ class ExportedModel:
         arrays, given = self._reader.read(inputs)
         plan = self._plans.get(given) or self._plan(given, arrays)
         destinations = None if out is None else Destinations(out, self._positions, plan.results, arrays)
-        results = destinations.results if destinations else [np.empty(*kind) for kind in plan.results]
+        try:
+            results = destinations.results if destinations else [np.empty(*kind) for kind in plan.results]
+        except MemoryError:
+            raise out_of_memory() from None
         tensors = plan.tensors.copy()
         tensors[:, DATA] = [address_of(array) for array in (*arrays, *results)]
         if status := self._library.run(*self._sides(tensors), plan.arena_bytes):
             raise InputError(self._library.message(status))
-        return destinations.deliver() if destinations else dict(zip(self._positions, results, strict=True))
+        return destinations.deliver() if destinations else name_results(self._positions, results)
 
     def _plan(self, given: Given, arrays: list[Array]) -> _Plan:
         self._signature.match(given)

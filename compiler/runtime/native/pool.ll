@@ -1,33 +1,16 @@
-"""The thread pool, as LLVM IR over pthreads, so that nobody needs a C compiler.
+; The thread pool, over pthreads, so that nobody needs a C compiler.
+;
+; A job's tasks are cut into chunks, and each participant is dealt a contiguous range of them in its *seat*. It drains
+; its own range from the front, then steals from the back of the others'. The caller takes seat 0.
+;
+; A range is one word, `participants << 48 | end << 24 | next`, and a chunk is claimed by compare-and-swap on it. The
+; job is read only after a claim: it cannot end while that chunk is open, so a latecomer never acts on a stale one. The
+; caller waits for chunks, not for threads, so a worker that sleeps, lost its core or never started holds nobody up.
 
-A job's tasks are cut into chunks, and each participant is dealt a contiguous range of them in its *seat*. It drains its
-own range from the front, then steals from the back of the others'. The caller takes seat 0.
-
-A range is one word, `participants << 48 | end << 24 | next`, and a chunk is claimed by compare-and-swap on it. The job
-is read only after a claim: it cannot end while that chunk is open, so a latecomer never acts on a stale one. The caller
-waits for chunks, not for threads, so a worker that sleeps, lost its core or never started holds nobody up.
-"""
-
-from __future__ import annotations
-
-import time
-from string import Template
-
-from tilewright.compiler.runtime.limits import MAX_THREADS
-
-_SPINS = 128  # Then a waiting thread starts to offer its core, which matters when there are more threads than cores.
-_AWAKE_NANOSECONDS = 400_000  # Long enough to bridge a serial kernel, or the Python between two runs.
-
-_PAUSES = {
-    "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
-    "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
-    "riscv64": ("", ""),  # Its pause is an extension.
-}
-
-# What different threads write lies 128 bytes apart, since cache lines are prefetched in pairs.
-_STATE = """
-; kernel, buffers, sizes, tasks, tasks per chunk, scratch, bytes of scratch per participant
-%job = type { ptr, ptr, ptr, i64, i64, ptr, i64 }
+; What different threads write lies 128 bytes apart, since cache lines are prefetched in pairs.
+; kernel, buffers, sizes, end of the tasks, tasks per chunk, scratch, bytes of scratch per participant, first task,
+; the caller's floating-point mode
+%job = type { ptr, ptr, ptr, i64, i64, ptr, i64, i64, i64 }
 ; range, asleep, padding, mutex, condition variable
 %seat = type { i64, i64, [14 x i64], [8 x i64], [8 x i64] }
 
@@ -38,7 +21,6 @@ _STATE = """
 @status = internal global i32 0, align 8
 @seats = internal global [$seats x %seat] zeroinitializer, align 128
 
-$declare_pause
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @sched_yield()
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -50,11 +32,12 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
+declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
-define internal i64 @nanoseconds() {
+define internal i64 @nanoseconds(i32 %clock) {
   %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $clock, ptr %time)
+  call i32 @clock_gettime(i32 %clock, ptr %time)
   %both = load [2 x i64], ptr %time
   %seconds = extractvalue [2 x i64] %both, 0
   %rest = extractvalue [2 x i64] %both, 1
@@ -71,22 +54,30 @@ define void @tilewright_forget_workers() {
   store i64 0, ptr @busy
   ret void
 }
-"""
 
-_CHUNKS = """
 define internal void @run_chunk(i64 %chunk, i64 %self) {
 entry:
   %job = load %job, ptr @job
   %kernel = extractvalue %job %job, 0
   %buffers = extractvalue %job %job, 1
   %sizes = extractvalue %job %job, 2
-  %tasks = extractvalue %job %job, 3
+  %limit = extractvalue %job %job, 3
   %grain = extractvalue %job %job, 4
   %scratch = extractvalue %job %job, 5
   %stride = extractvalue %job %job, 6
-  %begin = mul i64 %chunk, %grain
+  %first = extractvalue %job %job, 7
+  %mode = extractvalue %job %job, 8
+  %own.mode = call i64 @float_mode()
+  %agreed = icmp eq i64 %own.mode, %mode
+  br i1 %agreed, label %run, label %follow
+follow:
+  call void @set_float_mode(i64 %mode)
+  br label %run
+run:
+  %skipped = mul i64 %chunk, %grain
+  %begin = add i64 %first, %skipped
   %full = add i64 %begin, %grain
-  %end = call i64 @llvm.umin.i64(i64 %full, i64 %tasks)
+  %end = call i64 @llvm.umin.i64(i64 %full, i64 %limit)
   %offset = mul i64 %self, %stride
   %own = getelementptr i8, ptr %scratch, i64 %offset
   %status = call i32 %kernel(ptr %buffers, ptr %sizes, i64 %begin, i64 %end, ptr %own)
@@ -159,16 +150,14 @@ steal:
 return:
   ret void
 }
-"""
 
-_WORKERS = """
 ; Waits a moment, and says whether the time for spinning is over.
 define internal i1 @relax(i64 %spins) {
 entry:
   %early = icmp ult i64 %spins, $spins
   br i1 %early, label %spin, label %yield
 spin:
-  $pause
+  call void @pause()
   ret i1 false
 yield:
   call i32 @sched_yield()
@@ -228,7 +217,7 @@ entry:
   %seat = getelementptr %seat, ptr @seats, i64 %self
   br label %rested
 rested:
-  %since = call i64 @nanoseconds()
+  %since = call i64 @nanoseconds(i32 $exact_clock)
   br label %look
 look:
   %spins = phi i64 [0, %rested], [%more, %wait], [%more, %tire]
@@ -242,7 +231,7 @@ wait:
   %yielded = call i1 @relax(i64 %spins)
   br i1 %yielded, label %tire, label %look
 tire:
-  %now = call i64 @nanoseconds()
+  %now = call i64 @nanoseconds(i32 $exact_clock)
   %waited = sub i64 %now, %since
   %tired = icmp ugt i64 %waited, $awake
   br i1 %tired, label %rest, label %look
@@ -273,9 +262,7 @@ start:
 return:
   ret void
 }
-"""
 
-_CALLER = """
 define internal void @deal(i64 %chunks, i64 %participants) {
 entry:
   %invited = shl i64 %participants, 48
@@ -310,9 +297,10 @@ return:
 }
 
 ; Runs a kernel's tasks on up to this many threads, and returns its status. While the pool is busy, it runs them here.
-define internal i32 @launch(ptr %kernel, ptr %buffers, ptr %sizes, i64 %tasks, i64 %least, i64 %threads,
+define internal i32 @launch(ptr %kernel, ptr %buffers, ptr %sizes, i64 %first, i64 %end, i64 %least, i64 %threads,
                             ptr %scratch, i64 %stride) {
 entry:
+  %tasks = sub i64 %end, %first
   %any = icmp sgt i64 %tasks, 0
   br i1 %any, label %size, label %nothing
 nothing:
@@ -327,7 +315,7 @@ ask:
   %free = extractvalue { i64, i1 } %swap, 1
   br i1 %free, label %share, label %alone
 alone:
-  %result = call i32 %kernel(ptr %buffers, ptr %sizes, i64 0, i64 %tasks, ptr %scratch)
+  %result = call i32 %kernel(ptr %buffers, ptr %sizes, i64 %first, i64 %end, ptr %scratch)
   ret i32 %result
 share:
   %coarse = lshr i64 %tasks, 22  ; Keeps the number of chunks within 24 bits.
@@ -340,11 +328,14 @@ share:
   %job0 = insertvalue %job poison, ptr %kernel, 0
   %job1 = insertvalue %job %job0, ptr %buffers, 1
   %job2 = insertvalue %job %job1, ptr %sizes, 2
-  %job3 = insertvalue %job %job2, i64 %tasks, 3
+  %job3 = insertvalue %job %job2, i64 %end, 3
   %job4 = insertvalue %job %job3, i64 %grain, 4
   %job5 = insertvalue %job %job4, ptr %scratch, 5
   %job6 = insertvalue %job %job5, i64 %stride, 6
-  store %job %job6, ptr @job
+  %job7 = insertvalue %job %job6, i64 %first, 7
+  %mode = call i64 @float_mode()
+  %job8 = insertvalue %job %job7, i64 %mode, 8
+  store %job %job8, ptr @job
   store atomic i32 0, ptr @status monotonic, align 4
   store atomic i64 %chunks, ptr @open monotonic, align 8
   call void @deal(i64 %chunks, i64 %participants)
@@ -364,17 +355,13 @@ finish:
   store atomic i64 0, ptr @busy release, align 8
   ret i32 %status
 }
-"""
 
+define internal void @copy(ptr %target, ptr %source, i64 %bytes) {
+  call void @llvm.memmove.p0.p0.i64(ptr %target, ptr %source, i64 %bytes, i1 false)
+  ret void
+}
 
-def pool_ir(architecture: str) -> str:
-    """Defines `@launch` and `@nanoseconds` for the driver."""
-    declare_pause, pause = _PAUSES[architecture]
-    return Template(_STATE + _CHUNKS + _WORKERS + _CALLER).substitute(
-        seats=MAX_THREADS,
-        spins=_SPINS,
-        awake=_AWAKE_NANOSECONDS,
-        clock=time.CLOCK_MONOTONIC,
-        declare_pause=declare_pause,
-        pause=pause,
-    )
+define internal void @clear(ptr %target, i64 %bytes) {
+  call void @llvm.memset.p0.i64(ptr %target, i8 0, i64 %bytes, i1 false)
+  ret void
+}
