@@ -63,10 +63,10 @@ class Database:
         with self._reporting(), self._engine.begin() as connection:
             if self.location.is_server:
                 connection.exec_driver_sql(postgres.BEGIN_WRITING if writes else postgres.BEGIN_READING)
+                yield connection
             else:
-                # A transaction that reads first, and asks for the write lock later, fails if another has written since.
-                sqlite_file.wait_to_run(_driver(connection), "BEGIN IMMEDIATE" if writes else "BEGIN")
-            yield connection
+                with sqlite_file.transaction(_driver(connection), writes=writes):
+                    yield connection
 
     @contextmanager
     def reading(self) -> Iterator[Statements]:
@@ -74,11 +74,13 @@ class Database:
             yield ConnectionStatements(connection)
 
     @contextmanager
-    def holding(self) -> Iterator[Connection]:
+    def holding(self, begin: str) -> Iterator[Connection]:
         """A transaction that only holds locks. Its connection may break in the meantime, which is no error."""
         with self._reporting():
             connection = self._engine.connect()
         try:
+            with self._reporting():
+                connection.exec_driver_sql(begin)
             yield connection
         finally:
             connection.invalidate()

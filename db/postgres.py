@@ -12,15 +12,19 @@ from tilewright.db.location import Location, malformed_url
 from tilewright.db.sqlite_file import LOCK_WAIT_SECONDS
 
 BEGIN_READING = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+# A role's limits are meant for queries, and would end a writer that waits its turn. Older servers lack the last.
+_BEGIN_PATIENTLY = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT set_config(name, '0', true) FROM pg_settings"
+    " WHERE name IN ('statement_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')"
+)
 # Writers take turns, as they do in SQLite. So they cannot deadlock, or add one kernel twice.
 BEGIN_WRITING = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
-    f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; "
+    f"{_BEGIN_PATIENTLY}; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; "
     f"SELECT pg_advisory_xact_lock({int.from_bytes(b'tilewrgt')})"
 )
 # A transaction's lock, unlike a session's, holds behind a pooler. Keep-alives free it if its holder's machine dies.
 PREPARE_TO_SERVE = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0; "
+    f"{_BEGIN_PATIENTLY}; "
     "SET LOCAL tcp_keepalives_idle = 10; SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_keepalives_count = 4"
 )
 TRY_TO_SERVE = f"SELECT pg_try_advisory_xact_lock({int.from_bytes(b'twsv')}, hashtext(current_schema()))"

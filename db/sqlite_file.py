@@ -8,7 +8,7 @@ import sqlite3
 import stat
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +16,13 @@ from tilewright.base.files import replacing
 from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.formats import foreign
 from tilewright.db.location import Location
+from tilewright.db.mounts import is_on_local_disk
 from tilewright.db.statements import Row
 
 LOCK_WAIT_SECONDS = 600  # Another writer may be importing millions of trials.
 
+_FIRST_READ = "PRAGMA schema_version"  # It opens the side files, and takes the lock.
+_MOST_COPIES = 20
 _READ_WAIT_SECONDS = 60.0
 _WRITE_WAIT_SECONDS = 0.5  # SQLite's own waiting is deaf to Ctrl-C, so writers wait in many short turns.
 _SMALLEST_DATABASE = 512  # One page. SQLite would take some shorter files for empty ones, and overwrite them.
@@ -62,28 +65,27 @@ def reporting(location: Location, verb: str) -> Iterator[None]:
 
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
-    """Reading in WAL mode takes two side files, and only a connection that may write removes them again."""
+    """Readers and writers of a WAL meet in two side files. Whoever can neither use nor make those reads a copy."""
     _check_is_database(path)
     path = path.resolve()
-    has_wal = os.path.exists(f"{path}-wal")
-    if has_wal or (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
-        try:
-            return _reader(path, "mode=ro" if has_wal else "mode=rw")
-        except sqlite3.OperationalError as error:
-            if _code(error) not in _NO_ROOM_FOR_SIDE_FILES:
-                raise
-    if has_wal:  # It holds the last commits of a killed writer. In this mode, its index is kept in memory.
-        return _reader(path, "mode=ro&vfs=unix-none", locking="EXCLUSIVE")
-    return _reader(path, "mode=ro&immutable=1")
+    for _ in range(_MOST_COPIES):
+        connection = _sharing_reader(path) or _private_copy(path)
+        if connection is not None:
+            return connection
+    raise sqlite3.OperationalError("it keeps changing, and this user cannot open its -wal and -shm files")
 
 
 def connect_to_write(path: Path) -> sqlite3.Connection:
+    """WAL needs memory that all users of the file share. So a log that is ever written over a network gives it up."""
     _check_is_database(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     connection = _connect(path, "mode=rwc", _WRITE_WAIT_SECONDS)
     try:
-        wait_to_run(connection, "PRAGMA journal_mode = WAL")
-        wait_to_run(connection, "PRAGMA synchronous = NORMAL")  # A commit survives any kill, and waits for no disk.
+        if not is_on_local_disk(path):
+            wait_to_run(connection, "PRAGMA journal_mode = DELETE")
+        elif not path.stat().st_size:
+            wait_to_run(connection, "PRAGMA journal_mode = WAL")
+        wait_to_run(connection, "PRAGMA synchronous = FULL")  # A commit survives a power cut.
         connection.execute("PRAGMA journal_size_limit = 16777216")  # Gives back the space that a large import took.
         connection.execute("PRAGMA foreign_keys = ON")
     except BaseException:
@@ -92,11 +94,22 @@ def connect_to_write(path: Path) -> sqlite3.Connection:
     return connection
 
 
+@contextmanager
+def transaction(connection: sqlite3.Connection, *, writes: bool) -> Iterator[None]:
+    """Waits for others at its start and, without a WAL, at its end. After an error, the caller must roll back."""
+    # A transaction that reads first, and asks for the write lock later, fails if another has written since.
+    wait_to_run(connection, "BEGIN IMMEDIATE" if writes else "BEGIN")
+    wait_to_run(connection, _FIRST_READ)
+    yield
+    if writes:
+        wait_to_run(connection, "COMMIT")
+
+
 def wait_to_run(connection: sqlite3.Connection, statement: str) -> None:
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:
-            connection.execute(statement)
+            connection.execute(statement).fetchall()
             return
         except sqlite3.OperationalError as error:
             if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -122,12 +135,61 @@ def _check_is_database(path: Path) -> None:
         raise foreign(Location.of(path))
 
 
+def _sharing_reader(path: Path) -> sqlite3.Connection | None:
+    """One that may not write must make no side files: it would leave them behind, and they would lock writers out."""
+    has_wal = os.path.exists(f"{path}-wal")
+    if not has_wal and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)) and _wants_wal(path):
+        return None
+    try:
+        return _reader(path, "mode=ro" if has_wal else "mode=rw")
+    except sqlite3.OperationalError as error:
+        if _code(error) not in _NO_ROOM_FOR_SIDE_FILES or os.path.exists(f"{path}-journal"):
+            raise
+    return None
+
+
+def _wants_wal(path: Path) -> bool:
+    """Only SQLite may open the file, or this process would lose its locks. Without locks, it refuses a WAL."""
+    try:
+        _reader(path, "mode=ro&nolock=1").close()
+    except sqlite3.OperationalError as error:
+        return _code(error) == sqlite3.SQLITE_CANTOPEN
+    return False
+
+
+def _private_copy(path: Path) -> sqlite3.Connection | None:
+    """None if a writer has come by meanwhile, since nothing here tells it to wait."""
+    before = _state(path)
+    # A WAL holds the last commits of a killed writer. With these options, its index is kept in memory.
+    options = ("mode=ro&vfs=unix-none", "EXCLUSIVE") if len(before) > 1 else ("mode=ro&immutable=1",)
+    copy = _configured(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False))
+    try:
+        with closing(_reader(path, *options)) as log:
+            log.backup(copy)
+    except sqlite3.DatabaseError:
+        if _state(path) == before:
+            raise
+    if _state(path) != before:
+        copy.close()
+        return None
+    copy.execute("PRAGMA query_only = ON")
+    return copy
+
+
+def _state(path: Path) -> list[tuple[int, int, int]]:
+    """Of the log, and of its WAL if there is one."""
+    found = [path.stat()]
+    with suppress(FileNotFoundError):
+        found.append(os.stat(f"{path}-wal"))
+    return [(file.st_ino, file.st_size, file.st_mtime_ns) for file in found]
+
+
 def _reader(path: Path, options: str, locking: str = "NORMAL") -> sqlite3.Connection:
     connection = _connect(path, options, _READ_WAIT_SECONDS)
     try:
         connection.execute(f"PRAGMA locking_mode = {locking}")
         connection.execute("PRAGMA query_only = ON")
-        connection.execute("PRAGMA schema_version").fetchall()  # The first read opens the side files.
+        connection.execute(_FIRST_READ).fetchall()
     except BaseException:
         connection.close()
         raise
@@ -136,7 +198,10 @@ def _reader(path: Path, options: str, locking: str = "NORMAL") -> sqlite3.Connec
 
 def _connect(path: Path, options: str, wait: float) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{options}"
-    connection = sqlite3.connect(uri, wait, uri=True, isolation_level=None, check_same_thread=False)
+    return _configured(sqlite3.connect(uri, wait, uri=True, isolation_level=None, check_same_thread=False))
+
+
+def _configured(connection: sqlite3.Connection) -> sqlite3.Connection:
     connection.text_factory = lambda data: data.decode(errors="replace")
     return connection
 

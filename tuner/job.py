@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tilewright.base.errors import TilewrightError
+from tilewright.base.errors import InputError, TilewrightError
 from tilewright.base.options import Strategy
 from tilewright.base.text import show_shapes
 from tilewright.compiler.frontend import custom
@@ -69,6 +69,7 @@ def tune(
     target: Target,
     threads: int,
     numerics: Numerics = FLOAT_ROUNDING,
+    name: str | None = None,
     shapes: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -90,8 +91,9 @@ def tune(
     operators, progress = custom.registered(), progress or (lambda _: None)
     location, model = Location.of(db), load(source, operators)
     options = _Options(sizes_to_tune(model, shapes or {}, inputs or {}), trials, seed, strategy, early_stop, force)
+    name = model.name if name is None else _checked_name(name)
     portable = bytes(source) if isinstance(source, memoryview) else source
-    rows = ModelRow(model.structure, model.name), target_row(target, numerics.precision)
+    rows = ModelRow(model.structure, name), target_row(target, numerics.precision)
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
     setup = Setup(KernelBench, ModelBench, portable, operators, dict(inputs or {}), target, threads, numerics, symbolic)
     with (
@@ -102,8 +104,14 @@ def tune(
         try:
             job.run(model.structure, forgotten)
         except KeyboardInterrupt:
-            raise Interrupted(job.report(model.name, location, interrupted=True)) from None
-        return job.report(model.name, location, interrupted=False)
+            raise Interrupted(job.report(name, location, interrupted=True)) from None
+        return job.report(name, location, interrupted=False)
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"a model's name must be text, not {name!r}", "--name encoder")
+    return name
 
 
 class _Job:

@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from sample_log import FAST, exported, fill
+from real_logs import SERVERS
+from sample_log import FAST, exported, fill, sql
 
 from tilewright.db import model_records, shared
 from tilewright.db.errors import LogError
@@ -50,6 +51,27 @@ def test_a_log_has_one_service_and_any_number_of_other_writers(new_log, monkeypa
         fill(db)
         with pytest.raises(LogError, match="another service"), open_shared(Location.of(db)):
             pass
+
+
+@pytest.mark.parametrize("new_log", SERVERS, indirect=True)
+def test_a_service_stays_the_only_one_when_the_server_drops_its_connections(any_log, monkeypatch):
+    def drop_connections():
+        others = "application_name = current_setting('application_name') AND pid <> pg_backend_pid()"
+        sql(any_log, f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}")
+
+    monkeypatch.setattr(shared, "HANDOVER_SECONDS", 0)
+    location = Location.of(any_log)
+    with open_shared(location) as first:
+        drop_connections()
+        JobQueue(first).add({})
+        with pytest.raises(LogError, match="another service"), open_shared(location):
+            pass
+        drop_connections()
+        with open_shared(location) as quicker:
+            JobQueue(quicker).add({})
+            with pytest.raises(LogError, match="taken over"):
+                JobQueue(first).add({})
+    assert sql(any_log, "SELECT count(*) FROM submissions") == [(2,)]
 
 
 def test_a_models_stamp_changes_whenever_its_export_does(any_log):

@@ -4,16 +4,21 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
 
 import onnx
 import pytest
 from onnx_models import floats, parse
 from real_logs import SERVERS
-from sample_log import FAST, HERE, KERNEL, contents, fill, job
+from sample_log import FAST, HERE, KERNEL, contents, fill, job, sql
 
 import tilewright
+from tilewright.db import mounts, sqlite_file
 from tilewright.db.check import check
+from tilewright.db.database import Database
+from tilewright.db.location import Location
 from tilewright.db.log import open_log
 
 pytest_plugins = ["real_logs"]
@@ -103,6 +108,79 @@ def test_a_log_in_a_read_only_folder_is_read(tmp_path, side_files):
     assert run_without_writing(folder, READER, folder / db.name) == f"{FAST.schedule} False\n"
 
 
+@pytest.mark.parametrize("writes_during_the_copy", [False, True])
+def test_a_reader_who_may_not_write_sees_one_moment(tmp_path, monkeypatch, writes_during_the_copy):
+    def write_all(value):
+        sql(db, f"UPDATE trials SET message = '{value}'")
+
+    def racing(path, options, *more):
+        connection = reader(path, options, *more)
+        if "immutable" in options and rivals:
+            connection.execute("SELECT message FROM trials LIMIT 1").fetchall()  # Now it holds some old pages.
+            write_all(rivals.pop())
+        return connection
+
+    db, reader, rivals = tmp_path / "log.db", sqlite_file._reader, ["during"] * writes_during_the_copy
+    with job(db) as log:
+        log.add_kernels([KERNEL])
+        log.add_trials([("k", FAST, None)] * 500)
+    write_all("before")
+    monkeypatch.setattr("os.access", lambda *_: False)
+    monkeypatch.setattr(sqlite_file, "_reader", racing)
+    trials = tilewright.TuningLog(db).sql("SELECT message FROM trials").rows
+    first = next(trials)
+    assert set(contents(tmp_path)) == {"log.db"}
+    write_all("later!")
+    assert {first, *trials} == {("during" if writes_during_the_copy else "before",)}
+
+
+@pytest.fixture
+def over_nfs(tmp_path, monkeypatch):
+    """A function after which the folder `my home` counts as mounted from a server."""
+
+    def mount():
+        (tmp_path / "mounts").write_text(f"/dev/a / ext4 rw 0 0\nnas:/a {tmp_path}/my\\040home nfs4 rw 0 0\n")
+        monkeypatch.setattr(mounts, "MOUNTS", tmp_path / "mounts")
+
+    return mount
+
+
+def test_a_log_that_is_written_over_a_network_gives_up_its_wal_for_good(tmp_path, over_nfs, monkeypatch):
+    shared, local = tmp_path / "my home" / "log.db", tmp_path / "my" / "log.db"
+    fill(shared)
+    over_nfs()
+    for db in (shared, local):
+        fill(db)
+    monkeypatch.undo()
+    fill(shared)
+    assert [sql(db, "PRAGMA journal_mode") for db in (shared, local)] == [[("delete",)], [("wal",)]]
+    assert run_without_writing(shared.parent, READER, shared) == f"{FAST.schedule} False\n"
+
+
+def test_without_a_wal_a_writer_waits_for_a_slow_reader(tmp_path, over_nfs, monkeypatch):
+    over_nfs()
+    monkeypatch.setattr(sqlite_file, "_WRITE_WAIT_SECONDS", 0.001)
+    fill(db := tmp_path / "my home" / "log.db")
+    with ThreadPoolExecutor() as pool:
+        trials = tilewright.TuningLog(db).trials()
+        writing = pool.submit(fill, db)
+        assert not wait([writing], timeout=0.2).done
+        assert len(list(trials)) == 2
+        writing.result()
+    assert len(stored(db)) == 4
+
+
+@pytest.mark.parametrize("new_log", SERVERS, indirect=True)
+def test_a_writer_waits_its_turn_beyond_the_servers_limit_on_statements(any_log):
+    fill(any_log)
+    with ThreadPoolExecutor() as pool, closing(Database(Location.of(any_log), writable=True)) as importer:
+        with importer.transaction():
+            writing = pool.submit(fill, f"{any_log}%20-cstatement_timeout%3D300")
+            assert not wait([writing], timeout=0.6).done
+        writing.result()
+    assert len(stored(any_log)) == 4
+
+
 COMPILER = """
 import tilewright
 for db in sys.argv[2:]:
@@ -116,4 +194,4 @@ def test_a_log_and_an_export_in_a_read_only_folder_serve_compile(tmp_path):
     tilewright.tune(model, db=(db := tmp_path / "log.db"), budget="5m", trials=1, threads=1)
     tilewright.TuningLog(db).export(best := tmp_path / "best.jsonl", best=True, model=model)
     explained = run_without_writing(tmp_path, COMPILER, model, db, best)
-    assert explained.count("confirmed in the model") == 2, explained
+    assert explained.count("1 kernel: 1 tuned") == 2, explained
