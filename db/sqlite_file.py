@@ -177,11 +177,11 @@ def _private_copy(path: Path) -> sqlite3.Connection | None:
 
 
 def _state(path: Path) -> list[tuple[int, int, int]]:
-    """Of the log, and of its WAL if there is one."""
+    """Of the log, and of its WAL if that holds anything."""
     found = [path.stat()]
     with suppress(FileNotFoundError):
         found.append(os.stat(f"{path}-wal"))
-    return [(file.st_ino, file.st_size, file.st_mtime_ns) for file in found]
+    return [(file.st_ino, file.st_size, file.st_mtime_ns) for file in found if file.st_size]
 
 
 def _reader(path: Path, options: str, locking: str = "NORMAL") -> sqlite3.Connection:
