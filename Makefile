@@ -27,7 +27,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(READY): pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock --editable .
 	@touch $@
 
 demo: $(READY) ## Tune a small model for 30 s, check its output and print the speed-up
@@ -69,18 +69,25 @@ test-hosts: $(READY) ## Run a cluster across network namespaces, with a partitio
 conformance: $(READY) ## Run all of ONNX's node tests, and rewrite docs/operators.md
 	$(BIN)/python tests/conformance/report.py
 
-SEEDS ?= 0:1000
-fuzz: $(READY) ## Compare random graphs with ONNX Runtime (SEEDS=0:1000)
-	cd tests && "$(abspath $(BIN))/python" -m fuzz $(SEEDS) $(ARGS)
+SEED := $(shell date +%s)
+GRAPHS ?= 1000
+DEPTH ?= 25
+SEEDS ?= $(SEED):$(shell expr $(SEED) + $(GRAPHS))
+fuzz: $(READY) ## Check new random graphs against ONNX Runtime, and new random schedules (SEED= repeats a run; GRAPHS=, DEPTH=)
+	@echo "SEED=$(SEED)"
+	cd tests && TILEWRIGHT_VERIFY=1 "$(abspath $(BIN))/python" -m fuzz $(SEEDS) $(ARGS)
+	FUZZ_DEPTH=$(DEPTH) $(BIN)/python -m pytest --numprocesses 2 --hypothesis-profile fuzz --hypothesis-seed $(SEED) \
+		tests/lower/test_schedules_agree.py tests/lower/test_narrow_products.py
 
 install-check: $(READY) ## Install the last commit from a wheel and from git, and run the demo with each
 	sh tools/check_install.sh "$(abspath $(BIN))/python"
 
+# Development takes XGBoost's small wheel, without its GPU libraries.
 lock: ## Move requirements.lock to the newest versions
 	$(PYTHON) -m venv --clear .build/lock
 	.build/lock/bin/python -m pip install --quiet '.[dev]'
 	{ echo '# The versions that development and CI use. Written by `make lock`.'; \
-	  .build/lock/bin/python -m pip freeze --exclude tilewright | sed 's/+cpu$$//'; } > requirements.lock
+	  .build/lock/bin/python -m pip freeze --exclude tilewright | sed 's/+cpu$$//; s/^xgboost=/xgboost-cpu=/; /^nvidia-/d'; } > requirements.lock
 
 
 # Benchmarks

@@ -29,6 +29,7 @@ from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
+from tilewright.records.setting import target_row
 from tilewright.tuner.measure import operands
 from tilewright.tuner.measure.kernel_bench import ColdWeights
 from tilewright.tuner.search.task import Point, Task
@@ -74,7 +75,9 @@ class Collector:
         measured = [Row(s.to_json(), task.settings(self._points[s]), round(t, 3)) for s, t in self._relative.items()]
         best = min(self._relative.values())
         print(f"{task.description}, {task.target.name} x{task.threads}: best of {len(measured)} {best:.2f}", flush=True)
-        return Table(self.layer, task.target.to_json(), task.threads, float(np.median(self._usual)), measured)
+        precision = "bf16" if "bf16" in task.kernel.text else "f32"
+        description = target_row(task.target, precision).description
+        return Table(self.layer, description, task.threads, float(np.median(self._usual)), measured)
 
     def _fastest(self, count: int) -> list[Schedule]:
         return sorted(self._relative, key=self._relative.__getitem__)[:count]

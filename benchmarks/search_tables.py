@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from search_kernels import Layer
 
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.schedule.schedule import Schedule, ScheduleError
 from tilewright.compiler.schedule.validation import validate
-from tilewright.compiler.target import Target
+from tilewright.records.setting import read_target
 from tilewright.tuner.search.task import Candidate, Task
 
 FOLDER = Path(__file__).parent / "data"
@@ -42,8 +43,8 @@ class Table:
 
     def restore(self) -> tuple[Task, list[Candidate]] | None:
         """The kernel with that default, and a candidate for each row. None if the layer compiles differently now."""
-        target = Target.from_json(self.target)
-        task = Task(self.layer.kernel(target), target, self.threads)
+        target, precision = read_target(self.target)
+        task = Task(self.layer.kernel(target, Numerics(precision)), target, self.threads)
         try:
             schedules = [Schedule.from_json(row.schedule) for row in self.rows]
             for schedule in (schedules[0], schedules[-1]):

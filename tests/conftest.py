@@ -8,11 +8,13 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when onnxruntime is imported, which test modules do as they load.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["TILEWRIGHT_VERIFY"] = "1"
 
 # An example may compile kernels, so its time says nothing about its health.
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
+settings.register_profile("fuzz", settings.get_profile("repeatable"), derandomize=False, print_blob=True)
 settings.load_profile("repeatable")
 
 

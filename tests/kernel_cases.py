@@ -1,9 +1,11 @@
 """Random computations, each with its value by NumPy, and random legal schedules for their kernels."""
 
 import math
+import os
 from dataclasses import dataclass
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -26,6 +28,11 @@ EXTENTS = st.sampled_from([1, 2, 3, 5, 7, 8, 13, 16, 17, 31, 32, 37, 48, 67])
 SMALL = st.sampled_from([1, 2, 3, 5, 7, 11])
 
 
+def examples(count):
+    """So many in the default run, which are the same every time. `make fuzz` multiplies them, and draws new ones."""
+    return settings(max_examples=count * int(os.environ.get("FUZZ_DEPTH", 1)))
+
+
 class Forced(Choices):
     """Takes one option wherever it is offered."""
 
@@ -33,9 +40,9 @@ class Forced(Choices):
         super().__init__()
         self.option = option
 
-    def pick(self, site, options, default, origins):
-        super().pick(site, options, default, origins)
-        return self.option if self.option in options else default
+    def pick(self, choice):
+        super().pick(choice)
+        return self.option if self.option in choice.options else choice.default
 
 
 def kernels_of(model, choices=None, target=None):

@@ -21,7 +21,7 @@ def test_every_folder_of_source_is_a_listed_package():
 
 def test_every_dependency_is_locked():
     def names(requirements):
-        return {re.match(r"[\w.-]+", line)[0].lower().replace("_", "-") for line in requirements}
+        return {re.match(r"[\w.-]+", line)[0].lower().replace("_", "-").removesuffix("-cpu") for line in requirements}
 
     wanted = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["dev"]
     locked = [line for line in (ROOT / "requirements.lock").read_text().splitlines() if not line.startswith("#")]

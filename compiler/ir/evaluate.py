@@ -132,6 +132,8 @@ class _Grid:
         operands = reduce.value.operands if is_product and isinstance(reduce.value, Call) else (reduce.value,)
         first, *rest = (self.element(operand) for operand in operands)
         first = np.broadcast_to(first, np.broadcast_shapes(first.shape, extents))
+        if not is_product and reduce.op == "add" and reduce.dtype.is_float:
+            return np.asarray(first.sum(positions, np.float64, keepdims=True), first.dtype)
         if not is_product:
             return np.asarray(_REDUCERS[reduce.op].reduce(first, positions, first.dtype, keepdims=True))
         labels = list(range(len(self.axes)))

@@ -132,6 +132,14 @@ class Reduce(Expr):
     value: Expr
 
 
+class Repaired(Expr):
+    """`value`, which is a quick way to the sum of `term` over `axes`. Where it gives NaN, that sum is taken itself."""
+
+    value: Expr
+    axes: tuple[Axis, ...]
+    term: Expr
+
+
 class Check(Expr):
     """`fault` is a message in a graph. In a kernel, which holds no names, it is the status that the kernel returns."""
 

@@ -60,11 +60,6 @@ class Tensor(Source, Arithmetic):
     def __post_init__(self) -> None:
         _ = self.is_constant  # Cached now, while that takes one step; later it would recurse through the graph.
 
-    @cached
-    def origins(self) -> dict[str, None]:
-        """The names of the model's nodes that this tensor came from. For people only: no part of its identity."""
-        return {}
-
     @property
     def axes(self) -> Dims:
         return axes_of(self.shape)
@@ -185,7 +180,11 @@ class Graph:
         return ancestors(self.outputs)
 
 
-def ancestors(roots: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda _: False) -> list[Tensor]:
+def ancestors(
+    roots: Iterable[Tensor],
+    stop: Callable[[Tensor], bool] = lambda _: False,
+    operands: Callable[[Tensor], Sequence[Tensor]] = lambda tensor: tensor.operands,
+) -> list[Tensor]:
     """The roots and all that they depend on, operands first, without those at which `stop` holds. Never recurses."""
     order: list[Tensor] = []
     seen: set[Tensor] = set()
@@ -197,8 +196,19 @@ def ancestors(roots: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda _
         elif tensor not in seen and not stop(tensor):
             seen.add(tensor)
             pending.append((tensor, True))
-            pending += [(operand, False) for operand in reversed(tensor.operands)]
+            pending += [(operand, False) for operand in reversed(operands(tensor))]
     return order
+
+
+def computed(graph: Graph) -> list[Tensor]:
+    """The tensors that exist at run time, operands first. Constants are left for `ir.evaluate`."""
+    return ancestors(graph.outputs, stop=lambda tensor: tensor.is_constant)
+
+
+def pinned(graph: Graph) -> set[Tensor]:
+    """The tensors that someone outside a kernel reads whole, in row-major order: outputs, loops and aliases do."""
+    readers = [t for t in computed(graph) if isinstance(t.primitive, Alias) or t.loop is not None]
+    return {*graph.outputs, *(operand for reader in readers for operand in reader.operands)}
 
 
 def axes_of(shape: Dims, prefix: str = "i") -> Dims:

@@ -44,6 +44,14 @@ class Stage(Term):
         return points * (len(epilogue) + (inner + 1) * steps)
 
 
+class Repair(Term):
+    """If `probe` is NaN anywhere in a tile of stage number `after`, then `stage` computes that tile again."""
+
+    after: int
+    probe: Expr
+    stage: Stage
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Stages that run in order within each tile of the `shared` axes, or else a routine.
@@ -57,6 +65,17 @@ class Kernel:
     shared: tuple[Axis, ...]
     stages: tuple[Stage, ...]
     routine: Routine | None = None
+    repairs: tuple[Repair, ...] = ()
+
+    @cached
+    def usual(self) -> Kernel:
+        """Without its repairs and the arguments that only they take, none of which a schedule has a say in."""
+        if not self.repairs:
+            return self
+        used = set(walk((self.shared, self.stages)))
+        buffers = tuple(buffer for buffer in self.buffers if buffer in used)
+        used.update(walk(buffers))
+        return Kernel(buffers, tuple(size for size in self.sizes if size in used), self.shared, self.stages)
 
     @cached
     def text(self) -> str:
@@ -72,7 +91,8 @@ class Kernel:
     @cached
     def key(self) -> str:
         """Identifies what is tuned: the family at these hints. For a static kernel, that is the family."""
-        return _digest(f"{self.family} {self.hints}") if self.sizes else self.family
+        usual = self.usual
+        return _digest(f"{usual.family} {usual.hints}") if usual.sizes else usual.family
 
     @property
     def hints(self) -> tuple[int, ...]:
@@ -88,7 +108,9 @@ class Kernel:
                 break
             hints |= {size.name: hints[size.name] + 1 for size in short if hints[size.name] < least}
         sizes = {size: Symbol(size.name, hints[size.name], size.low) for size in self.sizes}
-        return Kernel(*substitute((self.buffers, self.sizes, self.shared, self.stages, self.routine), sizes))
+        return Kernel(
+            *substitute((self.buffers, self.sizes, self.shared, self.stages, self.routine, self.repairs), sizes)
+        )
 
     @property
     def flops(self) -> int:
@@ -103,7 +125,7 @@ class Kernel:
             touched = sum(dim.value_of(dim.product(axis.extent for axis in walk(load, Axis))) for load in loads)
             return min(touched or dim.value_of(buffer.size), dim.value_of(buffer.size))
 
-        return sum(elements(buffer) * buffer.dtype.size for buffer in self.buffers)
+        return sum(elements(buffer) * buffer.dtype.size for buffer in self.usual.buffers)
 
     def __str__(self) -> str:
         return self.text

@@ -102,6 +102,7 @@ BASIC: dict[str, Callable[..., Any]] = {
 # The back end expands these into basic operations. They take floats only.
 ELEMENTARY: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
+    "normal_exp": np.exp,  # It may give 0 for a result that is denormal, or nearly so.
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.compiler.ir.dim import Axis, Lane, Least, Loaded, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Call, Check, Const, IndexValue, Load, Reduce, Source
+from tilewright.compiler.ir.expr import Call, Check, Const, IndexValue, Load, Reduce, Repaired, Source
 from tilewright.compiler.ir.graph import (
     Alias,
     Assemble,
@@ -96,6 +96,8 @@ class _Printer:
                 return f"{term.op}({self.join(term.operands)})"
             case Reduce():
                 return f"{'sum' if term.op == 'add' else term.op}({self(term.value)} for {self.ranges(term.axes)})"
+            case Repaired():
+                return f"unless_nan({self(term.value)}, sum({self(term.term)} for {self.ranges(term.axes)}))"
             case Across():
                 return f"{term.op}_lanes({self(term.value)})"
             case Check():
@@ -165,6 +167,11 @@ def show_kernel(kernel: Kernel) -> str:
     for stage in kernel.stages:
         text = _Printer(stage)
         lines.append(f"    for {text.ranges(stage.axes) or 'once'}: {text(stage.place)} = {text(stage.value)}")
+    for repair in kernel.repairs:
+        text = _Printer(repair.stage)
+        lines.append(
+            f"    after a NaN in stage {repair.after}: {text(repair.stage.place)} = {text(repair.stage.value)}"
+        )
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim
@@ -11,14 +12,17 @@ from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.loops import Buffer, Builder, LoopProgram
 from tilewright.compiler.ir.term import Term, transform, walk
+from tilewright.compiler.lower.attention import without_denormal_weights
 from tilewright.compiler.lower.nest import Nest
 from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.lower.tiling import Span
 from tilewright.compiler.schedule import access
-from tilewright.compiler.schedule.schedule import WHOLE, Schedule
+from tilewright.compiler.schedule.schedule import WHOLE, Schedule, StageSchedule
 from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.schedule.work import CACHE_LINE
 from tilewright.compiler.target import Target
+
+T = TypeVar("T")
 
 ALIASING_BYTES = 1024  # Rows a multiple of this apart crowd into a few sets of the L1 cache.
 
@@ -38,10 +42,17 @@ def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Lowered:
         with ExitStack() as loops:
             task, numbers = _outer_loops(kernel, schedule, code, loops)
             serial = {name: numbers[name] for name, _ in schedule.tile[schedule.parallel :]}
-            for stage, plan in zip(kernel.stages, schedule.stages, strict=True):
+            stages = without_denormal_weights(kernel.stages)
+            repairs = {repair.after: repair for repair in kernel.repairs}
+            for number, (stage, plan) in enumerate(zip(stages, schedule.stages, strict=True)):
                 spans = _spans(kernel, schedule, stage, numbers)
-                nest = Nest(code, _in_tile(kernel, schedule, stage, numbers), plan, spans, serial)
-                packings |= {kernel.buffers.index(buffer): how for buffer, how in nest.write().items()}
+                stage, repair = _in_tile(kernel, schedule, (stage, repairs.get(number)), numbers)
+                nest = Nest(code, stage, plan, spans, serial)
+                if repair is None:
+                    packings |= {kernel.buffers.index(buffer): how for buffer, how in nest.write().items()}
+                else:
+                    with code.when(nest.write_probing(repair.probe)):
+                        Nest(code, repair.stage, _repairing(plan), spans, serial).write()
         body = code.block
     scratch = []
     end: Dim = 0
@@ -53,6 +64,12 @@ def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Lowered:
         kernel.buffers, kernel.sizes, tuple(scratch), end, task, schedule.grain, schedule.parallel > 0, body
     )
     return Lowered(program, packings)
+
+
+def _repairing(plan: StageSchedule) -> StageSchedule:
+    """The least code that still uses the lanes, since few inputs ever reach it."""
+    tile = tuple((name, plan.width if name == plan.vector else 1) for name, _ in plan.tile)
+    return StageSchedule(tile, plan.vector, plan.width)
 
 
 def _outer_loops(kernel: Kernel, schedule: Schedule, code: Builder, loops: ExitStack) -> tuple[Axis, dict[str, Dim]]:
@@ -78,7 +95,7 @@ def _spans(kernel: Kernel, schedule: Schedule, stage: Stage, numbers: dict[str, 
     return {axis: _span(axis, sizes.get(axis.name, WHOLE), numbers.get(axis.name, 0)) for axis in stage.axes}
 
 
-def _in_tile(kernel: Kernel, schedule: Schedule, stage: Stage, numbers: dict[str, Dim]) -> Stage:
+def _in_tile(kernel: Kernel, schedule: Schedule, stage: T, numbers: dict[str, Dim]) -> T:
     """The stage with each scratch buffer cut down to the current outer tile."""
     outer = dict(schedule.tile)
     spans = [_span(axis, outer[axis.name], numbers[axis.name]) for axis in kernel.shared]

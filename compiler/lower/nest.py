@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.compiler.ir import dim
@@ -24,6 +25,7 @@ from tilewright.compiler.ir.kernel import Stage
 from tilewright.compiler.ir.loops import Across, Assign, Buffer, Builder, Prefetch, Register, Store
 from tilewright.compiler.ir.ops import PRODUCTS, identity
 from tilewright.compiler.ir.term import replaced, walk
+from tilewright.compiler.lower import sums
 from tilewright.compiler.lower.packing import Packing, panel_offset, panel_shape
 from tilewright.compiler.lower.points import Instances, Point
 from tilewright.compiler.lower.prefetch import Panels, lines_at, next_rows
@@ -69,7 +71,8 @@ class Nest:
             for tiled in self._loops(self.order, {}):
                 self._store([(self.stage.place, self.stage.value, point) for point in _points(tiled)])
             return {}
-        outermost, depth = reduce.axes[0], self.plan.depth
+        outermost = reduce.axes[0]
+        depth = self.plan.depth if sums.has_few_blocks(reduce, self.plan.depth) else 0
         blocks = dim.ceil_div(outermost.extent, depth) if depth else 1
         with self.code.loop(blocks, f"{outermost.name}_block") as block:
             if blocks != 1:
@@ -82,6 +85,21 @@ class Nest:
             for tiled in self._loops(self.order, {}):
                 self._reduce(reduce, term, tiled)
         return {panel.source: panel.packing for panel in self.panels}
+
+    def write_probing(self, probe: Expr) -> Expr:
+        """The same for a map, of whose value `probe` is a part. Returns whether that was NaN anywhere."""
+        dtype, width = probe.dtype, self.plan.width
+        total, part = self.code.declare("probes", dtype, width), self.code.declare("probe", dtype)
+        value = replaced(self.stage.value, probe, part)
+        self.code.assign(total, 0)
+        for tiled in self._loops(self.order, {}):
+            points = _points(tiled)
+            parts = tuple(self.code.declare("probe", dtype, width) for _ in points)
+            self.code.add(Assign(parts, tuple(self.instances.at(probe, point) for point in points)))
+            self.code.assign(total, total + functools.reduce(operator.add, parts))
+            self._store([(self.stage.place, value, {**p, part: own}) for p, own in zip(points, parts, strict=True)])
+        overall = Across(dtype, "add", total)
+        return overall.ne(overall)
 
     def _width(self, axis: Axis) -> int:
         return self.plan.width if axis is self.vector else 1
@@ -140,11 +158,11 @@ class Nest:
         places = tuple(self.instances.at(self.stage.place, point) for point in points)
         every = tuple(itertools.chain(*totals))
         fresh = Assign(every, (const(identity(reduce.op, reduce.dtype), reduce.dtype),) * len(every))
-        self.code.branch(self.starts, [fresh], [Assign(every, tuple(place.bitcast(reduce.dtype) for place in places))])
+        self.code.add(fresh)
         if self.plan.fetch:
             self.code.branch(self.ends, [self._epilogue_lines(points)], [])
 
-        for steps in self._loops(reduce.axes, {}):
+        for steps in self._steps(reduce, every):
             for load in walk(term, Load) if self.plan.fetch > 1 else ():
                 self.code.add(next_rows(load, tiled, steps, self.spans, self.sizes))
             for panel in self.panels if self.plan.stream else ():
@@ -160,13 +178,35 @@ class Nest:
                     self.code.add(panel.ahead({**tiled, **steps}, number, self.plan.prefetch))
                 self.code.add(Assign(*zip(*each, strict=True)))
 
+        if self.starts is not TRUE:
+            earlier = (place.bitcast(reduce.dtype) for place in places)
+            merged = tuple(Expr.call(reduce.op, *pair) for pair in zip(every, earlier, strict=True))
+            self.code.branch(self.starts, [], [Assign(every, merged)])
         result = self.code.declare("total", reduce.dtype)
         epilogue = replaced(self.stage.value, reduce, result)
-        sums = [functools.reduce(functools.partial(Expr.call, reduce.op), parts) for parts in zip(*totals, strict=True)]
-        sums = [Across(reduce.dtype, reduce.op, total) for total in sums] if across else sums
+        results = [
+            functools.reduce(functools.partial(Expr.call, reduce.op), parts) for parts in zip(*totals, strict=True)
+        ]
+        results = [Across(reduce.dtype, reduce.op, total) for total in results] if across else results
         with self.code.nested() as finish:
-            self._store([(self.stage.place, epilogue, {**p, result: s}) for p, s in zip(points, sums, strict=True)])
-        self.code.branch(self.ends, finish, [Store(places, tuple(total.bitcast(places[0].dtype) for total in sums))])
+            self._store([(self.stage.place, epilogue, {**p, result: s}) for p, s in zip(points, results, strict=True)])
+        self.code.branch(self.ends, finish, [Store(places, tuple(total.bitcast(places[0].dtype) for total in results))])
+
+    def _steps(self, reduce: Reduce, accumulators: tuple[Register, ...]) -> Iterator[Tiles]:
+        """Open the loops of the reduction. A long sum is carried into float64 after each run of steps."""
+        cut = sums.cut(reduce, self.spans, self.sizes, self.vector)
+        if cut is None:
+            yield from self._loops(reduce.axes, {})
+            return
+        position = reduce.axes.index(cut.axis)
+        whole = self.spans[cut.axis]
+        with sums.carrying(self.code, accumulators, cut.is_needed) as carry:
+            for outer in self._loops(reduce.axes[:position], {}):
+                with self.code.loop(dim.ceil_div(whole.length, cut.length), "run") as run:
+                    self.spans[cut.axis] = whole.part(cut.length, run)
+                    yield from self._loops(reduce.axes[position:], outer)
+                    carry()
+        self.spans[cut.axis] = whole
 
     def _epilogue_lines(self, points: Sequence[Point]) -> Prefetch:
         inner = walk(self.stage.reduce, Load)

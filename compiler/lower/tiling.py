@@ -32,6 +32,11 @@ class Span:
         lengths = frozenset({size, extent % size or size}) if isinstance(extent, int) else None
         return Span(size * number, dim.least(size, extent - size * number), dim.least(size, extent), lengths)
 
+    def part(self, size: int, number: Dim) -> Span:
+        """Part `number`, if it is cut into parts of `size`."""
+        lengths = self.lengths and frozenset(n for whole in self.lengths for n in (min(size, whole), whole % size) if n)
+        return Span(self.start + size * number, dim.least(size, self.length - size * number), size, lengths)
+
     def count(self, size: int) -> Dim:
         """How many tiles of `size` it holds: at most, where its lengths are known."""
         return dim.ceil_div(self.length if self.lengths is None else max(self.lengths), size)

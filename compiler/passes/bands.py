@@ -14,10 +14,11 @@ from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import Tensor, compute
 from tilewright.compiler.ir.tensors import spliced
 from tilewright.compiler.ir.term import replaced, substitute
+from tilewright.compiler.passes.fidelity import Fidelity
 from tilewright.compiler.passes.grouping import LONGEST_BAND
 from tilewright.compiler.passes.padded import Padded
-from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes
-from tilewright.compiler.passes.rewriting import Context, binding, loaded, with_body
+from tilewright.compiler.passes.patterns import Contraction, binding, is_constant, loaded, points, real_axes, with_body
+from tilewright.compiler.passes.rewriting import Context, rule
 
 CACHE_SHARE = 0.5  # Of L2, for one band of the intermediate.
 FEWEST_BANDS = 4  # Threads share the work by bands.
@@ -57,6 +58,7 @@ class _Rows:
         return self.read(band) / (band * self.stride) - 1
 
 
+@rule(Fidelity.EXACT)
 def fuse_by_bands(tensor: Tensor, context: Context) -> Tensor | None:
     """depthwise(pad(conv(x)))[y]  ->  depthwise(z[y // n])[y % n], where z[b] holds the rows that band b reads."""
     product, axes = Contraction.within(tensor.body), real_axes(tensor.axes)
@@ -77,9 +79,9 @@ def fuse_by_bands(tensor: Tensor, context: Context) -> Tensor | None:
         return None
     spills = source.size * source.dtype.size > context.target.l2_bytes
     pays = spills and rows.recomputed(band) * points(producer.reduce.axes) < SPILL_PRODUCTS
-    site = f"depthwise {'x'.join(str(n) for n in source.shape if n != 1)} after {points(producer.reduce.axes)} channels"
-    origins = {**padded.inner.origins, **tensor.origins}
-    if context.choices.pick(site, ("whole", "bands"), "bands" if pays else "whole", origins) == "whole":
+    sizes = f"{'x'.join(str(n) for n in source.shape if n != 1)} after {points(producer.reduce.axes)} channels"
+    options = dict.fromkeys(("whole", "bands"), Fidelity.EXACT)
+    if context.choose("depthwise", sizes, options, "bands" if pays else "whole", also=[padded.inner]) == "whole":
         return None
     return _in_bands(tensor, product.data, padded, rows, band)
 
@@ -100,7 +102,6 @@ def _in_bands(tensor: Tensor, data: Load, padded: Padded, rows: _Rows, band: int
 
     shape = (*data.source.shape[:at], count, rows.read(band), *data.source.shape[at + 1 :])
     inputs = compute(shape, lambda i: padded.element(joined(i, at, band * rows.stride)))
-    inputs.origins.update(padded.inner.origins)
 
     def element(i: Dims) -> Expr:
         assert tensor.body is not None
@@ -110,6 +111,5 @@ def _in_bands(tensor: Tensor, data: Load, padded: Padded, rows: _Rows, band: int
         return replaced(substitute(tensor.body, values), substitute(data, values), load)
 
     outputs = compute((*tensor.shape[:own], count, band, *tensor.shape[own + 1 :]), element)
-    outputs.origins.update(tensor.origins)
     place = (*tensor.axes[:own], rows.axis // band, rows.axis % band, *tensor.axes[own + 1 :])
     return with_body(tensor, outputs[place])

@@ -79,7 +79,8 @@ def _dense_constants(axes: list[Axis], write: Write) -> Write:
         if not isinstance(load, Load) or not isinstance(load.source, Tensor) or not is_constant(load):
             return None
         grows = points(walk(load, Axis)) > dim.value_of(load.source.size)
-        return None if grows or walk(load, Loaded) else over(axes, load)
+        is_repairs = not set(axes).issuperset(walk(load, Axis))
+        return None if grows or is_repairs or walk(load, Loaded) else over(axes, load)
 
     return transform(write, dense)
 

@@ -12,11 +12,22 @@ from tilewright.compiler.config import Config
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dims, Loaded
 from tilewright.compiler.ir.expr import Expr, Load
-from tilewright.compiler.ir.graph import Graph, Tensor
+from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
 from tilewright.compiler.ir.term import Term, substitute, transform, variables, walk
 from tilewright.compiler.passes.choices import Choices
-from tilewright.compiler.passes.patterns import Contraction, is_affine, points, real_axes, reduce_in
-from tilewright.compiler.passes.rewriting import Context, binding, computed, inlined, loaded, pinned, rewrite, with_body
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.patterns import (
+    Contraction,
+    binding,
+    inlined,
+    is_affine,
+    loaded,
+    points,
+    real_axes,
+    reduce_in,
+    with_body,
+)
+from tilewright.compiler.passes.rewriting import Context, rewrite, rule
 from tilewright.compiler.passes.scopes import scopes
 
 # A stage is copied for each point of a register tile, and is traversed by recursion. Both need a bound.
@@ -45,6 +56,10 @@ class _Fusion:
     uses: dict[Tensor, dict[_Use, int]] = field(default_factory=lambda: defaultdict(dict))  # Each with its depth.
     inline: set[Tensor] = field(default_factory=set)
 
+    def only_use(self, tensor: Tensor) -> _Use | None:
+        uses = list(self.uses[tensor])
+        return uses[0] if len(uses) == 1 else None
+
     def place(self, tensor: Tensor, body: Expr, use: _Use, depth: int) -> None:
         """Compute `tensor` at this use, which makes its loads uses in the same stage."""
         reduce = reduce_in(body)
@@ -66,12 +81,11 @@ def fuse(graph: Graph, config: Config, choices: Choices) -> Graph:
             whole.update(tensor.operands)
             continue
         whole.update(map(loaded, walk(tuple(walk(body, Loaded)), Load)))  # An index is no vector of accumulators.
-        (use, depth), *others = plan.uses[tensor].items() or [(None, 0)]
-        only = None if others or tensor in whole else use
-        if only is not None and scope[tensor] == scope[only.stage.root] and _fits(tensor, body, only, depth):
+        use = None if tensor in whole else plan.only_use(tensor)
+        depth = 0 if use is None else plan.uses[tensor][use]
+        if use is not None and scope[tensor] == scope[use.stage.root] and _fits(tensor, body, use, depth):
             plan.inline.add(tensor)
-            only.stage.root.origins.update(tensor.origins)
-            plan.place(tensor, body, only, depth)
+            plan.place(tensor, body, use, depth)
         else:
             plan.place(tensor, body, _Use(_Stage(tensor), tensor.axes, tuple(real_axes(tensor.axes))), 0)
     return _inline(graph, plan.inline, config, choices)
@@ -100,6 +114,7 @@ def _inline(graph: Graph, chosen: set[Tensor], config: Config, choices: Choices)
     def expand(load: Term) -> Expr | None:
         return inlined(load, bodies[loaded(load)]) if isinstance(load, Load) and load.source in bodies else None
 
+    @rule(Fidelity.EXACT)
     def absorb(tensor: Tensor, context: Context) -> Tensor | None:
         if tensor.body is None:
             return None
@@ -107,6 +122,8 @@ def _inline(graph: Graph, chosen: set[Tensor], config: Config, choices: Choices)
         if context.original in chosen:
             bodies[tensor] = body
             return None
-        return with_body(tensor, body)
+        whole = with_body(tensor, body)
+        bodies.pop(whole, None)  # A reshape that changes nothing makes it the very tensor that it has taken in.
+        return whole
 
     return rewrite(graph, [absorb], config, choices)

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim, Quotient
 from tilewright.compiler.ir.expr import Load
-from tilewright.compiler.ir.graph import Graph, Tensor
+from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
 from tilewright.compiler.ir.term import walk
 from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes, reduce_in
-from tilewright.compiler.passes.rewriting import computed, pinned
 from tilewright.compiler.passes.scopes import scopes
 
 LONGEST_ROW = 2**15  # Elements of a stage for one point of the shared axes. Longer rows would not stay in cache.

@@ -11,15 +11,26 @@ from tilewright.compiler.ir.expr import Const, Expr, Load, Reduce
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor, full
 from tilewright.compiler.ir.ops import LaneProduct
 from tilewright.compiler.ir.term import replaced, substitute, walk
+from tilewright.compiler.passes.fidelity import Fidelity
 from tilewright.compiler.passes.lanes import lane_axis, lane_products
-from tilewright.compiler.passes.patterns import Contraction, is_constant, over, points, real_axes
+from tilewright.compiler.passes.patterns import (
+    Contraction,
+    binding,
+    is_constant,
+    loaded,
+    over,
+    points,
+    real_axes,
+    with_body,
+)
 from tilewright.compiler.passes.quantized import Quantized
-from tilewright.compiler.passes.rewriting import Context, binding, loaded, with_body
+from tilewright.compiler.passes.rewriting import Context, rule
 from tilewright.compiler.target import Target
 
 LONGEST_SUM = 2**31 // 255**2  # Longer sums may wrap around, which only an integer operator is meant to do.
 
 
+@rule(Fidelity.EXACT)
 def multiply_levels(tensor: Tensor, context: Context) -> Tensor | None:
     """sum((x - z) * s * W * t)  ->  (sum(x * W) - z * sum(W)) * s * t, for bytes x and constant integers W.
 
@@ -35,6 +46,8 @@ def multiply_levels(tensor: Tensor, context: Context) -> Tensor | None:
     zero, scale = substitute((data.number.zero, data.number.scale), binding(data.whole, product.data.indices))
     scale *= weight.scale
     if not (zero.variables | scale.variables).isdisjoint(reduced) or (is_float and points(reduced) > LONGEST_SUM):
+        return None
+    if is_float and not context.allows(Fidelity.KEEPS_EXACT):
         return None
     centred = over([*axes, *reduced], weight.levels.cast(DType.I32) - weight.zero)
     form, needs_shift = _best_form(product, centred, context.target)
@@ -61,12 +74,11 @@ def multiply_levels(tensor: Tensor, context: Context) -> Tensor | None:
     return with_body(tensor, replaced(tensor.body, product.reduce, result))
 
 
-def _best_form(product: Contraction, weight: Expr, target: Target) -> tuple[LaneProduct | None, bool]:
+def _best_form(product: Contraction, weight: Load, target: Target) -> tuple[LaneProduct | None, bool]:
     """The fastest instruction that is exact for these weights, and whether each output's must be shifted for it."""
     forms = [form for form in lane_products(target).values() if form.data.is_integer and lane_axis(product, form.count)]
     if not forms:
         return None, False
-    assert isinstance(weight, Load)
     values = evaluate(loaded(weight))
     summed = tuple(n for n, axis in enumerate(weight.indices) if axis in product.reduce.axes)
     lows, highs = values.min(summed), values.max(summed)
@@ -103,7 +115,6 @@ class _Data:
         lift = int(max(dtype.lowest - self.number.low, 0) + min(dtype.highest - self.number.high, 0))
         levels = self.number.levels
         inside = with_body(self.inside, (levels.cast(DType.I32) + lift if lift else levels).cast(dtype))
-        inside.origins.update(self.inside.origins)
         if not isinstance(self.whole.primitive, Assemble):
             return inside, lift
         border = (self.number.zero + lift).cast(dtype)

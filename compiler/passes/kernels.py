@@ -9,28 +9,28 @@ from typing import TypeVar
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Check, Const, Expr, Load
-from tilewright.compiler.ir.graph import Routine, Tensor, constant
-from tilewright.compiler.ir.kernel import Kernel, Stage
+from tilewright.compiler.ir.expr import Check, Const, Expr, Load, Reduce, Repaired
+from tilewright.compiler.ir.graph import Graph, Routine, Tensor, constant
+from tilewright.compiler.ir.kernel import Kernel, Repair, Stage
 from tilewright.compiler.ir.loops import Buffer
 from tilewright.compiler.ir.program import Launch, Storage
-from tilewright.compiler.ir.term import Term, substitute, transform, walk
+from tilewright.compiler.ir.term import Term, replaced, substitute, transform, walk
 from tilewright.compiler.passes.canonical import canonical_stage
 from tilewright.compiler.passes.grouping import Group
-from tilewright.compiler.passes.patterns import real_axes, reduce_in
-from tilewright.compiler.passes.rewriting import loaded
+from tilewright.compiler.passes.patterns import is_round, loaded, real_axes, reduce_in
 
 T = TypeVar("T")
 
 _STEMS = {"input": "in", "constant": "w", "output": "out"}
-ROUND_BITS = 12  # Numbers with no more significant bits are part of the code. Others may be weights, and are data.
 
 
 class KernelMaker:
     """`resolve` turns a load of a tensor into a load of the tensor that holds it, whose memory `storage` gives."""
 
-    def __init__(self, resolve: Callable[[Load], Load], storage: Callable[[Tensor], Storage]) -> None:
-        self.resolve, self.storage = resolve, storage
+    def __init__(self, graph: Graph, resolve: Callable[[Load], Load], storage: Callable[[Tensor], Storage]) -> None:
+        self.graph = graph
+        self.resolve = resolve
+        self.storage = storage
 
     def for_group(self, group: Group) -> Launch:
         last, *locals_ = group.members
@@ -83,15 +83,20 @@ class KernelMaker:
         self, shared: tuple[Axis, ...], stages: tuple[Stage, ...], routine: Routine | None, origins: Sequence[Tensor]
     ) -> Launch:
         arguments = _Arguments(set(origins) if routine is not None else set())
-        stages = tuple(arguments.stage(stage) for stage in stages)
+        found = [(number, stage, each) for number, stage in enumerate(stages) for each in walk(stage.value, Repaired)]
+        stages = tuple(arguments.stage(transform(stage, _unrepaired)) for stage in stages)
+        repairs = tuple(arguments.repair(*each) for each in found)
         routine = transform(routine, arguments.anonymous)
         buffers = tuple(arguments.buffers.values())
-        symbols = walk((shared, stages, routine, buffers), Symbol)
+        symbols = walk((shared, stages, routine, buffers, repairs), Symbol)
         sizes = {symbol: Symbol(f"n{n}", symbol.hint or 0, 0) for n, symbol in enumerate(symbols)}
-        kernel = Kernel(*substitute((buffers, tuple(symbols), shared, stages, routine), sizes))
+        kernel = Kernel(*substitute((buffers, tuple(symbols), shared, stages, routine, repairs), sizes))
         bound = tuple(tensor if tensor.is_constant else self.storage(tensor) for tensor, _ in arguments.buffers)
-        names = tuple({name: None for tensor in origins for name in tensor.origins})
-        return Launch(kernel, bound, tuple(symbols), tuple(arguments.faults), names)
+        return Launch(kernel, bound, tuple(symbols), tuple(arguments.faults), self.graph.origins_of(*origins))
+
+
+def _unrepaired(term: Term) -> Expr | None:
+    return term.value if isinstance(term, Repaired) else None
 
 
 def _body(tensor: Tensor) -> Expr:
@@ -103,6 +108,7 @@ def _may_overwrite(tensor: Tensor, old: Tensor, group: Group) -> bool:
     """Whether a map is the last to read `old`, and reads each element just where it writes one."""
     last_reader = next((member for member in group.members if old in member.operands), None)
     alike = (tensor.dtype, tensor.shape) == (old.dtype, old.shape) and reduce_in(tensor.body) is None
+    alike = alike and not walk(tensor.body, Repaired)
     loads = [load for load in walk(tensor.body, Load) if load.source is old]
     return last_reader is tensor and alike and all(load.indices == tensor.axes for load in loads)
 
@@ -124,12 +130,18 @@ class _Arguments:
         place = stage.place if isinstance(stage.place.source, Buffer) else self._flat(stage.place, "output")
         return Stage(stage.axes, stage.scales, place, value)
 
+    def repair(self, number: int, stage: Stage, repaired: Repaired) -> Repair:
+        direct = replaced(stage, repaired, Reduce(repaired.dtype, "add", repaired.axes, repaired.term))
+        return Repair(number, transform(repaired.value, self.anonymous), self.stage(direct))
+
     def anonymous(self, term: Term) -> Expr | None:
         match term:
             case Load(source=Tensor() as tensor):
                 role = "constant" if tensor.is_constant else "output" if tensor in self.written else "input"
                 return self._flat(term, role)
-            case Const(dtype=DType.F32) if math.isfinite(term.value) and math.frexp(term.value)[0] * 2**ROUND_BITS % 1:
+            case Const(dtype=DType.F32) if math.isfinite(term.value) and not is_round(
+                term.value
+            ):  # It may be a weight.
                 return self._flat(Load(term.dtype, constant(term.array), ()), "constant")
             case Check(fault=str() as message):
                 self.faults += [message] * (message not in self.faults)

@@ -10,8 +10,9 @@ from tilewright.compiler.ir.expr import Expr, Load, Reduce
 from tilewright.compiler.ir.graph import Alias, Assemble, Compute, Tensor
 from tilewright.compiler.ir.ops import LANE_PRODUCTS, LaneProduct
 from tilewright.compiler.ir.term import replaced, substitute, variables
-from tilewright.compiler.passes.patterns import Contraction, is_constant, over, real_axes
-from tilewright.compiler.passes.rewriting import Context, loaded, with_body
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.patterns import Contraction, is_constant, loaded, over, real_axes, with_body
+from tilewright.compiler.passes.rewriting import Context, rule
 from tilewright.compiler.target import Target
 
 
@@ -34,6 +35,7 @@ def lane_axis(product: Contraction, count: int) -> tuple[int, Axis] | None:
     return max(found, key=lambda each: each[:2])[1:] if found else None
 
 
+@rule(Fidelity.EXACT)
 def pack_lanes(tensor: Tensor, context: Context) -> Tensor | None:
     """sum(widen(x[k]) * widen(W[k]))  ->  sum(dot(x[4k:4k+4], W[4k:4k+4])), or the same with pairs."""
     product = Contraction.within(tensor.body)
@@ -61,7 +63,6 @@ def _by_lanes(op: str, product: Contraction, axes: list[Axis], position: int, ax
     count, wide = LANE_PRODUCTS[op].count, product.reduce.dtype
     lane, others = Axis(axis.name, dim.ceil_div(axis.extent, count)), [r for r in product.reduce.axes if r is not axis]
     weight, data = over([*axes, *others, axis], product.weight), product.data
-    assert isinstance(weight, Load)
     start = substitute(data.indices[position], {axis: 0}) // count
     x = _words(_moved_last(loaded(data), position), wide)[(*tensors.spliced(data.indices, position), start + lane)]
     w = _words(loaded(weight), wide)[(*weight.indices[:-1], lane)]
@@ -75,9 +76,7 @@ def _moved_last(source: Tensor, position: int) -> Tensor:
     """In memory of its own, which the source's already is if it is computed in this order."""
     if position == source.rank - 1 and isinstance(source.primitive, Compute | Assemble):
         return source
-    moved = tensors.transpose(source, [*(n for n in range(source.rank) if n != position), position])
-    moved.origins.update(source.origins)
-    return moved
+    return tensors.transpose(source, [*(n for n in range(source.rank) if n != position), position])
 
 
 def _words(narrow: Tensor, dtype: DType) -> Tensor:

@@ -14,17 +14,29 @@ from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import Assemble, Compute, Piece, Tensor, axes_of
 from tilewright.compiler.ir.tensors import transpose
 from tilewright.compiler.ir.term import replaced, substitute, walk
-from tilewright.compiler.passes.patterns import Contraction, is_constant, is_view, over, points, real_axes, split_axes
-from tilewright.compiler.passes.rewriting import Context, loaded, with_body
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.patterns import (
+    Contraction,
+    is_constant,
+    is_view,
+    loaded,
+    over,
+    points,
+    real_axes,
+    split_axes,
+    with_body,
+)
+from tilewright.compiler.passes.rewriting import Context, rule
 from tilewright.compiler.schedule.access import stride
 
 WIDE = 16  # An axis this long fills a vector on every target.
 COPY_REUSE = 4  # An operand is worth transposing if each element is read at least this often.
 
 
+@rule(Fidelity.EXACT)
 def choose_layout(tensor: Tensor, context: Context) -> Tensor | None:
     """y[n, c, h, w] = conv(x)  ->  y[n, c, h, w] = z[n, h, w, c], with z[n, h, w, c] = conv(x)."""
-    is_pinned = context.original in context.pinned
+    is_pinned = context.is_pinned
     if isinstance(tensor.primitive, Assemble):
         return None if is_pinned else _assembled(tensor, tensor.primitive)
     if tensor.body is None or is_view(tensor):
@@ -56,7 +68,6 @@ def _stored_as(tensor: Tensor, axes: Sequence[Axis], order: Sequence[Axis], body
         return with_body(tensor, body)
     shape = tuple(axis.extent for axis in order)
     stored = Tensor(body.dtype, shape, Compute(substitute(body, dict(zip(order, axes_of(shape), strict=True)))))
-    stored.origins.update(tensor.origins)
     indices = dim.unflatten(dim.flatten(tensor.axes, tensor.shape), tuple(axis.extent for axis in axes))
     position = dict(zip(axes, indices, strict=True))
     return with_body(tensor, stored[[position[axis] for axis in order]])
@@ -128,5 +139,4 @@ def _assembled(tensor: Tensor, assemble: Assemble) -> Tensor | None:
         return None
     pieces = tuple(Piece(p.tensor, tuple(p.place[n] for n in order)) for p in assemble.pieces)
     stored = Tensor(tensor.dtype, tuple(tensor.shape[n] for n in order), Assemble(pieces))
-    stored.origins.update(tensor.origins)
     return with_body(tensor, stored[[tensor.axes[n] for n in order]])

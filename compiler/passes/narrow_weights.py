@@ -11,10 +11,20 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Const, Expr, Reduce, as_expr
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor
 from tilewright.compiler.ir.term import replaced, substitute, transform, variables, walk
+from tilewright.compiler.passes.fidelity import Fidelity
 from tilewright.compiler.passes.lanes import lane_axis, lane_products
-from tilewright.compiler.passes.patterns import Contraction, is_constant, is_view, over, points, real_axes
+from tilewright.compiler.passes.patterns import (
+    Contraction,
+    is_constant,
+    is_view,
+    loaded,
+    over,
+    points,
+    real_axes,
+    with_body,
+)
 from tilewright.compiler.passes.quantized import Quantized, spelled_out
-from tilewright.compiler.passes.rewriting import Context, loaded, with_body
+from tilewright.compiler.passes.rewriting import Context, rule
 
 NIBBLE_BITS = 4
 NIBBLES = 8  # In a lane.
@@ -37,6 +47,7 @@ def _reuse(tensor: Tensor, product: Contraction) -> tuple[int, int]:
     return rows, columns
 
 
+@rule(Fidelity.EXACT)
 def keep_weights_packed(tensor: Tensor, context: Context) -> Tensor | None:
     """contract(x, W), for W = (levels - zero) * scale  ->  the same, with W worked out at each step."""
     product = _float_product(tensor)
@@ -49,9 +60,9 @@ def keep_weights_packed(tensor: Tensor, context: Context) -> Tensor | None:
         return None
     by_nibbles = weight.high - weight.low < 2**NIBBLE_BITS and length % NIBBLES == 0
     rows, columns = _reuse(tensor, product)
-    site = f"{NIBBLE_BITS if by_nibbles else 8}-bit weights {rows} {points(product.reduce.axes)}->{columns}"
-    default = "packed" if rows <= MOST_PACKED_ROWS else "expanded"
-    if context.choices.pick(site, ("packed", "expanded"), default, tensor.origins) != "packed":
+    kind, sizes = f"{NIBBLE_BITS if by_nibbles else 8}-bit weights", f"{rows} {points(product.reduce.axes)}->{columns}"
+    options = {"expanded": Fidelity.EXACT, "packed": Fidelity.KEEPS_EXACT}
+    if context.choose(kind, sizes, options, "packed" if rows <= MOST_PACKED_ROWS else "expanded") != "packed":
         return None
     total = _expanding_sum(product, weight, real_axes(tensor.axes), axis, (length, NIBBLES if by_nibbles else 1))
     return with_body(tensor, replaced(tensor.body, product.reduce, total))
@@ -93,6 +104,7 @@ def _expanding_sum(
     return Reduce(DType.F32, "add", reduced, x * level.fma(stored(scale), offset))
 
 
+@rule(Fidelity.LOSSY)
 def round_to_bfloat16(tensor: Tensor, context: Context) -> Tensor | None:
     """contract(x, W)  ->  contract(x, bf16(W)), if asked for. x is rounded too where an instruction needs that."""
     product = _float_product(tensor) if context.config.numerics.precision == "bf16" else None
@@ -113,9 +125,6 @@ def _rounded(source: Tensor, context: Context) -> Tensor:
     is_private = context.readers[source] == 1
     if isinstance(source.primitive, Assemble) and is_private:
         pieces = tuple(Piece(_rounded(piece.tensor, context), piece.place) for piece in source.primitive.pieces)
-        rounded = Tensor(DType.BF16, source.shape, Assemble(pieces))
-    else:
-        element = source.body if source.body is not None and (is_private or is_view(source)) else source[source.axes]
-        rounded = with_body(source, element.cast(DType.BF16))
-    rounded.origins.update(source.origins)
-    return rounded
+        return Tensor(DType.BF16, source.shape, Assemble(pieces))
+    element = source.body if source.body is not None and (is_private or is_view(source)) else source[source.axes]
+    return with_body(source, element.cast(DType.BF16))

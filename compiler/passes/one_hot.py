@@ -12,8 +12,9 @@ from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import Call, Const, Expr, Load, const
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.term import replaced, substitute
-from tilewright.compiler.passes.patterns import Contraction, is_constant, over, real_axes
-from tilewright.compiler.passes.rewriting import Context, inlined, loaded, with_body
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.patterns import Contraction, inlined, is_constant, loaded, over, real_axes, with_body
+from tilewright.compiler.passes.rewriting import Context, rule
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class _Match:
     first: int
 
 
+@rule(Fidelity.EXACT)
 def look_up_one_hot(tensor: Tensor, _: Context) -> Tensor | None:
     """sum((x[i] == r) * W[r, j] for r)  ->  W[x[i], j], or 0 where no r equals x[i]."""
     product = Contraction.within(tensor.body)
@@ -73,6 +75,5 @@ def _first_of_run(key: Expr, axis: Axis) -> int | None:
     if not is_constant(key) or [variable for variable in key.variables if isinstance(variable, Axis)] != [axis]:
         return None
     run = over([axis], key)
-    assert isinstance(run, Load)
     keys = evaluate(loaded(run)).tolist()
     return keys[0] if abs(keys[0]) < 2**31 and keys == list(range(keys[0], keys[0] + len(keys))) else None

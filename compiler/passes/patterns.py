@@ -1,7 +1,8 @@
-"""The forms that several passes look for."""
+"""The forms that several passes look for, and the steps that they build new ones with."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,7 +16,27 @@ from tilewright.compiler.ir.term import Term, substitute, transform, variables, 
 
 T = TypeVar("T")
 
+ROUND_BITS = 12
 CHEAP_TERMS = 40  # An expression of indices alone, up to this size, is cheaper to compute again than to load.
+
+
+def with_body(tensor: Tensor, body: Expr) -> Tensor:
+    return Tensor(body.dtype, tensor.shape, Compute(body))
+
+
+def binding(tensor: Tensor, indices: Dims) -> dict[Axis, object]:
+    return {axis: index for axis, index in zip(tensor.axes, indices, strict=True) if isinstance(axis, Axis)}
+
+
+def loaded(load: Load) -> Tensor:
+    """The source of a load in a graph."""
+    assert isinstance(load.source, Tensor)
+    return load.source
+
+
+def inlined(load: Load, body: Expr) -> Expr:
+    """What a load gives, if its source has this body."""
+    return substitute(body, binding(loaded(load), load.indices))
 
 
 def real_axes(dims: Dims) -> list[Axis]:
@@ -26,6 +47,11 @@ def real_axes(dims: Dims) -> list[Axis]:
 def points(axes: Iterable[Axis]) -> int:
     """How many points the axes span, at the hinted sizes."""
     return dim.value_of(dim.product(axis.extent for axis in axes))
+
+
+def is_round(number: float) -> bool:
+    """Whether it has so few significant bits that somebody wrote it down, and it was not learned or worked out."""
+    return not math.frexp(number)[0] * 2**ROUND_BITS % 1
 
 
 def reduce_in(root: object) -> Reduce | None:
@@ -48,12 +74,12 @@ def is_constant(term: Term) -> bool:
     return not any(isinstance(v, Symbol) or (isinstance(v, Tensor) and not v.is_constant) for v in found)
 
 
-def over(axes: Sequence[Axis], element: Expr) -> Expr:
+def over(axes: Sequence[Axis], element: Expr) -> Load:
     """`element`, as a load from a new tensor that has just those of the axes which it depends on, in this order."""
     used = [axis for axis in axes if axis in element.variables]
     shape = tuple(axis.extent for axis in used)
     body = substitute(element, dict(zip(used, axes_of(shape), strict=True)))
-    return Tensor(element.dtype, shape, Compute(body))[used]
+    return Load(element.dtype, Tensor(element.dtype, shape, Compute(body)), tuple(used))
 
 
 @dataclass(frozen=True)

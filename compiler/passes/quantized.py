@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Const, Expr, Load, const
 from tilewright.compiler.ir.term import Term, transform
-from tilewright.compiler.passes.patterns import reduce_in
-from tilewright.compiler.passes.rewriting import inlined, loaded
+from tilewright.compiler.passes.patterns import inlined, loaded, reduce_in
 
 NO_ZERO, NO_SCALE = const(0, DType.I32), const(1, DType.F32)
 

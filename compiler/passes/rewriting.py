@@ -3,86 +3,99 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from tilewright.compiler.config import Config
-from tilewright.compiler.ir.dim import Axis, Dims
-from tilewright.compiler.ir.expr import Expr, Load
-from tilewright.compiler.ir.graph import Alias, Compute, Graph, Tensor, ancestors
-from tilewright.compiler.ir.term import substitute
-from tilewright.compiler.passes.choices import Choices
-from tilewright.compiler.target import Target
+from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
+from tilewright.compiler.ir.term import cached, substitute
+from tilewright.compiler.passes.choices import Choice, Choices, Site
+from tilewright.compiler.passes.fidelity import Fidelity, is_allowed
+from tilewright.compiler.passes.provenance import Provenance
+from tilewright.compiler.passes.thresholds import before_thresholds
 
 
-@dataclass
 class Context:
-    """What a rule may ask about the graph around a tensor."""
+    """What a rule may ask about the graph around a tensor. `original` is that tensor as it was before this pass."""
 
-    config: Config
-    choices: Choices
-    readers: Counter[Tensor] = field(default_factory=Counter)  # Being an output counts as one.
-    pinned: set[Tensor] = field(default_factory=set)
-    original: Tensor | None = None  # The current tensor as it was before this pass, which is how `pinned` knows it.
+    original: Tensor
+
+    def __init__(self, graph: Graph, config: Config, choices: Choices) -> None:
+        self.graph = graph
+        self.config = config
+        self.target = config.target
+        self.choices = choices
+        self.readers = Counter[Tensor]()  # Being an output counts as one.
+        self.provenance = Provenance(graph)
 
     @property
-    def target(self) -> Target:
-        return self.config.target
+    def is_pinned(self) -> bool:
+        return self.original in self._pinned
+
+    def allows(self, fidelity: Fidelity) -> bool:
+        return is_allowed(fidelity, self.config.numerics, lambda: self.original in self._before_thresholds)
+
+    def choose(
+        self, kind: str, sizes: str, options: Mapping[str, Fidelity], default: str, also: Iterable[Tensor] = ()
+    ) -> str:
+        """One of the options that are allowed here, of which the first always is. It may `also` change others."""
+        allowed = {name: fidelity for name, fidelity in options.items() if self.allows(fidelity)}
+        if default not in allowed:
+            default = next(iter(allowed))
+        if len(allowed) == 1:
+            return default
+        others = (name for each in also for name in self.provenance.origins.get(each) or self.graph.origins_of(each))
+        origins = tuple(dict.fromkeys([*self.graph.origins_of(self.original), *others]))
+        site = Site(kind, sizes, origins[0] if origins else "")
+        return self.choices.pick(Choice(site, tuple(allowed), tuple(allowed.values()), default, origins))
+
+    @cached
+    def _pinned(self) -> set[Tensor]:
+        return pinned(self.graph)
+
+    @cached
+    def _before_thresholds(self) -> set[Tensor]:
+        return before_thresholds(self.graph)
 
 
-# A rule returns a tensor with the same elements, or None if its pattern does not match.
-Rule = Callable[[Tensor, Context], Tensor | None]
-Pass = Callable[[Graph, Config, Choices], Graph]
+Rewrite = Callable[[Tensor, Context], Tensor | None]
+Transformation = Callable[[Graph, Config, Choices], Graph]
 
 
-def rules(*each: Rule) -> Pass:
+@dataclass(frozen=True)
+class Rule:
+    """`apply` returns a tensor with the same elements, or None if its pattern does not match."""
+
+    apply: Rewrite
+    fidelity: Fidelity
+
+
+def rule(fidelity: Fidelity) -> Callable[[Rewrite], Rule]:
+    """A rule that offers a choice counts as exact, and each of its options has a fidelity of its own."""
+    return lambda apply: Rule(apply, fidelity)
+
+
+def rules(*each: Rule) -> Transformation:
     return lambda graph, config, choices: rewrite(graph, each, config, choices)
-
-
-def computed(graph: Graph) -> list[Tensor]:
-    """The tensors that exist at run time, operands first. Constants are left for `ir.evaluate`."""
-    return ancestors(graph.outputs, stop=lambda tensor: tensor.is_constant)
-
-
-def pinned(graph: Graph) -> set[Tensor]:
-    """The tensors that someone outside a kernel reads whole, in row-major order: outputs, loops and aliases do."""
-    readers = [t for t in computed(graph) if isinstance(t.primitive, Alias) or t.loop is not None]
-    return {*graph.outputs, *(operand for reader in readers for operand in reader.operands)}
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], config: Config, choices: Choices) -> Graph:
     """Try each rule once, in order, on each tensor, after its operands have been rewritten."""
     tensors = computed(graph)
     readers = Counter([*graph.outputs, *(operand for tensor in tensors for operand in tensor.operands)])
-    context, new = Context(config, choices, pinned=pinned(graph)), dict[Tensor, Tensor]()
+    context = Context(graph, config, choices)
+    new: dict[Tensor, Tensor] = {}
     for old in tensors:
-        moved = {operand: new[operand] for operand in old.operands if new.get(operand, operand) is not operand}
-        tensor = Tensor(old.dtype, old.shape, substitute(old.primitive, moved)) if moved else old
         context.original = old
-        for rule in rules:
-            tensor.origins.update(old.origins)
-            replacement = rule(tensor, context)
-            tensor = tensor if replacement is None else replacement
-        tensor.origins.update(old.origins)
+        moved = {operand: new[operand] for operand in old.operands if new.get(operand, operand) is not operand}
+        before = Tensor(old.dtype, old.shape, substitute(old.primitive, moved)) if moved else old
+        tensor = before
+        for each in rules:
+            replacement = each.apply(tensor, context)
+            if replacement is not None and replacement is not tensor and context.allows(each.fidelity):
+                tensor = replacement
+        context.provenance.follow(old, before, tensor)
         context.readers[tensor] += readers[old]
         new[old] = tensor
-    return Graph(graph.inputs, tuple(new.get(output, output) for output in graph.outputs))
-
-
-def with_body(tensor: Tensor, body: Expr) -> Tensor:
-    return Tensor(body.dtype, tensor.shape, Compute(body))
-
-
-def binding(tensor: Tensor, indices: Dims) -> dict[Axis, object]:
-    return {axis: index for axis, index in zip(tensor.axes, indices, strict=True) if isinstance(axis, Axis)}
-
-
-def loaded(load: Load) -> Tensor:
-    """The source of a load in a graph."""
-    assert isinstance(load.source, Tensor)
-    return load.source
-
-
-def inlined(load: Load, body: Expr) -> Expr:
-    """What a load gives, if its source has this body."""
-    return substitute(body, binding(loaded(load), load.indices))
+    outputs = tuple(new.get(output, output) for output in graph.outputs)
+    return Graph(graph.inputs, outputs, context.provenance.origins, graph.final)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from tilewright.compiler.ir.dim import Symbol
-from tilewright.compiler.ir.graph import Graph, Tensor
+from tilewright.compiler.ir.graph import Graph, Tensor, computed
 from tilewright.compiler.ir.term import variables
-from tilewright.compiler.passes.rewriting import computed
 
 Scope = frozenset[Symbol]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.expr import Expr, Load
 from tilewright.compiler.ir.graph import (
     Alias,
@@ -14,14 +15,15 @@ from tilewright.compiler.ir.graph import (
     Routine,
     Tensor,
     ancestors,
+    computed,
+    pinned,
     placeholder,
 )
 from tilewright.compiler.ir.program import Copy, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import substitute
 from tilewright.compiler.passes.grouping import groups
 from tilewright.compiler.passes.kernels import KernelMaker
-from tilewright.compiler.passes.patterns import is_view
-from tilewright.compiler.passes.rewriting import binding, computed, loaded, pinned
+from tilewright.compiler.passes.patterns import binding, is_view, loaded
 from tilewright.compiler.passes.scopes import Scope, scopes
 
 
@@ -38,6 +40,12 @@ def _element(tensor: Tensor) -> Expr:
     return tensor.body if tensor.body is not None and _is_generated(tensor) else tensor[tensor.axes]
 
 
+def _surely_needed(tensor: Tensor) -> tuple[Tensor, ...]:
+    """A loop that may take no step needs nothing that only its body reads. That might fail, or never end."""
+    loop = tensor.loop
+    return tensor.operands if loop is None or loop.proceed is None else loop.initial
+
+
 def sequence(graph: Graph) -> Program:
     return _Sequencer(graph).program()
 
@@ -47,7 +55,7 @@ class _Sequencer:
         self.graph, self.scopes, self.groups = graph, scopes(graph), groups(graph)
         self.storages: dict[Tensor, Storage] = {}
         self.done: set[Tensor | Routine | Repeat] = set()
-        self.kernels = KernelMaker(self._resolve, self._storage)
+        self.kernels = KernelMaker(graph, self._resolve, self._storage)
         # A piece lives inside the first whole that it is part of. Borders are written anew into each.
         self.homes: dict[Tensor, tuple[Tensor, Piece]] = {}
         tensors, fixed = computed(graph), pinned(graph)
@@ -89,7 +97,7 @@ class _Sequencer:
     def _compute(self, roots: tuple[Tensor, ...], inside: Scope) -> list[Step]:
         """The steps for all that the roots need, but for what changes within loops that have not begun."""
         steps: list[Step] = []
-        for tensor in ancestors(roots, stop=lambda t: t.is_constant or t in self.done):
+        for tensor in ancestors(roots, lambda t: t.is_constant or t in self.done, _surely_needed):
             if self.scopes[tensor] <= inside and tensor not in self.done:
                 self.done.add(tensor)
                 steps += self._steps(tensor, inside)
@@ -141,8 +149,12 @@ class _Sequencer:
         states, stacks = results[: len(loop.states)], results[len(loop.states) :]
         self.storages.update(zip(loop.states, states, strict=True))
         before = [step for x, state in zip(loop.initial, states, strict=True) for step in self._copy(x, state)]
-        if loop.proceed is not None:
+        proceed = None if loop.proceed is None else self._storage(loop.proceed)
+        done_outside = set(self.done) if proceed is not None else self.done
+        if proceed is not None:
             before += [Copy(None, stack, 0, stack.bytes) for stack in stacks]
+            if invariants := self._compute((*loop.updates, *loop.records), inside):
+                before.append(Loop(Symbol(f"{loop.step.name}_once", None, 0), 1, proceed, tuple(invariants)))
         body = self._compute((*loop.updates, *loop.records), inside | {loop.step})
         for record, stack in zip(loop.records, stacks, strict=True):
             body += self._copy(record, stack, loop.step * _bytes(record))
@@ -154,5 +166,5 @@ class _Sequencer:
                 writes.append(Copy(saved, storage, 0, storage.bytes))
             elif update is not state:
                 writes += self._copy(update, storage)
-        proceed = None if loop.proceed is None else self._storage(loop.proceed)
+        self.done = done_outside
         return [*before, Loop(loop.step, loop.trips, proceed, (*body, *writes))]

@@ -11,11 +11,12 @@ from tilewright.compiler.ir import dim, tensors
 from tilewright.compiler.ir.dim import Axis, Dims
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, Reduce
-from tilewright.compiler.ir.graph import Graph, Tensor, ancestors, compute
+from tilewright.compiler.ir.graph import Graph, Tensor, ancestors, compute, computed
 from tilewright.compiler.ir.term import substitute
 from tilewright.compiler.passes.choices import Choices
-from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes
-from tilewright.compiler.passes.rewriting import Context, computed, loaded, rewrite
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.patterns import Contraction, is_constant, loaded, points, real_axes
+from tilewright.compiler.passes.rewriting import Context, rewrite, rule
 from tilewright.compiler.passes.simplify import constant_bias
 
 # Merging saves launches, and costs the siblings their epilogues. Up to this many multiplications in each, that pays.
@@ -57,13 +58,14 @@ def merge_siblings(graph: Graph, config: Config, choices: Choices) -> Graph:
     families: dict[Hashable, list[_Projection]] = defaultdict(list)
     for found in filter(None, map(_Projection.of, computed(graph))):
         families[found.product.data, found.product.reduce.axes, found.tensor.shape[:-1]].append(found)
-    merging = {each.tensor: family for family in families.values() if _merges(family, choices) for each in family}
+    merging = {each.tensor: family for family in families.values() if len(family) > 1 for each in family}
 
+    @rule(Fidelity.EXACT)
     def merge(tensor: Tensor, context: Context) -> Tensor | None:
-        now = _Projection.of(tensor) if context.original in merging else None
-        if now is None or context.original is None:
+        family = merging.get(context.original, [])
+        now = _Projection.of(tensor) if family else None
+        if now is None or not _merges(family, context):
             return None
-        family = merging[context.original]
         before = family[: [each.tensor for each in family].index(context.original)]
         start = sum(each.column.extent for each in before)
         return tensors.narrow(_merged(family, now.product.data), -1, start, now.column.extent)
@@ -71,15 +73,14 @@ def merge_siblings(graph: Graph, config: Config, choices: Choices) -> Graph:
     return rewrite(graph, [merge], config, choices) if merging else graph
 
 
-def _merges(family: Sequence[_Projection], choices: Choices) -> bool:
-    if len(family) < 2:
-        return False
-    rows, depth = points(real_axes(family[0].tensor.axes[:-1])), points(family[0].product.reduce.axes)
+def _merges(family: Sequence[_Projection], context: Context) -> bool:
+    rows = points(real_axes(family[0].tensor.axes[:-1]))
+    depth = points(family[0].product.reduce.axes)
     columns = [dim.value_of(each.column.extent) for each in family]
-    site = f"matmul {rows} {depth}->{'+'.join(map(str, columns))}"
+    sizes = f"{rows} {depth}->{'+'.join(map(str, columns))}"
+    options = dict.fromkeys(("apart", "merged"), Fidelity.EXACT)
     default = "merged" if rows * depth * max(columns) <= SMALL_PRODUCT else "apart"
-    origins = [name for each in family for name in each.tensor.origins]
-    return choices.pick(site, ("apart", "merged"), default, origins) == "merged"
+    return context.choose("matmul", sizes, options, default, also=[each.tensor for each in family]) == "merged"
 
 
 def _merged(family: Sequence[_Projection], data: Expr) -> Tensor:
@@ -90,6 +91,4 @@ def _merged(family: Sequence[_Projection], data: Expr) -> Tensor:
     def element(i: Dims) -> Expr:
         return Reduce(data.dtype, "add", reduced, data * weights[(i[-1], *reduced)]) + biases[i[-1]]
 
-    merged = compute((*family[0].tensor.shape[:-1], weights.shape[0]), element)
-    merged.origins.update((name, None) for each in family for name in each.tensor.origins)
-    return merged
+    return compute((*family[0].tensor.shape[:-1], weights.shape[0]), element)

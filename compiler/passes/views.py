@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Least, Quotient
 from tilewright.compiler.ir.expr import Const, Expr, Load
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
-from tilewright.compiler.passes.patterns import Contraction, is_affine, is_view, real_axes
-from tilewright.compiler.passes.rewriting import Context, binding, inlined, loaded
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.patterns import Contraction, binding, inlined, is_affine, is_view, loaded, real_axes
+from tilewright.compiler.passes.rewriting import Context, rule
 
 MOST_DIVISIONS = 8  # Reshapes that do not cancel pile up divisions. Past this many, a copy is cheaper.
 
 
+@rule(Fidelity.EXACT)
 def sink_views(tensor: Tensor, _: Context) -> Tensor | None:
     """f(v[i, j]) with v[i, j] = x[j, i]  ->  f(x[j, i]).
 
@@ -39,12 +42,14 @@ def sink_views(tensor: Tensor, _: Context) -> Tensor | None:
 def _through_views(element: Expr) -> Expr:
     while isinstance(element, Load) and is_view(view := loaded(element)) and view.body is not None:
         inner = inlined(element, view.body)
-        if len(walk(inner, Quotient)) + len(walk(inner, Least)) > MOST_DIVISIONS:
+        divisions = [term for term in walk(inner) if isinstance(term, Quotient | Least) and not dim.is_size(term)]
+        if len(divisions) > MOST_DIVISIONS:
             break
         element = inner
     return element
 
 
+@rule(Fidelity.EXACT)
 def sink_views_into_pieces(tensor: Tensor, _: Context) -> Tensor | None:
     """A piece that is a transposed x  ->  x itself, at transposed indices, so that it can be written in place."""
     if not isinstance(tensor.primitive, Assemble):

@@ -3,6 +3,9 @@
 F(m, r) computes m outputs of a window of r taps from m + r - 1 inputs, with that many multiplications instead of m r.
 For 3x3 windows that is 2.25 times fewer with m = 2, and 4 times with m = 4. The transformed weights grow to one for
 each input. A dilated convolution is as many plain ones, interleaved: its phases.
+
+The transforms mix all the inputs of a patch. So results are neither exact nor of one sign where the direct sums would
+be, which rules out constructed filters. An infinite input turns finite results into NaN, and those are repaired.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,15 +21,17 @@ import numpy as np
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim, Dims
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Call, Expr, Load
+from tilewright.compiler.ir.expr import Call, Expr, Load, Repaired
 from tilewright.compiler.ir.graph import Tensor, compute, constant, reduction
 from tilewright.compiler.ir.ops import ELEMENTARY
 from tilewright.compiler.ir.tensors import transpose
 from tilewright.compiler.ir.term import replaced, substitute, walk
 from tilewright.compiler.passes import toom_cook
+from tilewright.compiler.passes.fidelity import Fidelity
+from tilewright.compiler.passes.filters import is_learned
 from tilewright.compiler.passes.padded import Padded
-from tilewright.compiler.passes.patterns import Contraction, is_constant, real_axes, reduce_in
-from tilewright.compiler.passes.rewriting import Context, loaded, with_body
+from tilewright.compiler.passes.patterns import Contraction, is_constant, loaded, over, real_axes, reduce_in, with_body
+from tilewright.compiler.passes.rewriting import Context, rule
 from tilewright.compiler.schedule.estimate import MEMORY_BYTES_PER_CYCLE
 from tilewright.compiler.schedule.instructions import VECTOR_PORTS
 from tilewright.compiler.target import Target
@@ -102,10 +107,10 @@ class _Convolution:
         return dim.value_of(self.channel.extent), dim.value_of(self.filter.extent)
 
     @property
-    def site(self) -> str:
+    def sizes(self) -> str:
         taps = "x".join(f"{w.taps}d{w.dilation}".removesuffix("d1") for w in self.windows)
         image = "x".join(str(dim.value_of(window.axis.extent)) for window in self.positions)
-        return f"conv {taps} {self.channels[0]}->{self.channels[1]} {image}"
+        return f"{taps} {self.channels[0]}->{self.channels[1]} {image}"
 
     def patches(self, side: int) -> Dims:
         return tuple(count for window in self.positions for count in window.patches(side))
@@ -130,17 +135,19 @@ def _window(axis: Axis, indices: Dims, reduced: Sequence[Axis]) -> _Window:
     return _Window(axis)
 
 
+@rule(Fidelity.EXACT)
 def use_winograd(tensor: Tensor, context: Context) -> Tensor | None:
     """conv(x, W)  ->  interpolate(contract(evaluate(x), evaluate(W))), for channels-last results."""
     conv = _Convolution.of(tensor)
     if conv is None or min(conv.channels) < FEWEST_CHANNELS or any(w.taps < FEWEST_TAPS for w in conv.windows):
         return None
     fitting = [side for side in SIDES.get(len(conv.windows), ()) if all(w.outputs(side) > 1 for w in conv.windows)]
-    if not fitting:
+    if not fitting or not is_learned(conv.product):
         return None
     sides = {"direct": None} | {f"winograd{conv.windows[0].outputs(side)}": side for side in fitting}
     best = min(sides, key=lambda name: conv.cycles(sides[name], context.target))
-    side = sides[context.choices.pick(conv.site, tuple(sides), best, tensor.origins)]
+    options = {name: Fidelity.EXACT if side is None else Fidelity.ROUNDED for name, side in sides.items()}
+    side = sides[context.choose("conv", conv.sizes, options, best)]
     if side is None:
         return None
     patches, weights = _patches(conv, side), _weights(conv, side)
@@ -149,19 +156,28 @@ def use_winograd(tensor: Tensor, context: Context) -> Tensor | None:
         return patches[(*i[:-1], *r)] * weights[(*i[1 - weights.rank :], *r)]
 
     products = reduction("add", (*patches.shape[:-1], conv.filter.extent), (conv.channel.extent,), product)
-    for step in (patches, products):
-        step.origins.update(tensor.origins)
     return _outputs(tensor, conv, side, products)
 
 
-def _patches(conv: _Convolution, side: int) -> Tensor:
-    """[patch and phase for each axis, point for each window, channel]."""
+def _reader(conv: _Convolution) -> Callable[[Mapping[Dim, Dim]], Expr]:
+    """What gives the data's element, for these values of the convolution's axes."""
     data = conv.product.data
     wanted = [*(window.index for window in conv.positions), conv.channel]
     order = [n for n, index in enumerate(data.indices) if index == 0] + [data.indices.index(i) for i in wanted]
     in_order = order[-len(wanted) :] == sorted(order[-len(wanted) :])
     source = data if in_order else transpose(loaded(data), order)[[data.indices[n] for n in order]]
     padded = _cheap(loaded(data)) if in_order and len(conv.windows) == 1 else None
+
+    def read(values: Mapping[Dim, Dim]) -> Expr:
+        cell = substitute(source, values)
+        return cell if padded is None or not isinstance(cell, Load) else padded.element(cell.indices)
+
+    return read
+
+
+def _patches(conv: _Convolution, side: int) -> Tensor:
+    """[patch and phase for each axis, point for each window, channel]."""
+    read = _reader(conv)
 
     def element(i: Dims) -> Expr:
         def at(offsets: Dims) -> Expr:
@@ -171,8 +187,7 @@ def _patches(conv: _Convolution, side: int) -> Tensor:
                 # A patch that overhangs the image repeats the edge. That only reaches outputs which are not stored.
                 last = window.axis.extent - 1 + (window.taps - 1) * window.dilation
                 values[window.axis] = dim.least((patch * window.outputs(side) + offset) * window.dilation + phase, last)
-            cell = substitute(source, values)
-            return cell if padded is None or not isinstance(cell, Load) else padded.element(cell.indices)
+            return read(values)
 
         points = i[2 * len(conv.positions) : -1]
         return toom_cook.by_lines(at, [functools.partial(toom_cook.evaluated, index=point) for point in points], side)
@@ -206,29 +221,34 @@ def _weights(conv: _Convolution, side: int) -> Tensor:
 def _outputs(tensor: Tensor, conv: _Convolution, side: int, products: Tensor) -> Tensor:
     """With phases, a patch's outputs lie apart. They then get an axis of their own, in a tensor of whole patches."""
 
-    def element(places: Sequence[Dims], filter_: Dim, body: Expr | None) -> Expr:
+    summed = (*real_axes(tuple(window.tap for window in conv.windows)), conv.channel)
+    term = _reader(conv)({}) * over([*summed, conv.filter], conv.product.weight)
+
+    def element(places: Sequence[Dims], at: Mapping[Axis, Dim]) -> Expr:
+        """`at` has the values of the tensor's own axes, where they are not just those."""
         patch = [index for number, _, phase in places for index in (number, phase)]
         lines = [
             functools.partial(toom_cook.interpolated, index=position, size=window.outputs(side))
             for window, (_, position, _) in zip(conv.positions, places, strict=True)
             if window.taps > 1
         ]
+        filter_ = at.get(conv.filter, conv.filter)
         total = toom_cook.by_lines(lambda points: products[(*patch, *points, filter_)], lines, side)
+        body = substitute(tensor.body, at)
         reduce = reduce_in(body)
         assert body is not None and reduce is not None
-        return replaced(body, reduce, total)
+        return replaced(body, reduce, Repaired(total.dtype, total, summed, substitute(term, at)))
 
     places = [window.place(side) for window in conv.positions]
     if all(window.dilation == 1 for window in conv.windows):
-        return with_body(tensor, element(places, conv.filter, tensor.body))
+        return with_body(tensor, element(places, {}))
     shapes = [(window.patches(side)[0], window.outputs(side), window.dilation) for window in conv.positions]
 
     def overhanging(i: Dims) -> Expr:
         own = [i[3 * n : 3 * n + 3] for n in range(len(shapes))]
         axes = zip((window.axis for window in conv.positions), own, shapes, strict=True)
         inside = {axis: dim.least(dim.flatten(place, shape), axis.extent - 1) for axis, place, shape in axes}
-        return element(own, i[-1], substitute(tensor.body, {**inside, conv.filter: i[-1]}))
+        return element(own, {**inside, conv.filter: i[-1]})
 
     whole = compute((*itertools.chain(*shapes), conv.filter.extent), overhanging)
-    whole.origins.update(tensor.origins)
     return with_body(tensor, whole[(*itertools.chain(*places), conv.filter)])

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.compiler.schedule.schedule import StageSchedule, Tiles
@@ -54,12 +55,12 @@ def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], targ
     """Of all register tiles, tails included, within outer tiles of these `spans`."""
     sizes = dict(plan.tile)
     forms = [_forms(work, plan, axis, spans[axis]) for axis in work.spatial]
-    options = plan.vector, plan.width, plan.unroll, plan.depth, plan.pack, bool(plan.prefetch), plan.stream
+    options = replace(plan, tile=(), prefetch=bool(plan.prefetch), fetch=0)  # Fewer to remember.
     total = 0.0
     versions = math.prod([2 for axis in work.spatial if axis not in work.static and sizes[axis] > 1])  # For any tail.
     for form in itertools.product(*forms):
         points = tuple((axis, values) for axis, (values, _) in zip(work.spatial, form, strict=True) if values > 1)
-        cycles, instructions = _tile(work, points, StageSchedule((), *options), target)
+        cycles, instructions = _tile(work, points, options, target)
         total += cycles * math.prod([times for _, times in form]) + FETCH_CYCLES * instructions * versions
     return total
 

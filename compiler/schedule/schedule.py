@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from tilewright.base.errors import TilewrightError
@@ -53,11 +53,20 @@ class StageSchedule:
         return taken
 
     def __str__(self) -> str:
-        options = [f"unroll={self.unroll}"] * (self.unroll > 1)
-        options += [f"{name}={value}" for name in ("depth", "prefetch", "fetch") if (value := getattr(self, name))]
-        vector = [f"vector={self.vector}:{self.width}"] if self.vector else []
-        packed = [f"pack={','.join(self.pack)}"] if self.pack else []
-        return " ".join([f"registers({_show(self.tile)})", *vector, *options, *packed, *["stream"] * self.stream])
+        words = [f"registers({_show(self.tile)})"]
+        if self.vector:
+            words.append(f"vector={self.vector}:{self.width}")
+        changed = {name: getattr(self, name) for name, unset in KNOBS.items() if getattr(self, name) != unset}
+        words += [f"{name}={value}" for name, value in changed.items() if value is not True]
+        if self.pack:
+            words.append(f"pack={','.join(self.pack)}")
+        return " ".join(words + [name for name, value in changed.items() if value is True])
+
+
+# The numbers and switches of a stage, each with the value that leaves it off. Text, JSON and checks follow from these.
+KNOBS: dict[str, int] = {
+    knob.name: knob.default for knob in fields(StageSchedule) if isinstance(knob.default, int) and knob.name != "width"
+}
 
 
 @dataclass(frozen=True)
@@ -73,10 +82,10 @@ class Schedule:
     @staticmethod
     def from_json(text: str) -> Schedule:
         try:
-            fields = json.loads(text)
-            require(fields.pop("format") == FORMAT, "it has an unknown format")
-            stages = tuple(StageSchedule(**_frozen(stage)) for stage in fields.pop("stages"))
-            schedule = Schedule(**_frozen(fields), stages=stages)
+            stored = json.loads(text)
+            require(stored.pop("format") == FORMAT, "it has an unknown format")
+            stages = tuple(StageSchedule(**_frozen(stage)) for stage in stored.pop("stages"))
+            schedule = Schedule(**_frozen(stored), stages=stages)
             check_types(schedule)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise ScheduleError(f"the schedule is malformed: {error!r}") from None
@@ -96,11 +105,11 @@ def _show(tiles: Tiles) -> str:
     return " ".join(f"{name}={size or 'all'}" for name, size in tiles)
 
 
-def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+def _frozen(stored: dict[str, Any]) -> dict[str, Any]:
     def freeze(value: Any) -> Any:
         return tuple(map(freeze, value)) if isinstance(value, list) else value
 
-    return {name: freeze(value) for name, value in fields.items()}
+    return {name: freeze(value) for name, value in stored.items()}
 
 
 def require(condition: bool, otherwise: str) -> None:
@@ -113,8 +122,9 @@ def check_types(schedule: Schedule) -> None:
     numbers = [schedule.parallel, schedule.grain, *(size for _, size in tiles)]
     names = [name for name, _ in tiles]
     for stage in schedule.stages:
-        numbers += [stage.width, stage.unroll, stage.depth, stage.prefetch, stage.fetch]
+        numbers += [stage.width, *(getattr(stage, name) for name, unset in KNOBS.items() if unset is not False)]
         names += [stage.vector, *stage.pack]
-        require(type(stage.stream) is bool and type(stage.pack) is tuple, "a field has the wrong type")
+        are_switches = all(type(getattr(stage, name)) is bool for name, unset in KNOBS.items() if unset is False)
+        require(are_switches and type(stage.pack) is tuple, "a field has the wrong type")
     require(all(type(n) is int and 0 <= n <= LARGEST_NUMBER for n in numbers), "a number is out of range")
     require(all(type(name) is str for name in names), "a name is no text")

@@ -14,7 +14,7 @@ from tilewright.compiler.ir.term import walk
 from tilewright.compiler.schedule import access
 from tilewright.compiler.schedule.instructions import live_registers
 from tilewright.compiler.schedule.registers import RegisterTile, register_tiles
-from tilewright.compiler.schedule.schedule import WHOLE, Schedule, StageSchedule, most_unroll
+from tilewright.compiler.schedule.schedule import KNOBS, WHOLE, Schedule, StageSchedule, most_unroll
 from tilewright.compiler.schedule.work import Work, work_of
 from tilewright.compiler.target import Target
 
@@ -93,9 +93,9 @@ class Space:
             if access.role(load) == "constant"
             or (picked[f"pack{number}"] and not across and any(a.name == registers.vector for a in walk(load, Axis)))
         )
-        depth = WHOLE if across else picked[f"depth{number}"]
-        fetches = (picked[f"{name}{number}"] for name in ("prefetch", "stream", "fetch"))
-        return StageSchedule(tile, registers.vector, registers.width, unroll, depth, pack, *fetches)
+        knobs = {name: picked.get(f"{name}{number}", unset) for name, unset in KNOBS.items()}
+        knobs |= {"unroll": unroll, "depth": WHOLE if across else knobs["depth"]}
+        return StageSchedule(tile, registers.vector, registers.width, pack=pack, **knobs)
 
     def _outer_tile(self, name: str, splits: int, stages: list[StageSchedule]) -> int:
         """About `splits` tiles along a shared axis, each a whole number of the heaviest stage's register tiles."""

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.compiler.schedule.schedule import WHOLE, Schedule, ScheduleError, StageSchedule, Tiles
+from tilewright.compiler.schedule.schedule import KNOBS, WHOLE, Schedule, ScheduleError, StageSchedule, Tiles
 
 _EXAMPLE = "tiles(i0=48 i1=all) parallel=1; registers(i0=6 i1=16) vector=i1:8 unroll=2"
 _NUMBER = r"\d{1,12}"
 _OUTER = {"parallel": f"=({_NUMBER})", "grain": f"=({_NUMBER})", "serial": ""}
-_INNER = dict.fromkeys(("unroll", "depth", "prefetch", "fetch"), f"=({_NUMBER})")
-_INNER |= {"vector": rf"=(\w+):({_NUMBER})", "pack": r"=(\w+(?:,\w+)*)", "stream": ""}
+_INNER = {name: "" if unset is False else f"=({_NUMBER})" for name, unset in KNOBS.items()}
+_INNER |= {"vector": rf"=(\w+):({_NUMBER})", "pack": r"=(\w+(?:,\w+)*)"}
 
 
 def parse(text: str) -> Schedule:
@@ -35,10 +35,8 @@ def _stage(text: str) -> StageSchedule:
                 fields |= {"vector": values[0], "width": int(values[1])}
             case "pack":
                 fields[name] = tuple(values[0].split(","))
-            case "stream":
-                fields[name] = True
             case _:
-                fields[name] = int(values[0])
+                fields[name] = int(values[0]) if values else True
     return StageSchedule(tile, **fields)
 
 

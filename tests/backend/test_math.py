@@ -104,7 +104,7 @@ def exact(op, *arrays):
     wide = [array.astype(np.float64) for array in arrays]
     values = ops.apply(op, wide, DType.F64).copy()
     if arrays[0].dtype == np.float64:
-        function = mpmath.power if op == "pow" else getattr(mpmath, op)
+        function = mpmath.power if op == "pow" else getattr(mpmath, op.removeprefix("normal_"))
         with mpmath.workprec(100):
             for i in np.flatnonzero(np.isfinite([values, *wide]).all(axis=0) & (values != 0)):
                 values[i] = float(mpmath.re(function(*(mpmath.mpf(array[i]) for array in wide))))
@@ -134,13 +134,13 @@ def test_functions_are_within_a_few_ulps(run, op, dtype):
     x = samples(dtype)
     expected = exact(op, x)
     for actual in (interpret(calling(op), x), run(calling(op), x)):
-        flushed = (op in ("exp", "sigmoid")) & (actual == 0) & (expected < 1.5 * np.finfo(x.dtype).tiny)
+        flushed = (op in ("normal_exp", "sigmoid")) & (actual == 0) & (expected < 1.5 * np.finfo(x.dtype).tiny)
         most = MOST_ULPS_OF_ERF if (op, dtype) == ("erf", DType.F32) else MOST_ULPS
         assert_within_ulps(actual, np.where(flushed, 0, expected), [x], most)
 
 
 def test_exp_is_close(run_anywhere):
-    x = np.linspace(-86.9, 88.7, 200_001, dtype=np.float32)
+    x = np.linspace(-87.3365, 88.7228, 200_001, dtype=np.float32)
     np.testing.assert_allclose(run_anywhere(Expr.exp, x), exact("exp", x), rtol=2e-7)
 
 
@@ -156,14 +156,14 @@ def test_activations_are_close_and_saturate_exactly(run_anywhere, op):
 def test_exp_of_masked_scores_meets_no_denormal():
     x = np.concatenate([np.linspace(-110, -80, 3000), [-1e4, -1e9, -3.4e38, -np.inf]]).astype(np.float32)
     source = placeholder("x", DType.F32, x.shape)
-    steps = walk(elementwise(lambda element: expanded(element.exp()), source).body, Call)
+    steps = walk(elementwise(lambda element: expanded(Expr.call("normal_exp", element)), source).body, Call)
     for step in (step for step in steps if step.dtype is DType.F32):
         values = evaluate(elementwise(lambda _, step=step: step, source), {source: x})
         assert ((values == 0) | (np.abs(values) >= np.finfo(np.float32).tiny)).all()
-    assert not interpret(calling("exp"), x)[x < -87.5].any()
+    assert not interpret(calling("normal_exp"), x)[x < -87.5].any()
 
 
-@pytest.mark.parametrize(("op", "most"), [("exp", 13), ("sigmoid", 14), ("tanh", 15), ("erf", 16)])
+@pytest.mark.parametrize(("op", "most"), [("exp", 17), ("normal_exp", 13), ("sigmoid", 14), ("tanh", 15), ("erf", 16)])
 def test_hot_functions_stay_short(op, most):
     x = placeholder("x", DType.F32, ())[()]
     free = ("bitcast", "neg")  # A negation folds into the FMA that reads it.

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from onnx_models import assert_same, check, check_node, fixed, floats, node_model, reference, run_node
+from onnx_models import assert_same, check, check_node, fixed, floats, integers, node_model, reference, run_node
 
 import tilewright
 
@@ -88,3 +88,12 @@ def test_linear_attention(rule):
 def test_misfits_are_refused(rest, attributes, complaint):
     with pytest.raises(tilewright.TilewrightError, match=complaint):
         run_node("RNN", floats(STEPS, BATCH, FEATURES), *weights("RNN"), *rest, **options("RNN", **attributes))
+
+
+@pytest.mark.parametrize(("direction", "ways", "per_channel"), [("forward", 1, False), ("bidirectional", 2, True)])
+def test_dynamically_quantized_lstm(direction, ways, per_channel):
+    each = (ways, 24) if per_channel else (ways,)
+    w, r = (fixed(integers(-63, 64, ways, depth, 24, dtype=np.int8)) for depth in (8, 6))
+    scale, zero = fixed(abs(floats(*each)) / 200 + 0.001), fixed(np.zeros(each, np.int8))
+    operands = floats(5, 2, 8), w, r, fixed(floats(ways, 48)), None, None, None, None, scale, zero, scale, zero
+    check_node("DynamicQuantizeLSTM", *operands, outputs=3, domain="com.microsoft", direction=direction, hidden_size=6)

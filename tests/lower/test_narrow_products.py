@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from kernel_cases import SMALL, Forced, _convolve, _product, cases, schedules
+from kernel_cases import SMALL, Forced, _convolve, _product, cases, examples, schedules
 from test_other_architectures import check_emulated
 from test_schedules_agree import run_fenced
 
@@ -62,7 +62,7 @@ on_each_family = pytest.mark.parametrize(
 
 
 @on_each_family
-@settings(max_examples=8)
+@examples(8)
 @given(data=st.data())
 def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
     full = data.draw(st.sampled_from(runnable_targets()))
@@ -73,7 +73,7 @@ def test_any_legal_schedule_is_right_and_stays_in_bounds(family, data):
 
 @pytest.mark.parametrize("name", ["aarch64-dotprod", "riscv64-v", "wasm32-simd128"])
 @on_each_family
-@settings(max_examples=3)
+@examples(3)
 @given(data=st.data())
 def test_code_for_other_architectures_is_right(family, name, data):
     check_emulated(family, typical_target(name), data)

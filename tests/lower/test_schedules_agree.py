@@ -5,9 +5,9 @@ import mmap
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from kernel_cases import FAMILIES, assert_right, cases, run, schedules
+from kernel_cases import FAMILIES, assert_right, cases, examples, run, schedules
 
 from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.runtime.host import runnable_targets
@@ -43,14 +43,14 @@ def run_fenced(case, target, schedule_for):
 
 @pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
-@settings(max_examples=6)
+@examples(6)
 @given(data=st.data())
 def test_any_legal_schedule_is_right_and_stays_in_bounds(family, target, data):
     run_fenced(data.draw(cases(family, target)), target, lambda kernel: data.draw(schedules(kernel, target)))
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
-@settings(max_examples=6)
+@examples(6)
 @given(data=st.data())
 def test_any_point_of_the_search_space_is_right_and_stays_in_bounds(family, data):
     target = data.draw(st.sampled_from(runnable_targets()))

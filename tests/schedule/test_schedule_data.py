@@ -1,6 +1,7 @@
 """Schedules are data: they survive storage, and damaged ones never reach code generation."""
 
 import contextlib
+import itertools
 import json
 
 import pytest
@@ -17,7 +18,7 @@ from tilewright.compiler.schedule.space import Space
 from tilewright.compiler.schedule.validation import validate
 
 TARGETS = st.sampled_from([any_target(name) for name in ("avx512", "avx2", "sse", "neon")])
-JUNK = st.sampled_from([-1, 0, 3, 10**6, 10**30, 1.5, None, True, "i0", "nope", [], [[]], [["i0"]], {}, ["w0", "w0"]])
+JUNK = [-1, 0, 3, 10**6, 10**30, 1.5, None, True, "i0", "nope", [], [[]], [["i0"]], {}, ["w0", "w0"]]
 
 
 def kernel_from(data, family, target):
@@ -50,16 +51,23 @@ def places(value):
             yield from places(value[key])
 
 
-@settings(max_examples=150)
+@settings(max_examples=12)
 @given(TARGETS, st.data())
 def test_a_damaged_schedule_is_refused_or_else_lowers(target, data):
     kernel = kernel_from(data, product, target)
-    fields = json.loads(data.draw(schedules(kernel, target)).to_json())
-    holder, key = data.draw(st.sampled_from(list(places(fields))))
-    holder[key] = data.draw(JUNK)
-    with contextlib.suppress(ScheduleError):
-        schedule = Schedule.from_json(json.dumps(fields))
-        validate(kernel, schedule, target)
+    text = data.draw(schedules(kernel, target)).to_json()
+    accepted = []
+    for number, junk in itertools.product(range(len(list(places(json.loads(text))))), JUNK):
+        fields = json.loads(text)
+        holder, key = list(places(fields))[number]
+        holder[key] = junk
+        with contextlib.suppress(ScheduleError):
+            schedule = Schedule.from_json(json.dumps(fields))
+            validate(kernel, schedule, target)
+            accepted.append((key, junk, schedule))
+    assert ("grain", 3) in [(key, junk) for key, junk, _ in accepted]
+    assert not [junk for _, junk, _ in accepted if junk in (-1, 10**30, 1.5, None, "nope")]
+    for _, _, schedule in data.draw(st.lists(st.sampled_from(accepted), min_size=3, max_size=3)):
         assert lower(kernel, schedule, target).program.body
 
 

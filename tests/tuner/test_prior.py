@@ -23,9 +23,10 @@ def test_the_prior_was_trained_on_todays_features(stored):
 def test_the_prior_tells_fast_from_slow_on_kernels_that_it_has_not_seen(stored):
     training, held_out = (stored.read(stored.FOLDER / name) for name in (stored.TRAINING, stored.HELD_OUT))
     assert not any(table.layer == other.layer for table in held_out for other in training)
-    places = []
-    for table in held_out[:5]:
+    wins = []
+    for table in held_out:
         _, candidates = table.restore()
-        ranks = np.argsort(np.argsort([row.relative for row in table.rows])) / len(table.rows)
-        places.append(ranks[np.argsort(CostModel(0).predict(candidates))[:20]].mean())
-    assert np.mean(places) < 0.4  # Chance gives a half.
+        times = np.array([row.relative for row in table.rows])
+        chosen = times[np.argsort(CostModel(0).predict(candidates))[:5]].min()
+        wins.append((chosen < np.random.default_rng(0).choice(times, (500, 5)).min(1)).mean())
+    assert np.mean(wins) > 0.55  # How often the best of its first five beats that of any five. Chance gives a half.

@@ -96,11 +96,21 @@ class Stopwatch(ModelBench):
 
 
 class WrongAlgorithms(Stopwatch):
+    """Off by half a percent."""
+
+    def is_wrong(self, lineup):
+        return lineup.choices
+
     def build(self, lineup):
         build = super().build(lineup)
-        for code, _ in self._compiled[lineup].parts if lineup.choices else ():
-            code.run = lambda *arguments, run=code.run: [output * 0 for output in run(*arguments)]
+        for code, _ in self._compiled[lineup].parts if self.is_wrong(lineup) else ():
+            code.run = lambda *arguments, run=code.run: [output.view("f4") * 1.005 for output in run(*arguments)]
         return build
+
+
+class WrongInPlace(WrongAlgorithms):
+    def is_wrong(self, lineup):
+        return lineup.schedules
 
 
 class WinnersCrashInPlace(Stopwatch):

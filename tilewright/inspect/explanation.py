@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tilewright.base.errors import InputError
-from tilewright.base.text import printable, printable_lines, show_count, show_shape
+from tilewright.base.text import printable, printable_lines, show_count, show_seconds, show_shape
 from tilewright.compiler.advice import Pick
 from tilewright.compiler.backend import jit
 from tilewright.compiler.backend.emit import emit
@@ -22,13 +23,13 @@ from tilewright.compiler.ir.program import Launch
 from tilewright.compiler.lower.lower import lower
 from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.passes.choices import Choices
-from tilewright.compiler.passes.pipeline import optimize
+from tilewright.compiler.passes.pipeline import after_each_pass, optimize
 from tilewright.compiler.runtime.signature import Free, label_of
 from tilewright.compiler.runtime.variant import Variant
 from tilewright.compiler.target import Target
 from tilewright.inspect.drawing import draw
 
-Stage = Literal["summary", "graph", "kernels", "schedules", "loops", "llvm", "assembly", "dot"]
+Stage = Literal["summary", "passes", "graph", "kernels", "schedules", "loops", "llvm", "assembly", "dot"]
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,15 @@ _LISTINGS: dict[str, tuple[Callable[[Entry], str], str]] = {
 def explain(model: CompiledModel, stage: Stage, kernel: int | None) -> str:
     if stage not in get_args(Stage):
         raise InputError(f"there is no stage named {stage!r}", f"one of: {', '.join(get_args(Stage))}")
-    if stage in ("graph", "dot") and kernel is not None:
+    if stage in ("passes", "graph", "dot") and kernel is not None:
         raise InputError(f"the stage {stage!r} shows the whole model, not one kernel", "the stage 'kernels'")
     if stage != "summary" and not model.variants:
         raise InputError("nothing is compiled yet, since the model has free sizes", "give it shapes, or run it first")
     entries = entries_of(model)
     if stage == "dot":
         return draw(model, {launch: entry.number for entry in entries for launch in entry.launches})
+    if stage == "passes":
+        return printable_lines("\n\n".join(_passes(model)))
     if stage == "graph":
         return printable_lines("\n\n".join(_graphs(model)))
     if stage == "summary":
@@ -112,8 +115,7 @@ def census(entries: Sequence[Entry]) -> str:
 
 
 def chosen_algorithms(variant: Variant) -> dict[str, str]:
-    choices = Choices(variant.advice.choices)
-    return {site: choices.pick(site, offer.options, offer.default, ()) for site, offer in variant.offered.items()}
+    return {site: choice.option_in(variant.advice.choices) for site, choice in variant.offered.items()}
 
 
 def _regions(model: CompiledModel) -> list[CompiledRegion]:
@@ -157,6 +159,20 @@ def _graphs(model: CompiledModel) -> Iterator[str]:
         with guards.recording():
             graph = optimize(region.graph, region.resources.config, Choices(region.advice.choices))
         yield f"# region {number}, after the passes\n{show_graph(graph)}"
+
+
+def _passes(model: CompiledModel) -> Iterator[str]:
+    """Each pass with its time, and with the graph if it has changed that."""
+    for number, region in enumerate(_regions(model)):
+        graph = region.graph
+        yield f"# region {number}, as traced\n{show_graph(graph)}"
+        with guards.recording():
+            start = time.perf_counter()
+            for name, result in after_each_pass(graph, region.resources.config, Choices(region.advice.choices)):
+                heading = f"# region {number}, after {name!r} ({show_seconds(time.perf_counter() - start)})"
+                yield f"{heading}: unchanged" if result == graph else f"{heading}\n{show_graph(result)}"
+                graph = result
+                start = time.perf_counter()
 
 
 def _listing(entry: Entry, stage: str) -> str:

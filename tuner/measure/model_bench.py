@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import statistics
 import time
 from collections import Counter
@@ -13,10 +14,10 @@ from tilewright.base.errors import InputError
 from tilewright.compiler.advice import Advice, Pick, default_advisor
 from tilewright.compiler.build.executable import Executable
 from tilewright.compiler.build.picks import cached_default_schedule
-from tilewright.compiler.difference import difference
 from tilewright.compiler.frontend.custom import Definitions
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Launch, Loop, Program, Step
@@ -26,6 +27,7 @@ from tilewright.compiler.runtime.memory import Arena
 from tilewright.compiler.runtime.variant import Sample
 from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
+from tilewright.tuner.measure import checking
 from tilewright.tuner.measure.contention import Usage
 from tilewright.tuner.measure.race import interval, take_turns
 from tilewright.tuner.plan.lineup import TICK, Build, Lineup, TimedLaunch, Timing
@@ -39,7 +41,6 @@ LEAST_ROUNDS = 6  # The fewest that give a 95% interval.
 ROUNDS_ALONE = 3
 MOST_ROUNDS = 101
 PRECISION = 0.01  # A contest is over once every interval is this narrow.
-MOST_ERROR = 0.1  # Of an output's norm. Algorithms round differently, and quantization amplifies that.
 
 _Turn = tuple[float, list[float]]  # One sample of the whole run, and one of each launch.
 
@@ -97,15 +98,16 @@ class ModelBench:
     def build(self, lineup: Lineup) -> Build:
         return self._on_accepted_inputs(self._build, lineup)
 
-    def agree(self, one: Lineup, other: Lineup) -> bool:
-        """Whether two built lineups compute about the same floats, in each region that both feed the same inputs."""
-        for (code, sample), (rival, fed) in zip(self._compiled[one].parts, self._compiled[other].parts, strict=False):
-            if [array.tobytes() for array in sample.inputs] == [array.tobytes() for array in fed.inputs]:
-                results = code.run(sample.inputs, sample.sizes), rival.run(fed.inputs, fed.sizes)
-                for tensor, ours, theirs in zip(sample.region.graph.outputs, *results, strict=True):
-                    kind = tensor.dtype.numpy
-                    if tensor.dtype.is_float and difference(theirs.view(kind), ours.view(kind)).relative > MOST_ERROR:
-                        return False
+    def agree(self, original: Lineup, other: Lineup) -> bool:
+        """Whether `other` computes the same in each region, from the inputs that the region had in `original`."""
+        for (code, sample), (rival, fed) in zip(
+            self._compiled[original].parts, self._compiled[other].parts, strict=False
+        ):
+            if fed.sizes != sample.sizes:  # Rounding has changed a size that depends on data, and all that follows.
+                break
+            jittered = functools.partial(self._jittered_outputs, code, sample)
+            if not checking.agrees(_outputs(rival, sample), _outputs(code, sample), jittered, self._numerics):
+                return False
         return True
 
     def contest(self, lineups: Sequence[Lineup], seconds: float) -> list[Timing]:
@@ -125,6 +127,10 @@ class ModelBench:
         for lineup in lineups:
             self._compiled.pop(lineup, None)
             self._sketches.pop(lineup, None)
+
+    def _jittered_outputs(self, code: Executable, sample: Sample) -> list[Array]:
+        program = checking.with_jittered_weights(code.program)
+        return _outputs(Executable(program, code.picks, self._target, self._threads), sample)
 
     def _on_accepted_inputs(self, work: Callable[[Lineup], T], lineup: Lineup) -> T:
         """Made-up integers are all 1, which suits masks, counts and divisors, or else all 0, which is any index."""
@@ -190,6 +196,11 @@ def weights_between_uses(steps: Sequence[Step]) -> dict[str, int]:
         if isinstance(step, Loop):
             found |= weights_between_uses(step.body)
     return found
+
+
+def _outputs(code: Executable, sample: Sample) -> list[Array]:
+    results = zip(code.run(sample.inputs, sample.sizes), sample.region.graph.outputs, strict=True)
+    return [result.view(tensor.dtype.numpy) for result, tensor in results]
 
 
 def _kernels(samples: Sequence[Sample]) -> dict[str, Kernel]:

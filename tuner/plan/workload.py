@@ -65,13 +65,15 @@ class Workload:
     def resume(self, plan: Plan, target: Target) -> None:
         """Keep an earlier job's algorithms. Its plan stays in the running, so that tuning again never loses ground."""
         with self._surviving("The last job's plan"):
-            self.choices |= plan.choices
-            if (lineup := self._choosing({})) != self.base.lineup:
+            if (lineup := self._choosing(plan.choices)) != self.base.lineup:
+                self._check(lineup)
                 [self.base] = self._contests.run([lineup], PROFILE_SECONDS)
+            self.choices |= plan.choices
             kernels = self.base.build.kernels
             texts = {entry.key: entry.schedule for entry in plan.kernels if entry.key in kernels and entry.schedule}
             schedules = {key: stored_schedule(text, kernels[key], target) for key, text in texts.items()}
             previous = self._with({key: schedule for key, schedule in schedules.items() if schedule})
+            self._check(previous)
             self._previous_kernels, self._previous = self._contests.build(previous).kernels, previous
 
     def reopen_choices(self) -> None:
@@ -99,12 +101,18 @@ class Workload:
         with self._surviving("The tuned model"):
             kept = self._with(self._fastest_in_place([self._with(winners), self._previous]))
             self._contests.keep([self.untuned.lineup, self.base.lineup, self._previous, kept], self.shapes)
+            self._check(kept)
             entrants = self._final([kept])
         untuned, *rivals = entrants = entrants or self._final([])
         times = [1 - LEAST_MODEL_GAIN, *(_standing(rival, untuned) for rival in rivals)]
         self.untuned, self.tuned = untuned, entrants[times.index(min(times))]
         self._contests.keep([], self.shapes)
         return self.tuned
+
+    def _check(self, lineup: Lineup) -> None:
+        """Against the untuned model, so that errors cannot add up from one adopted step to the next."""
+        if lineup != self.untuned.lineup and not self._contests.agree(self.untuned.lineup, lineup):
+            raise WorkerError("wrong", "the model's outputs change")
 
     def _final(self, lineups: Sequence[Lineup]) -> list[Entrant]:
         lineups = [self.untuned.lineup, self._previous, *lineups]
@@ -127,8 +135,7 @@ class Workload:
         lineup = self._choosing(switches)
         self._contests.keep([self.untuned.lineup, self._previous, self.base.lineup, lineup], self.shapes)
         with self._surviving(f"Choosing {', '.join(f'{name} for {site}' for site, name in switches.items())}"):
-            if not self._contests.agree(self.base.lineup, lineup):
-                raise WorkerError("wrong", "the model's outputs change")
+            self._check(lineup)
             held, rival = self._contests.run([self.base.lineup, lineup], self._capped(ALGORITHM_SECONDS))
             election.judge(switches, held.timing, rival.timing)
             return
@@ -141,6 +148,7 @@ class Workload:
         self.choices |= defaults
         if lineup != self.base.lineup:
             with self._surviving("The mixture of the fastest algorithms"):
+                self._check(lineup)
                 held, rival = self._contests.run([self.base.lineup, lineup], self._capped(ALGORITHM_SECONDS))
                 if interval(rival.timing.runs, held.timing.runs)[0] <= 1:
                     self.base, self.choices = rival, self.choices | dict(decided)

@@ -1,7 +1,7 @@
 """What a CPU has no instruction for, spelled in what it has: branch-free, so that it runs on whole vectors.
 
 Results are within a few units in the last place, and right at infinities, NaN, signed zeros and denormal arguments,
-whether `fma` rounds once or twice. The one liberty is that `exp` gives 0 at the bottom of the exponent range.
+whether `fma` rounds once or twice.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from tilewright.compiler.ir.expr import Call, Expr
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,
+    "normal_exp": exponential.normal_exp,
     "expm1": exponential.expm1,
     "sigmoid": exponential.sigmoid,
     "erf": exponential.erf,

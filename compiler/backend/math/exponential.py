@@ -55,6 +55,17 @@ def _exp_factors(x: Expr, sign: int = 1, shift: int = 0) -> tuple[Expr, Expr]:
 
 
 def exp(x: Expr) -> Expr:
+    """Two powers of two reach the denormal numbers. Far below those both are 0, which spares a microcode assist."""
+    form = FORMATS[x.dtype]
+    x = x.larger(-2 * form.bias * LN2).smaller((form.bias + 2) * LN2)
+    rounder = form.rounder + 2 * form.bias
+    biased = x.fma(1 / LN2, rounder)
+    half = bits(biased) >> 1
+    first, second = ((part << form.fraction_bits).bitcast(x.dtype) for part in (half, bits(biased) - half))
+    return horner(minus_ln2_times(biased - rounder, x), coefficients.EXP[x.dtype]) * first * second
+
+
+def normal_exp(x: Expr) -> Expr:
     fraction, power = _exp_factors(x)
     return fraction * power
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from tilewright.compiler.frontend import limits, values
 from tilewright.compiler.frontend.model import Value
 from tilewright.compiler.frontend.subgraph import counting
 from tilewright.compiler.ir import dim, guards
-from tilewright.compiler.ir.dim import Dim, Symbol
+from tilewright.compiler.ir.dim import Dim, Dims, Symbol
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full, placeholder
@@ -38,11 +39,25 @@ Step = Callable[[Dim, Sequence[Value]], StepResult]
 def iterate(step: Step, limit: Tensor, start: StepResult, recorded: Sequence[Port | None]) -> StepResult:
     """At most `limit` steps, an int64 scalar. `recorded` declares the records, for the case that no step is taken."""
     try:
-        native = _NativeLoop.traced(step, start)
+        with values.reading(_only_if_entered(limit, start)):
+            native = _NativeLoop.traced(step, start)
     except (guards.UndecidableError, OperandError):
         # A fault in the step is none of the loop's if the step is never taken. If it is, it comes up again.
         native = None
     return _unrolled(step, limit, start, recorded) if native is None else native.run(limit)
+
+
+def _only_if_entered(limit: Tensor, start: StepResult) -> values.Reader:
+    """A read runs what leads up to it, which must not fail on behalf of a step that is never taken."""
+    outside = contextvars.copy_context()
+    entered = limit > 0 if start.proceed is None else start.proceed & (limit > 0)
+
+    def read(tensor: Tensor) -> Dims:
+        if not outside.run(values.integers, entered)[0]:
+            raise guards.UndecidableError("the loop takes no step")
+        return outside.run(values.sizes, tensor)
+
+    return read
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:

@@ -1,8 +1,4 @@
-"""Recurrent layers. The product with the input is made for all steps at once, and the rest in a native loop.
-
-Directions with few weights share one loop, as an axis that threads divide. Larger ones run one after the other, and
-threads divide the gates: each core then keeps its part of one direction's weights in its own cache.
-"""
+"""Recurrent layers. The product with the input is made for all steps at once, and the rest in a native loop."""
 
 from __future__ import annotations
 
@@ -13,16 +9,16 @@ from typing import Any
 from tilewright.compiler.frontend.operators.arguments import require_choice
 from tilewright.compiler.frontend.operators.layers import narrowed, shaped, widened
 from tilewright.compiler.frontend.operators.products import matmul, transposed
+from tilewright.compiler.frontend.operators.quantization import DequantizeLinear, DynamicQuantizeLinear
 from tilewright.compiler.frontend.registry import operator
-from tilewright.compiler.ir import dim, tensors
+from tilewright.compiler.ir import tensors
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full, loop_counter, placeholder, reduction
 
 States = Sequence[Tensor]
-
-MOST_SHARED_BYTES = 512 << 10  # Of both directions' recurrent weights, to stay in any L2 cache together.
+Rounding = Callable[[Tensor], Tensor]  # What the inputs and the hidden state go through on their way into a product.
 
 # Each function, and the defaults of as many of alpha and beta as it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -72,6 +68,7 @@ class _Directions:
     state_bias: Tensor
     activations: list[_Activation]
     clip: float | None
+    rounding: Rounding
 
     def gate(self, values: Tensor, first: int, count: int = 1) -> Tensor:
         return tensors.narrow(values, -1, first * self.r.shape[1], count * self.r.shape[1])
@@ -92,6 +89,7 @@ Cell = Callable[[_Directions, Tensor, States], States]
 def _sweep(cell: Cell, way: _Directions, x: Tensor, initial: States, lengths: Tensor | None) -> States:
     """The hidden states at each time, then the final states. Times beyond a sequence's length change nothing."""
     (trips, batch, features), (ways, _, width), step = x.shape, way.w.shape, loop_counter()
+    x = way.rounding(x)
     products = reduction(
         "add", (trips, batch, ways, width), (features,), lambda i, r: x[*i[:2], *r] * way.w[i[2], *r, i[3]]
     )
@@ -133,6 +131,7 @@ def _layer(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
+    rounding: Rounding = widened,
 ) -> tuple[Tensor, ...]:
     require_choice(direction, "direction", ("forward", "reverse", "bidirectional"))
     backward = {"forward": [False], "reverse": [True]}.get(direction, [False, True])
@@ -162,12 +161,12 @@ def _layer(
 
         input_bias, state_bias = (tensors.narrow(own(bias), 1, start, width) for start in (0, width))
         weights = transposed(own(w)), transposed(own(r)), input_bias, tensors.reshape(state_bias, (count, 1, width))
-        way = _Directions(first, backward[first : first + count], *weights, functions[first * each :], clip)
+        way = _Directions(first, backward[first : first + count], *weights, functions[first * each :], clip, rounding)
         states = [compute((count, batch, hidden), own(state).__getitem__) for state in starts]
         return _sweep(cell, way, inputs, states, lengths)
 
     alike = functions[:each] == functions[each : 2 * each]
-    together = ways if alike and dim.value_of(r.size) * inputs.dtype.size <= MOST_SHARED_BYTES else 1
+    together = ways if alike and rounding is widened else 1  # Each direction's state has a range of its own.
     histories, *finals = zip(*(sweep(first, together) for first in range(0, ways, together)), strict=True)
     y = tensors.concat(histories, 1)
     y = tensors.transpose(y, (2, 0, 1, 3)) if layout else y
@@ -231,7 +230,7 @@ def LSTM(
 ) -> tuple[Tensor, ...]:
     def cell(way: _Directions, fed: Tensor, states: States) -> States:
         h, c = states
-        gates = matmul(h, way.r) + way.state_bias + fed
+        gates = matmul(way.rounding(h), way.r) + way.state_bias + fed
 
         def opening(n: int, memory: Tensor) -> Tensor:
             if peepholes is None:
@@ -246,3 +245,32 @@ def LSTM(
 
     defaults = ("Sigmoid", "Tanh", "Tanh")
     return _layer(cell, 4, defaults, x, w, r, bias, sequence_lens, initial_h, initial_c, **attributes)
+
+
+@operator(domain="com.microsoft")
+def DynamicQuantizeLSTM(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None,
+    sequence_lens: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    def weights(name: str, levels: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        """Stored transposed, with a scale for each direction or for each of its gates' outputs."""
+        ways = shaped(name, levels, None, None, None)[0]
+        scale, zero = (tensors.reshape(each, (ways, 1, each.size // ways)) for each in (scale, zero))
+        return transposed((levels.cast(DType.I32) - zero.cast(DType.I32)).cast(scale.dtype) * scale)
+
+    def rounding(values: Tensor) -> Tensor:
+        return DequantizeLinear(*DynamicQuantizeLinear(values))
+
+    operands = weights("W", w, w_scale, w_zero), weights("R", r, r_scale, r_zero), bias, sequence_lens
+    return LSTM(x, *operands, initial_h, initial_c, peepholes, rounding=rounding, **attributes)

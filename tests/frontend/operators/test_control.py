@@ -180,3 +180,19 @@ def test_scan_of_opset_8_has_a_batch_axis(lengths):
         opset=8,
     )
     check(model, {"n": np.array([4, 1, 3]), "h": floats(3, 2), "a": floats(3, 4, 2)})
+
+
+@pytest.mark.parametrize("use", ["v = Identity(picked)", "n = Cast<to=7>(picked)  v = ConstantOfShape(n)"])
+def test_a_loop_that_takes_no_step_does_not_fail_on_its_body(use):
+    model = parse(
+        f"""g (int64 steps, float[3] table, int64[1] at, float[1] start) => (float[1] y) {{
+            y = Loop(steps, "", start) <body = step (int64 i, bool go, float[1] total) => (bool on, float[1] next) {{
+                picked = Gather(table, at)  {use}  s = ReduceSum(v)  next = Add(total, s)  on = Identity(go) }}> }}"""
+    )
+
+    def feeds(steps, at):
+        return {"steps": np.array(steps), "table": np.float32([2, 3, 4]), "at": np.array([at]), "start": floats(1)}
+
+    check(model, feeds(2, 1), feeds(0, 99), feeds(1, 2))
+    with pytest.raises(tilewright.TilewrightError, match="out of range"):
+        run(model, feeds(1, 99))
