@@ -58,7 +58,9 @@ def quantize_to_4_bits(source, target, feeds):
 def quantize_to_blocks(source, target, feeds):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer  # noqa: PLC0415 - slow to import
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, op_types_to_quantize=("MatMul", "Gather"))
+    # The quantizer raises the opset to that of 4-bit integers, but leaves the nodes as they are.
+    model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, op_types_to_quantize=("MatMul", "Gather"))
     quantizer.process()
     onnx.save(quantizer.model.model, target)
 
@@ -172,7 +174,7 @@ def feed_forward():
         (convolutional, "extended", {"FusedConv", "FusedGemm"}),
         (convolutional, "highest", {"nchwc.Conv" if platform.machine() == "x86_64" else "FusedGemm"}),
         (convolutional, "qoperator, optimized", {"QLinearAdd", "QLinearConv", "QGemm"}),
-        (feed_forward, "extended", {"LayerNormalization"}),
+        (feed_forward, "extended", {"SkipLayerNormalization"}),
         (feed_forward, "dynamic, optimized", {"DynamicQuantizeMatMul"}),
         (feed_forward, "qdq of 16 bits", {"QuantizeLinear"}),
         (feed_forward, "4 bits", {"MatMulBnb4"}),

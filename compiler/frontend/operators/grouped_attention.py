@@ -148,12 +148,7 @@ def GroupQueryAttention(
     """Keys and values of length 0 borrow another layer's cache: the queries are then its last positions."""
     if (k_quant_type != "NONE", v_quant_type != "NONE") != (k_scale is not None, v_scale is not None):
         raise OperandError("k_scale and v_scale must be given for just a quantized cache")
-    refuse(
-        **{
-            "a cache of 4 bits": kv_cache_bit_width == 4,
-            "a sliding cache's qk_output": sliding_window_cache and qk_output,
-        }
-    )
+    refuse(kv_cache_bit_width=kv_cache_bit_width not in (0, 8), qk_output=sliding_window_cache and qk_output)
     q, k, v = _by_head(query, key, value, (num_heads, kv_num_heads, kv_num_heads))
     if q_norm_weight is not None and k_norm_weight is not None:
         q = RMSNormalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
