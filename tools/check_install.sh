@@ -26,3 +26,11 @@ for requirement in "$scratch"/dist/*.whl "git+file://$repository"; do
     "$scratch/venv/bin/tilewright" --version
     TILEWRIGHT_CACHE="$scratch/venv/cache" "$scratch/venv/bin/python" demo.py 1m
 done
+
+echo "== an export, with NumPy alone"
+"$scratch/venv/bin/python" -c "import onnx.parser, tilewright
+tilewright.export(onnx.parser.parse_model('<ir_version: 9, opset_import: [\"\": 18]> g (float x) => (float y) {y = Neg(x)}'), 'out')"
+"$python" -m venv --clear "$scratch/venv"
+"$scratch/venv/bin/python" -m pip install --quiet numpy
+"$scratch/venv/bin/python" -m pip install --quiet --no-deps "$scratch"/dist/*.whl
+"$scratch/venv/bin/python" -c "import tilewright; assert tilewright.load('out').run({'x': 2.0})['y'] == -2"

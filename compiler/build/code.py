@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 from tilewright.compiler.backend import jit
@@ -18,7 +19,7 @@ from tilewright.compiler.schedule.schedule import WHOLE, Schedule
 from tilewright.compiler.target import Target
 
 SLICE_POINTS = 2**31  # What a thread does between two chances to stop: a twentieth of a second of a matrix product.
-_LONGEST_TASK = 8 * SLICE_POINTS
+_MOST_SLICES_IN_A_TASK = 8
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,18 @@ def kernel_ir(kernel: Kernel, schedule: Schedule, target: Target, name: str) -> 
 
 
 def stoppable(kernel: Kernel, schedule: Schedule) -> Schedule:
-    """A launch stops only between tasks. So a very long one on one thread makes tasks of its outermost tiles."""
-    if schedule.parallel or dim.value_of(_points(kernel)) < _LONGEST_TASK:
+    """A launch stops only between tasks. So a very long one on one thread makes tasks of its outer tiles."""
+    slices = dim.value_of(_points(kernel)) // SLICE_POINTS
+    if schedule.parallel or not kernel.shared or slices <= _MOST_SLICES_IN_A_TASK:
         return schedule
-    tiled = (loops for loops, (_, size) in enumerate(schedule.tile, 1) if size != WHOLE)
-    return replace(schedule, parallel=next(tiled, 0))
+    for loops, (_, size) in enumerate(schedule.tile, 1):
+        if size != WHOLE:
+            return replace(schedule, parallel=loops)
+    longest = max(kernel.shared, key=lambda axis: dim.value_of(axis.extent))
+    unit = math.lcm(*(dict(stage.tile).get(longest.name, 1) for stage in schedule.stages))
+    size = (dim.value_of(longest.extent) // (slices * unit) + 1) * unit
+    tile = tuple((name, size if name == longest.name else WHOLE) for name, _ in schedule.tile)
+    return replace(schedule, tile=tile, parallel=len(tile))
 
 
 def _points(kernel: Kernel) -> Dim:

@@ -26,7 +26,8 @@ _MREMAP_TO = 1 | 2  # MREMAP_MAYMOVE | MREMAP_FIXED
 
 Fill = Callable[[str, Array], bool]  # Writes the named weight to a place, unless it is lost or damaged.
 
-_MOVERS: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_HEAD_START = 0.25  # Seconds in which the first run has the cores to itself.
+_MOVERS: weakref.WeakKeyDictionary[threading.Thread, threading.Event] = weakref.WeakKeyDictionary()
 
 
 def map_entry(name: str, place: Array) -> bool:
@@ -41,14 +42,21 @@ def map_entry(name: str, place: Array) -> bool:
 
 def move_to_huge_pages(places: Mapping[str, Array], fill: Fill) -> None:
     """In the background. `places` are a whole block's, in order. If `fill` fails, the rest stay as they are."""
-    mover = threading.Thread(target=_move, args=[places, fill], name="tilewright-weights", daemon=True)
+    awaited = threading.Event()
+
+    def move() -> None:
+        awaited.wait(_HEAD_START)
+        _move(places, fill)
+
+    mover = threading.Thread(target=move, name="tilewright-weights", daemon=True)
     with suppress(RuntimeError):  # There may be no more threads to be had.
         mover.start()
-        _MOVERS.add(mover)
+        _MOVERS[mover] = awaited
 
 
 def finish_moves() -> None:
-    for mover in list(_MOVERS):
+    for mover, awaited in list(_MOVERS.items()):
+        awaited.set()
         mover.join()
 
 

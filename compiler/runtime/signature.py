@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.base.errors import InputError
 from tilewright.compiler.ir.guards import LARGEST_SYMBOL
@@ -17,8 +16,7 @@ from tilewright.compiler.runtime.inputs import Given, Items, Shape, require_know
 _NO_NAMES = frozenset({"", "?", "*", "-1", "None"})
 
 
-@dataclass(frozen=True)
-class Free:
+class Free(NamedTuple):
     """A size that arrives at run time: `place` says where, and `name` is the model's name for it, if it has one."""
 
     place: str
@@ -30,8 +28,7 @@ Extent = int | range
 ANY_SIZE = range(LARGEST_SYMBOL + 1)  # Told from an equal range by its identity.
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """All that is fixed about a call. For each input: None if it is left out, else a pattern for each tensor."""
 
     patterns: tuple[tuple[Pattern, ...] | None, ...]
@@ -50,8 +47,7 @@ class Form:
         return [None if tensors is None else [filled(pattern) for pattern in tensors] for tensors in self.patterns]
 
 
-@dataclass(frozen=True)
-class _Template:
+class _Template(NamedTuple):
     """A pattern, ready to be matched quickly: a decoder brings dozens of new shapes with every token."""
 
     pattern: Pattern

@@ -25,7 +25,7 @@ from tilewright.compiler.plain import Codec
 from tilewright.compiler.runtime import cache, mapping
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.library import Binary
-from tilewright.compiler.runtime.memory import Arena
+from tilewright.compiler.runtime.memory import HUGE_PAGE, Arena
 from tilewright.compiler.runtime.outputs import Positions
 from tilewright.compiler.runtime.script import Listing
 from tilewright.compiler.runtime.signature import Form
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from tilewright.compiler.build.regions import CompiledRegion
 
 _MOST_IN_FAMILY = 256
-_LEAST_MAPPED_BYTES = 16 << 20  # Less is read in a moment.
+_LEAST_MAPPED_BYTES = HUGE_PAGE  # Less is read in a moment.
 _RECORDS = "its records"
 
 _LOG = logging.getLogger("tilewright")

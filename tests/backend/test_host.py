@@ -1,5 +1,6 @@
 import dataclasses
 
+import llvmlite.binding as llvm
 import pytest
 
 from tilewright.base.errors import InputError
@@ -61,6 +62,11 @@ def test_a_preset_is_this_cpu_with_no_more_than_its_features(cpu):
     assert host.resolve_target("aarch64-neon") == host.resolve_target()
     with pytest.raises(InputError, match=r"(?s)lacks dotprod.*tilewright export"):
         host.resolve_target("aarch64-dotprod")
+
+
+def test_the_cpu_reports_the_features_that_llvm_finds():
+    known = {name for each in INSTRUCTION_SETS.values() for name in each.required | each.optional}
+    assert host._flags() == {name for name, present in llvm.get_host_cpu_features().items() if present} & known
 
 
 def test_a_cpu_without_any_instruction_set_is_refused(cpu):

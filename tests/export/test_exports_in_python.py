@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 from onnx_models import assert_same, floats, integers, onnx_runtime, parse
 
 import tilewright
 from tilewright import TilewrightError
 from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.build.ahead import AheadOfTime
+from tilewright.compiler.build.driver import driver_binary
 from tilewright.compiler.export.describe import manifest_of
 from tilewright.compiler.export.scripts import scripts_of
 from tilewright.compiler.frontend.load import load
@@ -140,6 +142,58 @@ def test_loops_and_their_copies_run_in_both_forms(tmp_path, freestanding):
         model.run({"x": floats(1, 1, 8)})
 
 
+def test_an_export_runs_where_only_numpy_is_installed(folder):
+    script = f"""
+import sys
+import numpy as np
+
+class Slim:
+    def find_spec(name, *_):
+        assert name.partition(".")[0] in {{*sys.stdlib_module_names, "numpy", "tilewright"}}, name
+
+sys.modules["org"] = None  # Python 3.11 looks for Jython.
+sys.meta_path.insert(0, Slim)
+import tilewright
+outputs = tilewright.load({str(folder)!r}).run({{"ids": [[1, 2]], "mask": np.ones((1, 2, 1), np.float32)}})
+assert outputs["sizes"].tolist() == [1, 2]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+
+
+def test_an_export_in_the_first_format_still_loads(folder, tmp_path):
+    old = Path(shutil.copytree(folder, tmp_path / "old"))
+    content = json.loads((old / "export.json").read_text()) | {"version": 1}
+    del content["checksum"]
+    content["files"] = {name: xxhash.xxh3_128_hexdigest((old / name).read_bytes()) for name in content["files"]}
+    content["checksum"] = xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())
+    (old / "export.json").write_text(json.dumps(content))
+    check(tilewright.load(old), EMBEDDING, {"ids": np.array([[1, 2]]), "mask": floats(1, 2, 1)})
+
+
+def test_an_output_that_is_listed_twice_keeps_both_places(tmp_path):
+    twice = parse("g (float[3] x) => (float[3] a, float[3] a, float[3] b) { a = Neg(x)  b = Abs(x) }")
+    x, out = floats(3), {"a": np.empty(3, np.float32)}
+    model = exported(twice, tmp_path)
+    assert "outputs[1]: 'a'" in (tmp_path / "g.h").read_text()
+    for outputs in (model.run({"x": x}), model.run({"x": x}, out)):
+        np.testing.assert_equal(outputs, {"a": -x, "b": abs(x)})
+
+
+@pytest.mark.parametrize("freestanding", [False, True])
+def test_each_run_draws_anew_and_a_seed_repeats_the_sequence(tmp_path, freestanding):
+    noise = parse(
+        """g (float[9] x) => (float[9] seeded, float[9] free) {
+            seeded = RandomUniformLike<seed = 3.0>(x)  free = RandomUniformLike(x)
+        }"""
+    )
+    models = exported(noise, tmp_path, freestanding=freestanding), tilewright.load(tmp_path), tilewright.compile(noise)
+    runs = [[model.run({"x": floats(9)}) for _ in range(3)] for model in models]
+    seeded, free = (np.array([[outputs[name] for outputs in own] for own in runs]) for name in ("seeded", "free"))
+    assert (seeded == seeded[0]).all()
+    assert len(np.unique(seeded[0])) == len(np.unique(free[0])) == 27
+    assert (free[0] == free[1]).all() == freestanding
+
+
 def test_a_rank_may_differ_between_variants(tmp_path):
     graph = parse("g (float[n, 3] x) => (float[] y) { y = Squeeze(x) }")
     model = exported(graph, tmp_path)
@@ -181,7 +235,7 @@ def test_the_variant_that_was_tuned_nearest_is_preferred():
 
     def distance(variant, n):
         notes, inputs = np.array([2**62]), np.array([0, 0, n])
-        Script(scripts_of(variant, manifest).admit, {}, [])((inputs, inputs, notes))
+        Script(scripts_of(variant, manifest).admit, {}, driver_binary(), [])((inputs, inputs, notes))
         return notes[0]
 
     for n in (2, 16, 60, 70, 10**6):
@@ -209,7 +263,7 @@ def rewrite(old, new):
         ("embedding.o", Path.unlink, "cannot read"),
         ("export.json", rewrite('"max_rank": 3', '"max_rank": 1'), "export.json is damaged"),
         ("export.json", lambda path: path.write_text("[]"), "export.json is damaged"),
-        ("export.json", rewrite('"version": 1', '"version": 2'), "format version 2"),
+        ("export.json", rewrite('"version": 2', '"version": 3'), "format version 3"),
         ("export.json", Path.unlink, "not the folder of an export"),
     ],
 )

@@ -38,6 +38,29 @@ def test_the_seed_alone_decides_the_numbers(op):
         assert_same(tilewright.compile(model, threads=threads).run(feeds)["y0"], first)
 
 
+@pytest.mark.parametrize("seed", ["", "<seed = 0.0>"])
+def test_each_run_draws_anew_and_only_a_seed_repeats_the_sequence(seed):
+    model = parse(f"g (float[9] x) => (float[9] y) {{ y = RandomNormalLike{seed}(x) }}")
+    cold, warm = (
+        np.array([compiled.run({"x": floats(9)})["y"] for _ in range(3)])
+        for compiled in map(tilewright.compile, [model] * 2)
+    )
+    assert len(np.unique(cold)) == cold.size
+    assert (cold == warm).all() if seed else (cold != warm).all()
+
+
+def test_all_regions_of_a_run_see_the_same_numbers():
+    model = parse(
+        """g (float[40] x) => (float[40] noise, int64[1, n] high) {
+            noise = RandomUniformLike(x)  above = Greater(noise, x)  high = NonZero(above)
+        }"""
+    )
+    compiled = tilewright.compile(model)
+    for _ in range(3):
+        outputs = compiled.run({"x": np.full(40, 0.5, np.float32)})
+        np.testing.assert_array_equal(outputs["high"], np.nonzero(outputs["noise"] > 0.5))
+
+
 def test_equal_nodes_draw_different_numbers():
     model = parse("g (float[9] x) => (float[9] a, float[9] b) { a = RandomNormalLike(x)  b = RandomNormalLike(x) }")
     a, b = run(model, {"x": floats(9)})

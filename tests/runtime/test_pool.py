@@ -1,3 +1,4 @@
+import ctypes
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from runtime_models import TARGET
 
 from tilewright.compiler.backend import jit
-from tilewright.compiler.build.code import Interface
+from tilewright.compiler.build.code import SLICE_POINTS, Interface
 from tilewright.compiler.build.driver import machine_ir
 from tilewright.compiler.build.script import ScriptWriter
 from tilewright.compiler.runtime import host
@@ -55,18 +56,20 @@ LIBRARY = Library(link([jit.compile_object(COUNT, TARGET)]))
 OPEN = np.ones(1, np.int64)
 
 
-def count(counts, grain, threads, rounds=1, gate=OPEN, parallel=True):
+def count(counts, grain, threads, rounds=1, gate=OPEN, parallel=True, points=0):
     homes, script = np.zeros_like(counts), ScriptWriter()
     buffers = [script.argument(n) for n in range(3)]
     with script.loop(rounds):
-        script.launch(3, LIBRARY["count"], Interface((), len(counts), grain, parallel, 100, ()), buffers, (), threads)
+        script.launch(
+            3, LIBRARY["count"], Interface((), len(counts), grain, parallel, 100, (), points), buffers, (), threads
+        )
     return script.finish([])((counts, homes, gate)), homes
 
 
-@given(tasks=st.integers(0, 300), grain=st.integers(1, 40), threads=st.integers(1, 9))
-def test_every_task_runs_exactly_once_with_scratch_of_a_participant(tasks, grain, threads):
+@given(tasks=st.integers(0, 300), grain=st.integers(1, 40), threads=st.integers(1, 9), slices=st.integers(0, 30))
+def test_every_task_runs_exactly_once_with_scratch_of_a_participant(tasks, grain, threads, slices):
     counts = np.zeros(tasks, np.int64)
-    status, homes = count(counts, grain, threads, rounds=50)
+    status, homes = count(counts, grain, threads, rounds=50, points=slices * SLICE_POINTS)
     assert status == 0
     assert (counts == 50).all()
     distinct = np.unique(homes)
@@ -83,6 +86,27 @@ def test_workers_take_part_even_after_they_have_slept():
         count(counts, 1, 2, gate=counts[1:])
         assert counts.tolist() == [1, 1]
         time.sleep(0.002)
+
+
+def test_workers_follow_the_callers_rounding_mode():
+    """It shares a register with flushing to zero, which the C library has no function for."""
+    divides = COUNT.replace(
+        "store ptr %scratch, ptr %home",
+        "%one = sitofp i64 %after to double\n%third = fdiv double %one, 3.0\nstore double %third, ptr %home",
+    )
+    library, script = Library(link([jit.compile_object(divides, TARGET)])), ScriptWriter()
+    buffers = [script.argument(n) for n in range(3)]
+    script.launch(0, library["count"], Interface((), 2, 1, True, 0, ()), buffers, (), 2)
+    run, libm = script.finish([]), ctypes.CDLL("libm.so.6")
+    upward = {"x86_64": 0x800, "aarch64": 0x400000}[TARGET.architecture]
+    for mode, third in [(0, 1 / 3), (upward, np.nextafter(1 / 3, 1)), (0, 1 / 3)]:
+        counts, thirds = np.zeros(2, np.int64), np.zeros(2)
+        libm.fesetround(mode)
+        try:
+            run((counts, thirds, counts[1:]))  # Each thread takes one task.
+        finally:
+            libm.fesetround(0)
+        assert thirds.tolist() == [third, third]
 
 
 def test_a_serial_kernel_stays_on_one_thread():

@@ -1,13 +1,15 @@
 import errno
 import os
 import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx_models import floats, parse
-from runtime_models import POSITIONS, TARGET
+from runtime_models import POSITIONS, TARGET, run_apart
 
 import tilewright
 from tilewright.base.errors import InputError, ModelError
@@ -122,6 +124,58 @@ def test_another_setting_compiler_or_advice_compiles_again(path, traces, monkeyp
     monkeypatch.setattr(cache, "fingerprint", lambda: b"another version")
     check(path)
     assert len(traces) == 9
+
+
+def test_each_cold_compile_logs_its_reason(path, caplog, monkeypatch):
+    def reason(*arguments, **options):
+        caplog.clear()
+        check(path, *arguments, **options)
+        return caplog.text
+
+    monkeypatch.setattr(cache, "CODE", cache.CODE._replace(name=str(path.with_name("code"))))
+    caplog.set_level("INFO", "tilewright")
+    assert "compiling 'lookup': the cache holds no model with these bytes" in reason()
+    assert not reason()
+    assert "no stored variant serves these sizes" in reason(ROWS[:1])
+    assert "differs in the thread count\n" in reason(threads=1)
+    assert "differs in its records\n" in reason(threads=1, records="ignore")
+    entries()[0].unlink()
+    assert "damaged" in reason()
+    for entry in entries():
+        entry.chmod(0o666)
+    assert "another user could have written" in reason()
+
+
+SERVE = """
+import os, sys
+import numpy as np
+import tilewright.db.log, tilewright.session
+
+if os.geteuid() == 0:
+    os.setuid(54321)
+rows = np.array([5, 7])
+session = tilewright.InferenceSession({path!r}, threads=2, db={db!r})
+(y,) = session.run(None, {{session.get_inputs()[0].name: rows}})
+assert np.array_equal(y, tilewright.compile({path!r}, threads=2).run({{"i": rows}})["y"])
+assert y.tolist() == {expected}
+heavy = "onnx llvmlite sqlalchemy google tilewright.compiler.passes tilewright.compiler.build tilewright.tuner"
+assert not set(heavy.split()) & set(sys.modules)
+"""
+
+
+def test_another_user_starts_warm_on_a_copy_of_the_log_and_imports_no_compiler(path, monkeypatch):
+    with tempfile.TemporaryDirectory() as name:
+        image = Path(name)
+        image.chmod(0o755)
+        monkeypatch.setenv("TILEWRIGHT_CACHE", str(image / "cache"))
+        monkeypatch.setenv("TILEWRIGHT_DB", str(image / "none.db"))
+        monkeypatch.setattr(cache, "MODELS", cache.MODELS._replace(name="models"))
+        cache.fingerprint.__wrapped__()
+        log = Path(__file__).parents[1] / "db" / "formats" / "log-1.db"
+        check(path)
+        assert tilewright.InferenceSession(path, threads=2, db=shutil.copy(log, path.parent)).get_inputs()
+        model, db = shutil.copy(path, image), shutil.copy(log, image)
+        run_apart(SERVE.format(path=model, db=db, expected=(TABLE[[5, 7]] + BIAS).tolist()))
 
 
 def test_variants_that_part_after_a_read_come_back_and_explain_themselves(traces):

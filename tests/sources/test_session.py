@@ -98,16 +98,59 @@ def test_a_bad_call_is_refused(sessions, names, feeds, cause):
         sessions[0].run(names, feeds)
 
 
-@pytest.mark.parametrize("library", [ort, onnxruntime])
-def test_the_options_of_either_library_set_the_threads(library, monkeypatch):
-    options, compile_ = library.SessionOptions(), tilewright.api.compile
+def test_the_options_set_the_threads(monkeypatch):
+    options, compile_ = ort.SessionOptions(), tilewright.api.compile
     options.intra_op_num_threads, options.enable_mem_reuse = 3, False
-    options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     compiled = []
     monkeypatch.setattr(tilewright.api, "compile", lambda *a, **k: compiled.append(compile_(*a, **k)) or compiled[0])
     session = ort.InferenceSession(model().SerializeToString(), options, [("CPUExecutionProvider", {})])
     assert (compiled[0].threads, session.get_session_options()) == (3, options)
+
+
+def test_onnx_runtimes_own_options_are_refused_since_they_may_hide_weights():
+    with pytest.raises(tilewright.TilewrightError, match=r"try: tilewright\.session\.SessionOptions"):
+        ort.InferenceSession(model(), onnxruntime.SessionOptions())
+
+
+def test_options_replace_initializers(tmp_path):
+    def product(options):
+        return ort.InferenceSession(tmp_path / "m.onnx", options).run(None, {"x": x})[0]
+
+    x, (own, shared, external) = floats(2, 40), floats(3, 40, 40)
+    built = parse("g (float[2, 40] x) => (float[2, 40] y) { y = MatMul(x, w) }", w=own)
+    onnx.save(built, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    options = ort.SessionOptions()
+    assert_same(product(options), x @ own)
+    options.add_initializer("w", ort.OrtValue.ortvalue_from_numpy(shared))
+    options.add_initializer("of another model", shared)
+    assert_same(product(options), x @ shared)
+    (tmp_path / "w.bin").unlink()
+    options.add_external_initializers(["w"], [onnxruntime.OrtValue.ortvalue_from_numpy(external)])
+    for _ in ("cold", "warm"):
+        assert_same(product(options), x @ external)
+    options.add_external_initializers(["v"], [external])
+    with pytest.raises(tilewright.TilewrightError, match="no initializer named 'v'"):
+        product(options)
+    options.add_initializer("w", x)
+    with pytest.raises(tilewright.TilewrightError, match=r"'w' is float\[40, 40\], but got float32\[2, 40\]"):
+        product(options)
+
+
+def test_an_output_that_is_listed_twice_keeps_both_places():
+    twice = parse("g (float[3] x) => (float[3] a, float[3] a, float[3] b) { a = Neg(x)  b = Abs(x) }")
+    x, session = floats(3), ort.InferenceSession(twice)
+    assert [output.name for output in session.get_outputs()] == ["a", "a", "b"]
+    for outputs in (session.run(None, {"x": x}), tilewright.onnx_backend.prepare(twice).run([x])):
+        np.testing.assert_equal(list(outputs), [-x, -x, abs(x)])
+        assert outputs[0] is not outputs[1]
+
+
+def test_a_scalar_input_may_have_the_shape_of_one_element():
+    session = ort.InferenceSession(parse("g (float x) => (float y) { y = Neg(x) }"), max_error=0)
+    (y,) = session.run(None, {"x": np.float32([2])})
+    assert (y.shape, y) == ((), -2)
 
 
 def test_what_is_not_honoured_is_said():

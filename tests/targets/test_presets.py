@@ -8,12 +8,19 @@ from tilewright.base.system import UnsupportedSystemError
 from tilewright.compiler.presets import preset_names, read_preset, typical_target
 from tilewright.compiler.runtime import host
 from tilewright.compiler.target import INSTRUCTION_SETS, Target
+from tilewright.records import deployment
 
 
 def test_the_presets_cover_every_instruction_set_and_all_differ():
     targets = [typical_target(name) for name in preset_names()]
     assert {target.name for target in targets} == set(INSTRUCTION_SETS)
     assert len({target.features for target in targets}) == len(targets)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_target_that_ends_in_toml_is_a_file_in_either_case(tmp_path, encoding):
+    (tmp_path / "board.TOML").write_text('instruction_set = "neon"', encoding)
+    assert deployment._preset(str(tmp_path / "board.TOML")) == typical_target("neon")
 
 
 def test_a_file_describes_a_target(tmp_path):
@@ -26,7 +33,7 @@ def test_a_file_describes_a_target(tmp_path):
     ("content", "cause"),
     [
         (b"", "instruction_set must be one of avx512"),
-        (b"\xff\xfe", "utf-8"),
+        (b"a = '\xff'", "utf-8"),
         (b"instruction_set = ", "Invalid value"),
         (b"a = " + b"[" * 9999, "recursion"),
         (b" " * 100_000, "short text file"),

@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ from tilewright.db.log import open_log
 from tilewright.db.rows import ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
 from tilewright.records import borrowing
-from tilewright.records.lookup import STALE, NotTunedError, advisor
+from tilewright.records.lookup import STALE, NotTunedError, UnreadableLogWarning, advisor
 from tilewright.records.pattern import pattern_of
 from tilewright.records.picking import DamagedRecordWarning
 from tilewright.records.setting import setting_of
@@ -165,18 +166,38 @@ def test_the_search_inherits_the_nearest_winners_first(db):
     assert [schedule.grain for schedule in task.inherited] == [32, 24, 512]
 
 
-def test_the_advice_keeps_its_identity_until_the_log_changes(db):
-    def advice():
-        return advisor(MODEL, db=db, target=TARGET, threads=1)({})
+def test_advice_holds_until_a_plan_or_a_record_that_it_rests_on_changes(db, tmp_path):
+    def advice(log=db):
+        return advisor(MODEL, db=log, target=TARGET, threads=1)({})
 
     write(db, product(), record=marked(product(), 71))
-    first = advice()
-    first.picker([product()])
-    before = first.identity()
-    assert before == advice().identity() is not None
+    identity, evidence = advice().identity(), [advice().picker([product()])[0].evidence]
+    write(db, product(500), record=marked(product(500), 70))
+    for log in (db, shutil.copy(db, tmp_path / "copy.db")):
+        assert advice(log).identity() == identity is not None
+        assert advice(log).still_holds(evidence)
     write(db, product(), record=marked(product(), 72))
-    assert first.identity() is None
-    assert advice().identity() not in (before, None)
+    assert not advice().still_holds(evidence)
+    write(db, product(), planned=marked(product(), 73))
+    assert advice().identity() not in (identity, None)
+
+
+def test_a_damaged_default_log_stops_only_those_who_require_or_name_it(default_log):
+    default_log.write_bytes(b"SQLite format 3\0" + bytes(range(256)) * 8)
+    with pytest.warns(UnreadableLogWarning, match="runs untuned"):
+        assert pick(None, product()).reason == "the log cannot be read"
+    for db, records in [(None, "require"), (default_log, "prefer")]:
+        with pytest.raises(LogError):
+            pick(db, product(), records=records)
+
+
+def test_another_thread_count_lends_its_schedule_and_the_unused_plan_is_logged_once(db, caplog):
+    schedule = unrolled(product()).to_json()
+    write(db, product(), record=schedule, planned=schedule, setting=dataclasses.replace(HERE, threads=3))
+    for _ in range(2):
+        found = pick(db, product())
+        assert (found.status, found.reason.endswith("refitted from 3 threads")) == ("borrowed", True)
+    assert caplog.text.count("tuned only for another thread count (3)") == 1
 
 
 def test_a_symbolic_kernel_takes_the_record_nearest_to_its_hints(db):

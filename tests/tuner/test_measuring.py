@@ -89,7 +89,7 @@ def test_a_batch_keeps_its_order_and_times_equal_code_once():
     broken = dataclasses.replace(default, stages=())
     with closing(WorkerPool(KernelBench, TARGET, 1, workers=2)) as runner:
         outcomes = runner.measure(Order(kernel, default, default, (default, broken, other, twin), 1, 0), 600)
-        assert [type(outcome).__name__ for outcome in outcomes] == ["Result", "Failure", "Result", "Duplicate"]
+        assert [type(outcome).__name__ for outcome in outcomes] == ["RaceResult", "Failure", "RaceResult", "Duplicate"]
         assert not list(runner.measure(Order(kernel, default, default, (default,), 1, 0), 0))
 
 

@@ -20,8 +20,8 @@ _UNITS = {
     "m(?:inutes?|ins?)?": 60,
     "s(?:econds?|ecs?)?": 1,
 }
-_DURATION = re.compile("".join(f"(?:{_NUMBER} ?{unit} ?)?" for unit in _UNITS) + f"|{_NUMBER}", re.ASCII)
-_EXTENT = re.compile(r"(\d{1,18})(?:\.\.(\d{1,18}))?|any", re.ASCII)
+_DURATION = "".join(f"(?:{_NUMBER} ?{unit} ?)?" for unit in _UNITS) + f"|{_NUMBER}"
+_EXTENT = r"(\d{1,18})(?:\.\.(\d{1,18}))?|any"
 _MOST_SHAPES = 1000  # Far more than anything takes, and few enough to list.
 
 
@@ -67,7 +67,7 @@ def show_duration(seconds: float) -> str:
 
 def read_duration(text: str) -> float | None:
     """The seconds in `90s`, `2 min`, `1h30m` or a bare number."""
-    match = _DURATION.fullmatch(" ".join(text.lower().split()))
+    match = re.fullmatch(_DURATION, " ".join(text.lower().split()), re.ASCII)
     if match is None:
         return None
     return sum(float(part) * unit for part, unit in zip(match.groups("0"), (*_UNITS.values(), 1), strict=True))
@@ -83,7 +83,7 @@ def read_extents(text: str) -> list[tuple[Extent, ...]]:
         return [()]
     axes = []
     for axis in text.split("x"):
-        matches = [_EXTENT.fullmatch(size.strip()) for size in axis.split(",")]
+        matches = [re.fullmatch(_EXTENT, size.strip(), re.ASCII) for size in axis.split(",")]
         if not all(matches):
             return []
         axes.append([_extent(*match.groups()) for match in matches if match])

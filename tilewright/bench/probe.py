@@ -18,7 +18,7 @@ WARM_UP_SHARE = 0.1  # Of the timed span: enough for clocks, caches and thread p
 
 @dataclass(frozen=True)
 class Probe:
-    """Start-up runs from the model's path to its first result. It and the peak are net of imports."""
+    """Start-up runs from before the engine's import to the first result. The peak is net of imports."""
 
     import_seconds: float
     import_bytes: int
@@ -36,7 +36,8 @@ def probe(engine: Engine, workload: BenchCase) -> Probe:
 def start(process: Process, workload: BenchCase) -> Probe:
     """Load a model in place of the last. Start-up and memory mean something only for a process's first."""
     seconds, peak, outputs = process.ask(_start, workload)
-    return Probe(process.import_seconds, process.import_bytes, seconds, peak - process.import_bytes, outputs)
+    startup = process.import_seconds + seconds
+    return Probe(process.import_seconds, process.import_bytes, startup, peak - process.import_bytes, outputs)
 
 
 def _start(session: Session, workload: BenchCase) -> tuple[float, int, Values]:

@@ -16,6 +16,7 @@ from tilewright.db.rows import KernelPattern
 
 
 def pattern_of(kernel: Kernel) -> KernelPattern:
+    kernel = kernel.usual
     form = (
         [(buffer.name, buffer.role, buffer.dtype.value) for buffer in kernel.buffers],
         [axis.name for axis in kernel.shared],
