@@ -68,6 +68,7 @@ class Builder(random.Random):
         super().__init__(seed)
         self.numbers = np.random.default_rng(seed)
         self.run_count = run_count
+        self.is_exact = False
         self.serials = itertools.count()
         self.nodes, self.inputs, self.constants, self.values = [], [], [], []
 
@@ -131,6 +132,16 @@ class Builder(random.Random):
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
 
+    @contextmanager
+    def exactly(self):
+        """For values that take no noise and have no bound. Later steps do not get to read them."""
+        known, self.is_exact = len(self.values), True
+        try:
+            yield
+        finally:
+            self.is_exact = False
+        del self.values[known:]
+
     def case(self, outputs, options):
         runs = [{x.name: x.arrays[run] for x in self.inputs} for run in range(self.run_count)]
         constants = {x.name: x.arrays[0] for x in self.constants}
@@ -148,8 +159,8 @@ class Builder(random.Random):
         arrays, twins = results[: self.run_count], results[self.run_count :]
         for array, twin in zip(arrays, twins, strict=True):
             require(0 < array.size <= MOST_ELEMENTS and array.ndim == arrays[0].ndim <= MOST_RANK)
-            require(np.abs(array).max() <= LARGEST and not misses(twin, array, TOLERANCE / 4).any())
-        return Value(name, arrays, [self._noisy(twin) for twin in twins])
+            require(self.is_exact or (np.abs(array).max() <= LARGEST and not misses(twin, array, TOLERANCE / 4).any()))
+        return Value(name, arrays, twins if self.is_exact else [self._noisy(twin) for twin in twins])
 
     def _noisy(self, array):
         if array.dtype.kind != "f" or array.dtype == np.float16:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fuzz import arithmetic, layers, movement, rewritten
+from fuzz import arithmetic, exact, layers, movement, rewritten
 from fuzz.builder import Builder
 from tilewright.compiler.runtime.host import runnable_targets
 
 SYMBOLIC_SHARE = 0.3
 MOST_STEPS = 10
 ATTEMPTS = 100
-FLOAT_STEPS = movement.WEIGHTS | arithmetic.WEIGHTS | layers.WEIGHTS | rewritten.WEIGHTS
+FLOAT_STEPS = movement.WEIGHTS | arithmetic.WEIGHTS | layers.WEIGHTS | rewritten.WEIGHTS | exact.WEIGHTS
 OTHER_STEPS = movement.WEIGHTS | {arithmetic.to_float32: sum(movement.WEIGHTS.values())}
 LARGEST_EXTENTS = ([67], [33, 67], [3, 33, 67], [3, 33, 67], *[[3, 33, 19, 19]] * 4, [2, 9, 7, 8, 9])
 
