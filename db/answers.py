@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from tilewright.base.text import show_gain
+from tilewright.db.account import Account, Circumstances, JobOutcome, Speedup, kernel_gain, show_speedup
 from tilewright.db.rows import Status, Verdict
 
 SHOWN_DIGEST = 10  # In characters, where people read one.
@@ -32,6 +34,14 @@ class Best:
     trials: int
     created_at: datetime
     schedule: str
+    layers: str | None
+
+    @property
+    def gain(self) -> str:
+        """`speedup` was timed with the kernel alone. It is shown as a gain only where a model has borne it out."""
+        if self.verdict == "rejected" or not self.speedup or self.speedup <= 1:
+            return "no gain"
+        return show_gain(self.speedup) + ("" if self.verdict == "confirmed" else " alone")
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class TimedTrial:
 
 @dataclass(frozen=True)
 class Job:
-    """`speedup` is that of the whole model, over all sizes. A job that confirmed nothing has none."""
+    """`speedup` is that of the whole model, as a geometric mean over the sizes that the job confirmed."""
 
     id: int
     created_at: datetime
@@ -72,6 +82,16 @@ class Job:
     trials: int
     failures: int
     speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    outcome: JobOutcome
+    cpu: str | None
+    host: str | None
+
+    @property
+    def account(self) -> Account:
+        speedup = Speedup.of(self.speedup, self.speedup_low, self.speedup_high)
+        return Account(self.model, self.status, self.trials, speedup)
 
 
 @dataclass(frozen=True)
@@ -96,6 +116,34 @@ class TunedModel:
     kernels: int
     jobs: int
     last_job: datetime
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A model at one size and in one setting, as `compile` finds it. `stale` says why to tune again, if at all.
+
+    Where no job has confirmed anything, `shapes` is empty and `outcome` is that of the latest.
+    """
+
+    model: str
+    structure: str
+    target: str
+    cpu: str | None
+    host: str | None
+    threads: int
+    precision: str
+    shapes: str
+    speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    outcome: JobOutcome
+    tuned_at: datetime
+    stale: str
+
+    @property
+    def gain(self) -> str:
+        speedup = Speedup.of(self.speedup, self.speedup_low, self.speedup_high)
+        return self.outcome if speedup is None else show_speedup(speedup)
 
 
 @dataclass(frozen=True)
@@ -129,6 +177,15 @@ class KernelTime:
     flops: float
     bytes: float
     schedule: str | None
+    outcome: str | None
+    speedup_low: float | None
+    speedup_high: float | None
+    layers: str | None
+
+    @property
+    def gain(self) -> str:
+        bounds = self.speedup_low, self.speedup_high
+        return kernel_gain(self.outcome, self.before_seconds, self.after_seconds, bounds)
 
 
 @dataclass(frozen=True)
@@ -147,7 +204,15 @@ class TimedPlan:
     before_seconds: float | None
     after_seconds: float | None
     speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    outcome: JobOutcome
+    circumstances: Circumstances
     kernels: tuple[KernelTime, ...]
+
+    @property
+    def measured(self) -> Speedup | None:
+        return Speedup.of(self.speedup, self.speedup_low, self.speedup_high)
 
 
 @dataclass(frozen=True)
@@ -155,6 +220,18 @@ class BestWithLoops(Best):
     """A record that came from a brief export has no `loops`."""
 
     loops: str
+
+
+@dataclass(frozen=True)
+class KernelUse:
+    """What `compile` runs for a kernel in one model, at one size and in one setting."""
+
+    model: str
+    structure: str
+    target: str
+    threads: int
+    shapes: str
+    time: KernelTime
 
 
 @dataclass(frozen=True)
@@ -168,6 +245,7 @@ class KernelDetails:
     bytes: float
     computation: str
     models: tuple[str, ...]
+    uses: tuple[KernelUse, ...]
     records: tuple[BestWithLoops, ...]
     history: tuple[TimedTrial, ...]
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from sqlalchemy import Connection, Engine, StaticPool, create_engine, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from tilewright.db import postgres, sqlite_file, views
+from tilewright.db import formats, postgres, sqlite_file, views
 from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.export_file import is_export, load_export
-from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
 from tilewright.db.statements import Row, Statements
 
@@ -27,7 +28,7 @@ def open_database(db: Where | Location = None) -> Iterator[Database]:
     location.check_exists()
     with closing(Database(location, writable=False)) as database:
         with database.reading() as log:
-            require_readable(log, location)
+            database.revision = formats.require_readable(log, location)
         yield database
 
 
@@ -49,6 +50,7 @@ class Database:
 
     def __init__(self, location: Location, *, writable: bool) -> None:
         self.location, self._writable = location, writable
+        self.revision = formats.REVISIONS[-1]
         address = location.address
         with self._reporting():
             self._engine = self._file_engine(address) if isinstance(address, Path) else postgres.server_engine(location)
@@ -57,21 +59,45 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def transaction(self, *, read_only: bool = False) -> Iterator[Connection]:
-        """Commits at the end of the block, or else changes nothing. A reader sees one moment of the log throughout."""
-        writes = self._writable and not read_only
+    def transaction(self) -> Iterator[Connection]:
+        """Commits at the end of the block, or else changes nothing.
+
+        A reader sees one moment of the log throughout, and in the newest format.
+        """
+        if self.revision == formats.REVISIONS[-1]:
+            with self._begun(writes=self._writable) as connection:
+                yield connection
+        else:
+            with self._upgraded_in_passing() as connection:
+                yield connection
+
+    @contextmanager
+    def reading(self) -> Iterator[Statements]:
+        """The tables as they are stored."""
+        with self._begun(writes=False) as connection:
+            yield ConnectionStatements(connection)
+
+    @contextmanager
+    def _begun(self, *, writes: bool, begin_reading: str = postgres.BEGIN_READING) -> Iterator[Connection]:
         with self._reporting(), self._engine.begin() as connection:
             if self.location.is_server:
-                connection.exec_driver_sql(postgres.BEGIN_WRITING if writes else postgres.BEGIN_READING)
+                connection.exec_driver_sql(postgres.BEGIN_WRITING if writes else begin_reading)
                 yield connection
             else:
                 with sqlite_file.transaction(_driver(connection), writes=writes):
                     yield connection
 
     @contextmanager
-    def reading(self) -> Iterator[Statements]:
-        with self.transaction(read_only=True) as connection:
-            yield ConnectionStatements(connection)
+    def _upgraded_in_passing(self) -> Iterator[Connection]:
+        from tilewright.db import migrations  # noqa: PLC0415 - Alembic is slow to import, and seldom needed
+
+        with self._begun(writes=False, begin_reading=postgres.BEGIN_SNAPSHOT) as connection:
+            if not self.location.is_server:
+                connection.exec_driver_sql("PRAGMA query_only = OFF")  # It forbids temporary tables too.
+            migrations.upgrade_in_passing(connection, self.revision)
+            connection.exec_driver_sql(postgres.ONLY_READ if self.location.is_server else "PRAGMA query_only = ON")
+            yield connection
+            connection.rollback()
 
     @contextmanager
     def holding(self, begin: str) -> Iterator[Connection]:
@@ -109,16 +135,26 @@ class Database:
     def _file_engine(self, path: Path) -> Engine:
         if not is_export(path):
             connect = sqlite_file.connect_to_write if self._writable else sqlite_file.connect_to_read
-            return create_engine("sqlite://", creator=lambda: connect(path), poolclass=StaticPool)
+            return _sqlite_engine(partial(connect, path))
         if self._writable:
             raise LogError(
                 f"{path} is an export, which can only be read", f"tilewright db import {path.name} --db tuning.db"
             )
-        engine = create_engine("sqlite://", creator=lambda: load_export(path), poolclass=StaticPool)
+        engine = _sqlite_engine(partial(load_export, path))
         with engine.begin() as connection:
             views.create(connection)
             connection.exec_driver_sql("PRAGMA query_only = ON")
         return engine
+
+
+def _sqlite_engine(connect: Callable[[], sqlite3.Connection]) -> Engine:
+    def create() -> sqlite3.Connection:
+        connection = connect()  # Older builds of SQLite lack these functions.
+        connection.create_function("ln", 1, lambda value: value and math.log(value))
+        connection.create_function("exp", 1, lambda value: None if value is None else math.exp(value))
+        return connection
+
+    return create_engine("sqlite://", creator=create, poolclass=StaticPool)
 
 
 def _driver(connection: Connection) -> Any:

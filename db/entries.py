@@ -105,7 +105,8 @@ OPTIONS = _json("an object", lambda value: type(value) is dict)
 class Kind:
     """The entries for the table `name`s. A reference to a kernel is the field `kernel`, and the column `kernel_id`.
 
-    `identity` are the columns that no two rows share. An entry may leave out its `details`, which then are blank.
+    `identity` are the columns that no two rows share. An entry may leave out its `details`, which then are blank,
+    and the fields that older formats lack, which are in `_SINCE_FORMAT_2`.
     """
 
     name: str
@@ -126,9 +127,9 @@ class Kind:
         """The columns that an entry's own fields give."""
         values = {}
         for name, form in self.fields.items():
-            if name not in entry and name not in self.details:
+            if name not in entry and name not in self.details and name not in _SINCE_FORMAT_2:
                 raise EntryError(f"the {self.name} has no {name!r}")
-            value = entry[name] if name in entry else self.details[name]
+            value = entry[name] if name in entry else self.details.get(name)
             try:
                 if not form.fits(value):
                     raise ValueError
@@ -137,6 +138,10 @@ class Kind:
                 raise EntryError(f"the {self.name}'s {name!r} must be {form.meaning}") from None
         if self.name == "trial" and any((values[n] is None) == (values["status"] == "ok") for n in _MEASURED):
             raise EntryError("a trial has 'seconds' and 'relative' if its status is ok, and only then")
+        if self.name == "plan" and "speedup_low" not in entry:
+            from tilewright.db.account import bounds_of  # noqa: PLC0415 - a warm start should not wait for it
+
+            values["speedup_low"], values["speedup_high"] = bounds_of(entry["before_samples"], entry["after_samples"])
         return values
 
 
@@ -153,6 +158,12 @@ _PLAN = _EVENT | {"shapes": SHAPES, "symbolic": FLAG, "choices": WORDS, "before_
 _PLAN |= {"after_samples": SAMPLES, "before_seconds": _or_null(NUMBER), "after_seconds": _or_null(NUMBER)}
 _PLANNED = {"launches": COUNT, "before_seconds": _or_null(NUMBER), "after_seconds": NUMBER}
 _PLANNED |= {"schedule": _or_null(TEXT)}
+_TEXT_OR_NULL = _or_null(TEXT)
+_INTERVAL = {"speedup_low": _or_null(NUMBER), "speedup_high": _or_null(NUMBER)}
+_SINCE_FORMAT_2 = {"cpu", "host", "path", "layers", "outcome", *_INTERVAL}
+_JOB |= {"cpu": _TEXT_OR_NULL, "host": _TEXT_OR_NULL, "path": _TEXT_OR_NULL}
+_PLAN |= _INTERVAL
+_PLANNED |= {"outcome": _TEXT_OR_NULL, **_INTERVAL}
 _BLANK_SAMPLES: dict[str, object] = {"samples": [], "rival_samples": [], "features": ""}
 _SETTING = ("kernel_id", "target_id", "threads", "codegen")
 
@@ -163,8 +174,8 @@ KINDS = {
         Kind("target", ("key",), (), {"key": NAME, "name": NAME, "description": TEXT}),
         Kind("model", ("structure", "name"), (), {"structure": NAME, "name": NAME}),
         Kind("kernel", ("key",), (), _KERNEL, {"text": ""}),
-        Kind("model_kernel", ("model_id", "kernel_id"), ("model", "kernel"), {}),
-        Kind("job", ("uid",), ("model", "target"), _JOB),
+        Kind("model_kernel", ("model_id", "kernel_id"), ("model", "kernel"), {"layers": _TEXT_OR_NULL}),
+        Kind("job", ("uid",), ("model", "target"), _JOB, {"host": None, "path": None}),
         Kind("trial", ("uid",), ("kernel", "target", "job"), _TRIAL, _BLANK_SAMPLES),
         Kind("record", _SETTING, ("kernel", "target", "trial"), _RECORD, {"loops": ""}),
         Kind("plan", ("uid",), ("model", "target", "job"), _PLAN),

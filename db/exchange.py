@@ -17,11 +17,12 @@ from tilewright.base.files import replacing
 from tilewright.db.database import ConnectionStatements, open_database
 from tilewright.db.entries import KINDS
 from tilewright.db.errors import LogError
-from tilewright.db.export_file import END, HEADER, is_export, is_sqlite, read_export
+from tilewright.db.export_file import END, HEADER, is_export, read_export
 from tilewright.db.filters import model_ids
 from tilewright.db.location import Location, Where
 from tilewright.db.merge import Counts, Entries, merge
 from tilewright.db.selections import Selection, entries_of, selection
+from tilewright.db.sqlite_file import is_sqlite
 from tilewright.db.upgrade import make_current, open_to_write
 
 File = str | os.PathLike[str]

@@ -14,34 +14,19 @@ from tilewright.db import formats
 from tilewright.db.entries import COUNT, KINDS
 from tilewright.db.errors import LogError
 from tilewright.db.merge import bad_entry, merge
-from tilewright.db.sqlite_file import FileStatements
+from tilewright.db.sqlite_file import FileStatements, is_sqlite
 
-VERSION = 1
+VERSION = 2
 HEADER = {"type": "tilewright-log", "version": VERSION}
 END = {"type": "end"}
 
 _LONGEST_LINE = 2**24  # Keeps memory bounded, whatever the file.
 _SNIFFED_BYTES = 4096
-_SQLITE_SIZES = 512  # Every SQLite file is a multiple of this long.
 
 
 def is_export(path: Path) -> bool:
     """By its contents, whatever its name."""
     return path.is_file() and not is_sqlite(path) and str(HEADER["type"]) in _start(path)
-
-
-def is_sqlite(path: Path) -> bool:
-    """SQLite itself must look: a process loses its locks on a file whenever it closes any descriptor of it."""
-    if path.stat().st_size % _SQLITE_SIZES:
-        return False
-    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
-    try:
-        connection.execute("PRAGMA schema_version")
-    except sqlite3.DatabaseError as error:
-        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
-    finally:
-        connection.close()
-    return True
 
 
 def read_export(path: Path) -> Generator[tuple[str, dict[str, Any]], None, None]:

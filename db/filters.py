@@ -108,11 +108,10 @@ def check_text(name: str, value: object) -> None:
 
 
 def model_ids(connection: Connection, text: str) -> list[int]:
-    """The models of this name, or else the one whose digest starts so."""
+    """The one model of this name, or else the one whose digest starts so."""
     known = connection.execute(select(models).order_by(models.c.name)).all()
-    if named := [row.id for row in known if row.name == storable_name(text)]:
-        return named
-    found = [row for row in known if len(text) >= SHORTEST_DIGEST and row.structure.startswith(text)]
+    found = [row for row in known if row.name == storable_name(text)]
+    found = found or [row for row in known if len(text) >= SHORTEST_DIGEST and row.structure.startswith(text)]
     if len({row.structure for row in found}) > 1:
         raise ambiguous(text, "models", [f"{row.structure} ({row.name})" for row in found])
     if not found:

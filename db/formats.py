@@ -6,7 +6,7 @@ from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location
 from tilewright.db.statements import Statements
 
-REVISIONS = ("1",)  # Those of db/migrations/versions, oldest first.
+REVISIONS = ("1", "2")  # Those of db/migrations/versions, oldest first.
 VERSION_TABLE = "tilewright_version"
 
 _FILE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
@@ -30,12 +30,12 @@ def revision_of(log: Statements, location: Location) -> str | None:
     return found
 
 
-def require_readable(log: Statements, location: Location) -> None:
+def require_readable(log: Statements, location: Location) -> str:
+    """The log's format. Readers take every older one."""
     revision = revision_of(log, location)
     if revision is None:
         raise empty(location)
-    if revision != REVISIONS[-1]:
-        raise outdated(location, revision)
+    return revision
 
 
 def foreign(location: Location) -> LogError:

@@ -1,4 +1,4 @@
-"""The service's queue. A submission becomes one of the log's jobs for each of its targets and attempts."""
+"""The service's queue. A submission becomes one of the log's jobs for each of its targets."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal,
 
 from tilewright.db.dates import now
 from tilewright.db.errors import LogError
-from tilewright.db.schema import submission_events, submissions
+from tilewright.db.schema import jobs, submission_events, submissions
 from tilewright.db.shared import SharedLog
 from tilewright.db.statements import storable
 
@@ -40,6 +40,8 @@ class Submission:
     trials: int
     phase: str | None
     speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
     structure: str | None
     created_at: datetime
     started_at: datetime | None
@@ -93,16 +95,18 @@ class JobQueue:
             events = [{"sequence": sequence, **json.loads(event)} for sequence, event in rows]
             return _get(connection, uid), events
 
-    def start_next(self) -> Submission | None:
-        """The oldest that is open. One that is running already was cut short, and this is its next attempt."""
-        oldest = select(submissions.c.uid).where(submissions.c.status.in_(OPEN)).order_by(submissions.c.id).limit(1)
+    def start(self, uid: str) -> Submission | None:
+        """Its next attempt, unless it has ended or is cancelled. One that is running already was cut short."""
         with self._log.writing() as connection:
-            _end_cancelled(connection, submissions.c.status.in_(OPEN))
-            if (uid := connection.scalar(oldest)) is None:
+            _end_if_cancelled(connection, uid)
+            if _get(connection, uid).status not in OPEN:
                 return None
             started = func.coalesce(submissions.c.started_at, now())
             _change(connection, uid, status="running", attempts=submissions.c.attempts + 1, started_at=started)
             return _get(connection, uid)
+
+    def require_hold(self) -> None:
+        self._log.require_hold()
 
     def advance(self, uid: str, events: Sequence[Json], **progress: object) -> None:
         """Adds events, and sets the fields of the submission that they change."""
@@ -118,14 +122,16 @@ class JobQueue:
 
     def end(self, uid: str, status: State, reports: Sequence[Json] = (), **outcome: object) -> None:
         with self._log.writing() as connection:
-            _change(connection, uid, status=status, finished_at=now(), reports=json.dumps(reports), **outcome)
+            _end(connection, uid, status, reports=json.dumps(reports), **outcome)
 
     def cancel(self, uid: str) -> Submission:
         """One that waits ends at once, one that runs is marked, and one that has ended stays as it is."""
         with self._log.writing() as connection:
-            if _get(connection, uid).status in OPEN:
+            status = _get(connection, uid).status
+            if status in OPEN:
                 _change(connection, uid, cancelling=True)
-                _end_cancelled(connection, submissions.c.status == "queued")
+            if status == "queued":
+                _end_if_cancelled(connection, uid)
             return _get(connection, uid)
 
     def forget_events(self, age: timedelta) -> None:
@@ -157,6 +163,14 @@ def _change(connection: Connection, uid: str, **values: object) -> None:
     connection.execute(update(submissions).where(_is(uid)).values(stored))
 
 
-def _end_cancelled(connection: Connection, which: ColumnElement[bool]) -> None:
-    cancelled = update(submissions).where(which, submissions.c.cancelling)
-    connection.execute(cancelled.values(status="cancelled", phase=None, finished_at=now()))
+def _end_if_cancelled(connection: Connection, uid: str) -> None:
+    submission = _get(connection, uid)
+    if submission.cancelling and submission.status in OPEN:
+        _end(connection, uid, "cancelled", phase=None, speedup=None)
+
+
+def _end(connection: Connection, uid: str, status: State, **values: object) -> None:
+    """A process that was killed could not tell the log how its jobs ended."""
+    _change(connection, uid, status=status, finished_at=now(), **values)
+    unfinished = update(jobs).where(jobs.c.uid.startswith(f"{uid}-"), jobs.c.status.in_(("running", "interrupted")))
+    connection.execute(unfinished.values(status="failed" if status == "failed" else "interrupted", finished_at=now()))

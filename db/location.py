@@ -12,14 +12,14 @@ from tilewright.db.errors import LogError, MissingLogError
 
 Where = str | os.PathLike[str] | None
 
-_SQLITE_URL = re.compile(r"sqlite(\+pysqlite)?://(/(?P<path>[^?]*))?(\?.*)?", re.DOTALL)
+_SQLITE_URL = r"(?s)sqlite(\+pysqlite)?://(/(?P<path>[^?]*))?(\?.*)?"
 # A second "@", or one after a "/" or a "?", would leave in doubt where a password ends.
-_SERVER_URL = re.compile(
+_SERVER_URL = (
     r"(?i:postgres(ql)?(\+\w+)?)://(?P<rest>((?P<user>[^:@/?]*)(?P<password>:[^@/?]*)?@)?(?P<place>[^@?]*)(\?[^@]*)?)"
 )
 # Taken for a file's name, a mistyped URL would write its password to the disk.
-_MEANT_FOR_A_SERVER = re.compile(r"://|^\s*postgres[\w+]*(:|//.*@)|\bpassword\s*=", re.IGNORECASE)
-_MEANT_FOR_A_SERVICE = re.compile(r"\s*https?:/", re.IGNORECASE)
+_MEANT_FOR_A_SERVER = r"(?i)://|^\s*postgres[\w+]*(:|//.*@)|\bpassword\s*="
+_MEANT_FOR_A_SERVICE = r"(?i)\s*https?:/"
 _URL_FORM = "postgresql://user:password@host/database, with @ / ? % in a password written %40 %2F %3F %25"
 
 
@@ -55,7 +55,7 @@ class Location:
 
     def __str__(self) -> str:
         """Fit to print: a URL loses its password, and its query, which may hold one too."""
-        url = _SERVER_URL.fullmatch(self.address) if isinstance(self.address, str) else None
+        url = re.fullmatch(_SERVER_URL, self.address) if isinstance(self.address, str) else None
         if url is None:
             return self.origin or str(self.address)
         who = "" if url["user"] is None else f"{url['user']}{':***' if url['password'] else ''}@"
@@ -65,7 +65,7 @@ class Location:
 def service_url(db: Where | Location) -> str | None:
     """What `db`, or else `$TILEWRIGHT_DB`, says if it names a tuning service. That is no `Location`."""
     text = os.environ.get("TILEWRIGHT_DB") if db is None else db
-    return text if isinstance(text, str) and _MEANT_FOR_A_SERVICE.match(text) else None
+    return text if isinstance(text, str) and re.match(_MEANT_FOR_A_SERVICE, text) else None
 
 
 def malformed_url() -> LogError:
@@ -78,19 +78,25 @@ def _user_file() -> Path:
 
 def _address(db: str | os.PathLike[str]) -> Path | str:
     text = os.fsdecode(db)
+    if not any(mark in text for mark in ":@="):  # Compiling the patterns would take longer than reading the log.
+        return _file(text)
     if service_url(text):
         if not isinstance(db, str):
             raise LogError("the URL of a tuning service must be given as text, and not as a path")
         remedy = "to tune there: tilewright submit MODEL --server URL; to query: open the URL in a browser"
         raise LogError("the URL of a tuning service serves only to compile a model", remedy)
-    if server := _SERVER_URL.fullmatch(text.strip()):
+    if server := re.fullmatch(_SERVER_URL, text.strip()):
         if re.search(r":(?!\d*(,|$))[^\]]*$", server["place"].partition("/")[0]) or "=" in server["place"]:
             raise malformed_url()  # A password stands where a port or a database's name should.
         return f"postgresql://{server['rest']}"
-    if sqlite := _SQLITE_URL.fullmatch(text):
+    if sqlite := re.fullmatch(_SQLITE_URL, text):
         text = unquote(sqlite["path"] or "")
-    elif _MEANT_FOR_A_SERVER.search(text):
+    elif re.search(_MEANT_FOR_A_SERVER, text):
         raise malformed_url()
+    return _file(text)
+
+
+def _file(text: str) -> Path:
     if text in ("", ":memory:") or "\0" in text:
         raise LogError(f"{text!r} names no file that could hold a tuning log", "--db tuning.db")
     return Path(os.path.expanduser(text)).absolute()

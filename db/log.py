@@ -1,20 +1,23 @@
-"""What `compile` and the tuner read from a log. They pass over rows that they cannot make sense of."""
+"""What `compile` and the tuner read from a log. They pass over rows that they cannot make sense of.
+
+A log is read here in the format that it has, so a column that format 1 lacks is taken with `row.get`.
+"""
 
 from __future__ import annotations
 
 import itertools
 import json
 import math
+import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.db import sqlite_file
-from tilewright.db.export_file import is_export, load_export
 from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import KernelPattern, Plan, PlannedKernel, Record, Setting, TargetRow, Trial
+from tilewright.db.rows import PLAN_SLOT, KernelPattern, Plan, PlannedKernel, Record, Setting, TargetRow, Trial
 from tilewright.db.statements import Row, Statements
 
 T = TypeVar("T")
@@ -33,17 +36,10 @@ _TRAINING_SAMPLES = """SELECT features, relative FROM trials
 _RECORDS = f"""SELECT {_PATTERN}, c.key AS target, r.threads, r.codegen, r.verdict, x.schedule, x.relative, x.point
     FROM kernels k JOIN records r ON r.kernel_id = k.id JOIN targets c ON c.id = r.target_id
     JOIN trials x ON x.id = r.trial_id WHERE k.outline IN ({{}}) ORDER BY k.key, c.key, r.threads, r.codegen"""
-_PLANS = f"""SELECT * FROM plans WHERE id IN (SELECT id FROM (
-        SELECT x.id, row_number() OVER (PARTITION BY x.shapes, x.symbolic ORDER BY x.created_at DESC, x.id DESC) AS age
-        FROM {_MODELS_PLANS} AND {_WITHIN}
-    ) AS ranked WHERE age = 1) ORDER BY created_at DESC, id DESC"""
+_PLANS = f"SELECT x.* FROM {_MODELS_PLANS} AND {_WITHIN} ORDER BY x.created_at DESC, x.id DESC"
 _PLANNED_SETTINGS = f"SELECT DISTINCT c.key AS target, x.threads, x.codegen FROM {_MODELS_PLANS}"
 _PLANNED_KERNELS = f"""SELECT {_PATTERN}, x.* FROM plan_kernels x JOIN kernels k ON k.id = x.kernel_id
     WHERE x.plan_id = :plan ORDER BY k.key"""
-_STAMP = """SELECT verdict, count(*) AS records, sum(trial_id) AS holders,
-    (SELECT uid FROM trials WHERE id = (SELECT max(trial_id) FROM records)) AS last_holder,
-    (SELECT uid FROM plans ORDER BY id DESC LIMIT 1) AS last_plan, (SELECT count(*) FROM plan_kernels) AS planned
-    FROM (SELECT verdict, trial_id FROM records UNION ALL SELECT '', 0) AS held GROUP BY verdict ORDER BY verdict"""
 
 
 @contextmanager
@@ -64,7 +60,7 @@ def open_log(db: Where | Location = None) -> Iterator[Log]:
 @contextmanager
 def _open_file(path: Path, location: Location) -> Iterator[Log]:
     with sqlite_file.reporting(location, "read"):
-        connection = load_export(path) if is_export(path) else sqlite_file.connect_to_read(path)
+        connection = _connect(path)
 
     @contextmanager
     def reading() -> Iterator[Statements]:
@@ -76,6 +72,15 @@ def _open_file(path: Path, location: Location) -> Iterator[Log]:
         with reading() as log:
             require_readable(log, location)
         yield Log(reading)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    if path.is_file() and not sqlite_file.is_sqlite(path):
+        from tilewright.db.export_file import is_export, load_export  # noqa: PLC0415 - seldom needed at a warm start
+
+        if is_export(path):
+            return load_export(path)
+    return sqlite_file.connect_to_read(path)
 
 
 class Log:
@@ -102,8 +107,10 @@ class Log:
     def plans(self, structure: str, setting: Setting) -> list[Plan]:
         """The newest plan for each size of a model, newest first."""
         with self._reading() as log:
-            rows = log.rows(_PLANS, structure=structure, **vars(setting))
-            return _decoded(lambda row: _plan(row, log.rows(_PLANNED_KERNELS, plan=row["id"])), rows)
+            newest: dict[tuple[object, ...], Row] = {}
+            for row in log.rows(_PLANS, structure=structure, **vars(setting)):
+                newest.setdefault(tuple(map(row.get, PLAN_SLOT)), row)
+            return _decoded(lambda row: _plan(row, log.rows(_PLANNED_KERNELS, plan=row["id"])), newest.values())
 
     def planned_settings(self, structure: str) -> list[Setting]:
         """Every setting in which a model has a plan."""
@@ -111,10 +118,6 @@ class Log:
 
     def targets(self) -> list[TargetRow]:
         return self._read(_target, "SELECT key, name, description FROM targets ORDER BY key")
-
-    def stamp(self) -> str:
-        """Differs from log to log, and changes whenever tuning or an import changes a plan, a record or a verdict."""
-        return repr(self._read(lambda row: tuple(map(str, row.values())), _STAMP))
 
     def _read(self, decode: Callable[[Row], T], query: str, **values: object) -> list[T]:
         with self._reading() as log:

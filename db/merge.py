@@ -20,8 +20,14 @@ _TRUST = {"confirmed": 2, "unconfirmed": 1, "rejected": 0}
 # A row that the log has stays as it is, unless the entry knows how a job ended, or has details that the row lacks.
 _COMPLETIONS = {
     "kernel": "SET text = excluded.text WHERE kernels.text = '' AND excluded.text <> ''",
-    "job": """SET status = excluded.status, finished_at = excluded.finished_at
-        WHERE jobs.finished_at IS NULL AND excluded.finished_at IS NOT NULL""",
+    "model_kernel": "SET layers = excluded.layers WHERE model_kernels.layers IS NULL AND excluded.layers IS NOT NULL",
+    "job": """SET status = CASE WHEN excluded.finished_at IS NULL OR jobs.finished_at >= excluded.finished_at
+            THEN jobs.status ELSE excluded.status END,
+        finished_at = CASE WHEN excluded.finished_at IS NULL OR jobs.finished_at >= excluded.finished_at
+            THEN jobs.finished_at ELSE excluded.finished_at END,
+        host = coalesce(jobs.host, excluded.host), path = coalesce(jobs.path, excluded.path)
+        WHERE jobs.finished_at IS NULL AND excluded.finished_at IS NOT NULL OR jobs.finished_at < excluded.finished_at
+            OR jobs.host IS NULL AND excluded.host IS NOT NULL""",
     "trial": """SET samples = excluded.samples, rival_samples = excluded.rival_samples, features = excluded.features
         WHERE trials.samples = '[]' AND trials.features = ''
         AND (excluded.samples <> '[]' OR excluded.features <> '')""",

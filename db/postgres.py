@@ -11,7 +11,9 @@ from tilewright.db.errors import LogError, UnavailableLogError
 from tilewright.db.location import Location, malformed_url
 from tilewright.db.sqlite_file import LOCK_WAIT_SECONDS
 
+BEGIN_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE"
 BEGIN_READING = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+ONLY_READ = "SET TRANSACTION READ ONLY"
 # A role's limits are meant for queries, and would end a writer that waits its turn. Older servers lack the last.
 _BEGIN_PATIENTLY = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT set_config(name, '0', true) FROM pg_settings"

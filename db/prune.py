@@ -13,6 +13,7 @@ from tilewright.db.location import Location, Where
 from tilewright.db.merge import Counts
 from tilewright.db.schema import plan_kernels, plans, records, trials
 from tilewright.db.selections import current_plans
+from tilewright.db.upgrade import make_current
 
 
 def prune(db: Where | Location, *, before: When | None = None, dry_run: bool = False) -> Counts:
@@ -25,6 +26,7 @@ def prune(db: Where | Location, *, before: When | None = None, dry_run: bool = F
                 return {name: connection.execute(query).scalar_one() for name, query in counts.items()}
     with closing(Database(location, writable=True)) as database:
         with database.transaction() as connection:
+            make_current(connection, location)
             removed = {table.name: connection.execute(delete(table).where(which)).rowcount for table, which in spare}
         if any(removed.values()):
             with suppress(LogError):  # Without the room to rewrite the file, later trials fill its free pages.

@@ -6,15 +6,16 @@ import json
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar, get_args
 
 from sqlalchemy import ColumnElement, Connection, Double, func, select
 
-from tilewright.base.text import show_shape
+from tilewright.base.text import show_shapes
 from tilewright.db import schema, views
+from tilewright.db.account import Circumstances, precision_of
 from tilewright.db.answers import (
     Best,
     BestWithLoops,
@@ -22,19 +23,23 @@ from tilewright.db.answers import (
     Job,
     KernelDetails,
     KernelTime,
+    KernelUse,
     KindStats,
     TimedPlan,
     TimedTrial,
     TunedModel,
+    Tuning,
 )
 from tilewright.db.errors import LogError
-from tilewright.db.filters import Conditions, Filter, ambiguous_kernel, kernels_named
-from tilewright.db.rows import Status, Verdict
+from tilewright.db.filters import Conditions, Filter, ambiguous_kernel, kernels_named, model_ids
+from tilewright.db.rows import Shapes, Status, Verdict
+from tilewright.db.selections import current_plans
 
 T = TypeVar("T")
 
 JOB_STATUSES = ("running", "finished", "interrupted", "failed")
 _BATCH = 1000
+_MOST_USES = 200
 
 
 def best(connection: Connection, where: Filter, limit: int | None = None) -> Iterator[Best]:
@@ -102,9 +107,10 @@ def stats(connection: Connection, where: Filter, limit: int | None = None) -> It
         outcomes[kind][status] += count
         kernels[kind].add(kernel)
     chosen = views.BEST.where(*_on_records(connection, replace(where, status=None)))
-    for kind, speedup in connection.execute(chosen.with_only_columns(*chosen.selected_columns["kind", "speedup"])):
+    columns = chosen.selected_columns["kind", "speedup", "verdict"]
+    for kind, speedup, verdict in connection.execute(chosen.with_only_columns(*columns)):
         if speedup is not None and 0 < speedup < math.inf:
-            speedups[kind].append(speedup)
+            speedups[kind].append(1.0 if verdict == "rejected" else speedup)
     for kind, counts in sorted(outcomes.items(), key=lambda item: (-item[1].total(), item[0]))[:limit]:
         gains = speedups[kind]
         yield KindStats(
@@ -120,24 +126,59 @@ def stats(connection: Connection, where: Filter, limit: int | None = None) -> It
 
 def plans(connection: Connection, where: Filter, limit: int | None = None) -> Iterator[TimedPlan]:
     """The newest plan of each model, size and setting, newest first."""
-    table = schema.plans
-    alike = table.c["model_id", "target_id", "threads", "codegen", "shapes", "symbolic"]
-    newest_first = table.c.created_at.desc(), table.c.id.desc()
-    ranked = select(table.c.id, func.row_number().over(partition_by=alike, order_by=newest_first).label("rank")).where(
-        *where.on_dates(table.c.created_at),
-        table.c.job_id.in_(
-            select(schema.jobs.c.id).where(*_on_jobs(connection, replace(where, since=None, until=None)))
-        ),
-    )
-    ranks = ranked.subquery()
-    query = views.PLANS.where(table.c.id.in_(select(ranks.c.id).where(ranks.c.rank == 1)))
     parts = views.PLAN_KERNELS.with_only_columns(*list(views.PLAN_KERNELS.selected_columns)[1:])
     parts = parts.where(*replace(where, model=None).on_kernels(connection, schema.plan_kernels.c.kernel_id))
     parts = parts.order_by(schema.plan_kernels.c.after_seconds.desc(), schema.kernels.c.key)
-    for plan in list(_typed(connection, query.order_by(*newest_first).limit(limit), dict)):
-        times = tuple(_typed(connection, parts.where(schema.plan_kernels.c.plan_id == plan["id"]), KernelTime))
-        plan["shapes"] = _show_shapes(plan["shapes"])
-        yield TimedPlan(**plan, kernels=times)
+    for plan in _bare_plans(connection, where, limit):
+        times = _typed(connection, parts.where(schema.plan_kernels.c.plan_id == plan.id), KernelTime)
+        yield replace(plan, kernels=tuple(times))
+
+
+def _bare_plans(connection: Connection, where: Filter, limit: int | None = None) -> list[TimedPlan]:
+    """Without their kernels."""
+    table = schema.plans
+    chosen = select(schema.jobs.c.id).where(*_on_jobs(connection, replace(where, since=None, until=None)))
+    newest = current_plans(*where.on_dates(table.c.created_at), table.c.job_id.in_(chosen.correlate(None)))
+    query = views.PLANS.join(schema.jobs, schema.jobs.c.id == table.c.job_id).where(table.c.id.in_(newest))
+    query = query.add_columns(*schema.jobs.c["path", "cpu", "host"], schema.targets.c.description)
+    found = []
+    for row in _typed(connection, query.order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit), dict):
+        path, cpu, host, description = (row.pop(name) or "" for name in ("path", "cpu", "host", "description"))
+        shapes = _read_shapes(row["shapes"])
+        setting = row["threads"], precision_of(description), row["target"], cpu, host
+        circumstances = Circumstances(path or f"{row['model']}.onnx", [shapes or {}], *setting)
+        row["shapes"] = "(unreadable)" if shapes is None else show_shapes(shapes) if shapes else ""
+        found.append(TimedPlan(**row, circumstances=circumstances, kernels=()))
+    return found
+
+
+def tunings(connection: Connection, where: Filter, limit: int | None, codegen: int) -> Iterator[Tuning]:
+    """By model, the most recently tuned first. `codegen` is this release's code generator."""
+    rows: dict[tuple[object, ...], Tuning] = {}
+    owners = {each.model: each.structure for each in list(models(connection, Filter()))[::-1]}
+    for plan in sorted(_bare_plans(connection, where), key=lambda plan: (plan.codegen > codegen, -plan.codegen)):
+        known = plan.circumstances
+        place = plan.target, known.cpu or None, known.host or None, plan.threads, known.precision, plan.shapes
+        result = plan.speedup, plan.speedup_low, plan.speedup_high, plan.outcome, plan.created_at
+        tuning = Tuning(plan.model, plan.structure, *place, *result, _staleness(plan, codegen, owners))
+        rows.setdefault((plan.structure, plan.target, plan.threads, plan.shapes), tuning)
+    planned = {key[:3] for key in rows}
+    descriptions = {row.target: row.description for row in connection.execute(views.TARGETS)}
+    for job in jobs(connection, where):
+        if (key := (job.structure, job.target, job.threads)) not in planned:
+            place = job.target, job.cpu, job.host, job.threads, precision_of(descriptions[job.target]), ""
+            tuning = Tuning(job.model, job.structure, *place, None, None, None, job.outcome, job.created_at, "")
+            rows.setdefault(key, tuning)
+    newest = sorted(rows.values(), key=lambda row: row.tuned_at, reverse=True)
+    ranks = {structure: rank for rank, structure in enumerate(dict.fromkeys(row.structure for row in newest))}
+    return iter(sorted(newest, key=lambda row: ranks[row.structure])[:limit])
+
+
+def _staleness(plan: TimedPlan, codegen: int, owners: Mapping[str, str]) -> str:
+    if plan.codegen != codegen:
+        return f"tuned with {'an older' if plan.codegen < codegen else 'a newer'} code generator"
+    is_superseded = owners.get(plan.model, plan.structure) != plan.structure
+    return "another model has been tuned under this name since" if is_superseded else ""
 
 
 def show(connection: Connection, kernel: str, where: Filter, limit: int | None = None) -> KernelDetails:
@@ -155,6 +196,11 @@ def show(connection: Connection, kernel: str, where: Filter, limit: int | None =
     return KernelDetails(
         **facts,
         models=tuple(sorted(set(connection.scalars(views.MODEL_KERNELS.where(this))))),
+        uses=tuple(
+            KernelUse(plan.model, plan.structure, plan.target, plan.threads, plan.shapes, time)
+            for plan in plans(connection, replace(where, status=None), _MOST_USES)
+            for time in plan.kernels
+        ),
         records=tuple(_typed(connection, records, BestWithLoops)),
         history=tuple(trials(connection, where, limit))[::-1],
     )
@@ -163,6 +209,9 @@ def show(connection: Connection, kernel: str, where: Filter, limit: int | None =
 def _best(connection: Connection, where: Filter) -> views.Query:
     setting = schema.targets.c.key, schema.records.c.threads, schema.records.c.codegen.desc()
     query = views.BEST.where(*_on_records(connection, where))
+    if where.model is not None:
+        own = views.layers(schema.model_kernels.c.model_id.in_(model_ids(connection, where.model)))
+        query = query.with_only_columns(*(own if c.name == "layers" else c for c in query.selected_columns))
     return query.order_by(*setting, schema.trials.c.seconds.desc(), schema.kernels.c.key)
 
 
@@ -225,8 +274,8 @@ def _value(value: object, declared: object) -> object:
     return None if isinstance(value, str | bytes) and isinstance(declared, Double) else value
 
 
-def _show_shapes(text: str) -> str:
+def _read_shapes(text: str) -> Shapes | None:
     try:
-        return " ".join(f"{name}={show_shape(shape)}" for name, shape in json.loads(text).items())
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return "(unreadable)"
+        return {name: tuple(map(int, shape)) for name, shape in json.loads(text).items()}
+    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        return None

@@ -9,6 +9,9 @@ Status = Literal["ok", "crashed", "timeout", "memory", "wrong", "error"]
 Verdict = Literal["unconfirmed", "confirmed", "rejected"]
 Shapes = dict[str, tuple[int, ...]]
 
+# Of a model's plans in one setting that agree in these columns, the newest replaces the others.
+PLAN_SLOT = ("shapes", "symbolic")
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -27,9 +30,18 @@ class TargetRow:
 
 
 @dataclass(frozen=True)
+class Machine:
+    """Where a job measured, for people to read."""
+
+    cpu: str = ""
+    host: str = ""
+
+
+@dataclass(frozen=True)
 class ModelRow:
     structure: str
     name: str
+    path: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class KernelRow:
     text: str
     flops: int
     bytes: int
+    layers: str = ""  # Where the job's model has it.
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,8 @@ class PlannedKernel:
     launches: int
     before: float | None
     after: float
+    outcome: str | None = field(default=None, compare=False)
+    interval: tuple[float, float] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

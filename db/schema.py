@@ -49,6 +49,11 @@ def _setting() -> tuple[Column[int], ...]:
     return _reference("target"), _required("threads", Integer), _required("codegen", Integer)
 
 
+def _interval() -> tuple[Column[Any], ...]:
+    """Of the speed-up, at 95%."""
+    return Column("speedup_low", Double), Column("speedup_high", Double)
+
+
 def _origin() -> tuple[Column[Any], ...]:
     """`uid` is random, so a row can be recognized in any log that it is copied to."""
     return Column("uid", Text, nullable=False, unique=True), _required("created_at", DateTime)
@@ -93,6 +98,7 @@ model_kernels = Table(
     metadata,
     _reference("model"),
     _reference("kernel"),
+    Column("layers", Text),
     PrimaryKeyConstraint("model_id", "kernel_id"),
     Index(None, "kernel_id"),
 )
@@ -108,6 +114,9 @@ jobs = Table(
     _required("options", Text),
     _required("status", Text),  # "running", which a killed job stays, "finished", "interrupted" or "failed"
     Column("finished_at", DateTime),
+    Column("cpu", Text),
+    Column("host", Text),
+    Column("path", Text),
 )
 
 trials = Table(
@@ -162,6 +171,7 @@ plans = Table(
     _required("after_samples", Text),
     Column("before_seconds", Double),  # The median of the samples
     Column("after_seconds", Double),  # That, times the median ratio within a round
+    *_interval(),
     Index(None, "job_id"),
     Index(None, "model_id", "target_id", "threads", "codegen"),
 )
@@ -175,6 +185,8 @@ plan_kernels = Table(
     _required("launches", Integer),
     Column("before_seconds", Double),
     _required("after_seconds", Double),
+    Column("outcome", Text),
+    *_interval(),
     PrimaryKeyConstraint("plan_id", "kernel_id"),
     Index(None, "kernel_id"),
 )
@@ -193,6 +205,7 @@ submissions = Table(
     _required("trials", Integer),
     Column("phase", Text),
     Column("speedup", Double),
+    *_interval(),
     Column("structure", Text),
     Column("started_at", DateTime),
     Column("finished_at", DateTime),

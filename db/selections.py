@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, sele
 from sqlalchemy.types import NullType, Text
 
 from tilewright.db.entries import KINDS, Kind
+from tilewright.db.rows import PLAN_SLOT
 from tilewright.db.schema import jobs, metadata, model_kernels, models, plan_kernels, plans, records, trials
 
 Selection = Mapping[str, ColumnElement[bool]]  # By kind. Of a kind that is not in it, all rows.
@@ -18,13 +19,13 @@ _ROWS_AT_ONCE = 200
 _READING_ORDER = {
     "job": ("created_at", "uid"),
     "trial": ("kernel", "target", "threads", "codegen"),
-    "plan": ("model", "target", "threads", "codegen", "shapes", "symbolic"),
+    "plan": ("model", "target", "threads", "codegen", *PLAN_SLOT),
 }
 
 
 def current_plans(*among: ColumnElement[bool]) -> Select[Any]:
     """The ids of the plans that `compile` uses: the newest of each model, size and setting."""
-    alike = models.c.structure, *plans.c["target_id", "threads", "codegen", "shapes", "symbolic"]
+    alike = models.c.structure, *plans.c[("target_id", "threads", "codegen", *PLAN_SLOT)]
     age = func.row_number().over(partition_by=alike, order_by=(plans.c.created_at.desc(), plans.c.id.desc()))
     ranked = select(plans.c.id, age.label("age")).join(models).where(*among).subquery()
     return select(ranked.c.id).where(ranked.c.age == 1)

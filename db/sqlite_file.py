@@ -64,6 +64,20 @@ def reporting(location: Location, verb: str) -> Iterator[None]:
         raise failure(location, verb, error) from None
 
 
+def is_sqlite(path: Path) -> bool:
+    """SQLite itself must look: a process loses its locks on a file whenever it closes any descriptor of it."""
+    if path.stat().st_size % _SMALLEST_DATABASE:
+        return False
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
+    try:
+        connection.execute("PRAGMA schema_version")
+    except sqlite3.DatabaseError as error:
+        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+    finally:
+        connection.close()
+    return True
+
+
 def connect_to_read(path: Path) -> sqlite3.Connection:
     """Readers and writers of a WAL meet in two side files. Whoever can neither use nor make those reads a copy."""
     _check_is_database(path)

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Double, Select, Table, Text, func, literal, select
+from sqlalchemy import ColumnElement, Connection, Double, Select, Table, Text, case, func, literal, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from tilewright.db.account import UNFINISHED
+from tilewright.db.rows import PLAN_SLOT
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
 
 Query: TypeAlias = "Select[*tuple[Any, ...]]"
@@ -45,18 +47,51 @@ def _count_trials(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
     return select(func.count()).select_from(_counted).where(*conditions).scalar_subquery()
 
 
+def _is_newest(*alike: str) -> ColumnElement[bool]:
+    """Of the plans for the same size that share these columns."""
+    later = plans.alias()
+    same = [later.c[name] == plans.c[name] for name in alike]
+    same += [later.c[name].is_not_distinct_from(plans.c[name]) for name in PLAN_SLOT]
+    return ~select(later.c.id).where(*same, later.c.created_at > plans.c.created_at).correlate(plans).exists()
+
+
+def _job_mean(value: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The geometric mean over the sizes that a job has confirmed."""
+    mean = func.exp(func.avg(func.ln(value)), type_=Double)
+    measured = plans.c.job_id == jobs.c.id, _is_newest("job_id"), plans.c.speedup_low > 0, value > 0
+    return select(mean).where(*measured).correlate(jobs).scalar_subquery()
+
+
+def layers(*of_model: ColumnElement[bool]) -> ColumnElement[Any]:
+    """Where a kernel is in the newest model that has it."""
+    named = model_kernels.c.kernel_id == kernels.c.id, model_kernels.c.layers.is_not(None), *of_model
+    newest = select(model_kernels.c.layers).where(*named).order_by(model_kernels.c.model_id.desc()).limit(1)
+    return newest.correlate_except(model_kernels).scalar_subquery().label("layers")
+
+
 KIND = _FirstWord(kernels.c.description)
 _KERNEL = kernels.c.key.label("kernel"), KIND.label("kind"), kernels.c.description
 _MODEL = models.c.name.label("model"), models.c.structure
 _counted = trials.alias("counted")
 _rivals = [_counted.c[name] == records.c[name] for name in ("kernel_id", "target_id", "threads", "codegen")]
-_job_speedup = select(_ratio(func.sum(plans.c.before_seconds), func.sum(plans.c.after_seconds)))
+_plan_speedup = _ratio(plans.c.before_seconds, plans.c.after_seconds)
+_job_trials = _count_trials(_counted.c.job_id == jobs.c.id)
+_job_low = _job_mean(plans.c.speedup_low)
+# As `Account.outcome` decides.
+_job_outcome = case(
+    *((jobs.c.status == status, outcome) for status, outcome in UNFINISHED.items()),
+    (_job_low.is_(None), "not measured"),
+    (_job_trials == 0, "no trials"),
+    (_job_low > 1, "gain"),
+    else_="no gain",
+)
+_plan_outcome = case((plans.c.speedup_low > 1, "gain"), (plans.c.speedup_low > 0, "no gain"), else_="not measured")
 
 TARGETS = select(targets.c.key.label("target"), targets.c.name, targets.c.description)
 
 KERNELS = select(*_KERNEL, kernels.c.flops, kernels.c.bytes, kernels.c.text.label("computation"))
 
-MODEL_KERNELS = select(*_MODEL, *_KERNEL).select_from(model_kernels.join(models).join(kernels))
+MODEL_KERNELS = select(*_MODEL, *_KERNEL, model_kernels.c.layers).select_from(model_kernels.join(models).join(kernels))
 
 BEST = select(
     *_KERNEL,
@@ -68,6 +103,7 @@ BEST = select(
     _count_trials(*_rivals).label("trials"),
     trials.c.created_at,
     trials.c.schedule,
+    layers(),
 ).select_from(records.join(kernels).join(targets).join(trials, records.c.trial_id == trials.c.id))
 
 # Outer joins keep `trials` in SQLite's outermost loop, where an index gives the newest first without a sort.
@@ -84,9 +120,13 @@ JOBS = select(
     *_MODEL,
     *_setting(jobs),
     *jobs.c["status", "budget"],
-    _count_trials(_counted.c.job_id == jobs.c.id).label("trials"),
+    _job_trials.label("trials"),
     _count_trials(_counted.c.job_id == jobs.c.id, _counted.c.status != "ok").label("failures"),
-    _job_speedup.where(plans.c.job_id == jobs.c.id).scalar_subquery().label("speedup"),
+    _job_mean(_plan_speedup).label("speedup"),
+    _job_low.label("speedup_low"),
+    _job_mean(plans.c.speedup_high).label("speedup_high"),
+    _job_outcome.label("outcome"),
+    *jobs.c["cpu", "host"],
 ).select_from(jobs.join(models).join(targets))
 
 PLANS = select(
@@ -95,7 +135,9 @@ PLANS = select(
     *_MODEL,
     *_setting(plans),
     *plans.c["shapes", "before_seconds", "after_seconds"],
-    _ratio(plans.c.before_seconds, plans.c.after_seconds).label("speedup"),
+    _plan_speedup.label("speedup"),
+    *plans.c["speedup_low", "speedup_high"],
+    _plan_outcome.label("outcome"),
 ).select_from(plans.join(models).join(targets))
 
 PLAN_KERNELS = select(
@@ -103,8 +145,9 @@ PLAN_KERNELS = select(
     *_KERNEL,
     *plan_kernels.c["launches", "before_seconds", "after_seconds"],
     *kernels.c["flops", "bytes"],
-    plan_kernels.c.schedule,
-).select_from(plan_kernels.join(kernels))
+    *plan_kernels.c["schedule", "outcome", "speedup_low", "speedup_high"],
+    layers(model_kernels.c.model_id == plans.c.model_id),
+).select_from(plan_kernels.join(kernels).join(plans))
 
 VIEWS: dict[str, Query] = {
     "v_best": BEST,
@@ -118,10 +161,10 @@ VIEWS: dict[str, Query] = {
 }
 
 
-def create(connection: Connection) -> None:
+def create(connection: Connection, kind: str = "VIEW") -> None:
     for name, query in VIEWS.items():
         text = query.compile(connection, compile_kwargs={"literal_binds": True})
-        connection.exec_driver_sql(f"CREATE VIEW {name} AS {text}")
+        connection.exec_driver_sql(f"CREATE {kind} {name} AS {text}")
 
 
 def drop(connection: Connection) -> None:

@@ -13,15 +13,18 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, select, update
 
+from tilewright.db.account import bounds_of
 from tilewright.db.database import Database
 from tilewright.db.dates import now
 from tilewright.db.errors import LogError
 from tilewright.db.location import Location
 from tilewright.db.log import Log
-from tilewright.db.rows import KernelRow, ModelRow, Plan, TargetRow, Trial, Verdict
+from tilewright.db.rows import KernelRow, Machine, ModelRow, Plan, TargetRow, Trial, Verdict
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
 from tilewright.db.statements import json_text, storable, storable_name
 from tilewright.db.upgrade import make_current, open_to_write
+
+_UNKNOWN_MACHINE = Machine()
 
 
 @contextmanager
@@ -34,8 +37,13 @@ def open_job(
     codegen: int,
     budget: float,
     options: Mapping[str, object],
+    machine: Machine = _UNKNOWN_MACHINE,
+    submission: str | None = None,
 ) -> Iterator[JobLog]:
-    """Start a job, in a new log if need be. How the block ends becomes the job's status."""
+    """Start a job, in a new log if need be. How the block ends becomes the job's status.
+
+    All attempts at a service's `submission` in one setting are one job.
+    """
     with open_to_write(location) as database:
         with database.transaction() as connection:
             make_current(connection, location)
@@ -46,7 +54,12 @@ def open_job(
             )
             setting = {"target_id": target_id, "threads": threads, "codegen": codegen}
             asked = {"budget": min(budget, sys.float_info.max), "options": json_text(options)}
-            job_id = _add(connection, jobs, **setting, **asked, model_id=model_id, status="running")
+            names = {"cpu": machine.cpu, "host": machine.host, "path": model.path}
+            row = _origin() | setting | asked | {key: storable(text) or None for key, text in names.items()}
+            if submission is not None:
+                row["uid"] = f"{submission}-{target.key}-{threads}-{codegen}"
+            job_id = _ensure(connection, jobs, {"uid": row["uid"]}, **row, model_id=model_id, status="running")
+            connection.execute(update(jobs).where(jobs.c.id == job_id).values(status="running", finished_at=None))
         job = JobLog(database, job_id, model_id, setting)
         try:
             yield job
@@ -63,7 +76,7 @@ class JobLog(Log):
     def __init__(self, database: Database, job_id: int, model_id: int, setting: Mapping[str, int]) -> None:
         super().__init__(database.reading)
         self._database = database
-        self._job_id, self._model_id, self._setting = job_id, model_id, dict(setting)
+        self.job_id, self._model_id, self._setting = job_id, model_id, dict(setting)
         self._kernel_ids: dict[str, int] = {}
 
     def add_kernels(self, rows: Iterable[KernelRow]) -> None:
@@ -71,7 +84,11 @@ class JobLog(Log):
         with self._database.transaction() as connection:
             for row in rows:
                 self._kernel_ids[row.key] = kernel_id = _ensure(connection, kernels, {"key": row.key}, **_columns(row))
-                _ensure(connection, model_kernels, {"model_id": self._model_id, "kernel_id": kernel_id})
+                link = {"model_id": self._model_id, "kernel_id": kernel_id}
+                _ensure(connection, model_kernels, link)
+                if row.layers:
+                    named = update(model_kernels).where(*_equal(model_kernels, link))
+                    connection.execute(named.values(layers=storable_name(row.layers)))
                 blank = update(kernels).where(kernels.c.id == kernel_id, kernels.c.text == "")  # By a brief export.
                 connection.execute(blank.values(text=storable(row.text)))
 
@@ -83,7 +100,7 @@ class JobLog(Log):
         if not entries:
             return
         rows = [
-            {**_origin(), "job_id": self._job_id, **self._record_of(kernel)}
+            {**_origin(), "job_id": self.job_id, **self._record_of(kernel)}
             | {name: _stored(value) for name, value in vars(trial).items()}
             for kernel, trial, _ in entries
         ]
@@ -104,7 +121,7 @@ class JobLog(Log):
                 connection,
                 plans,
                 created_at=self._after_every_plan(connection),
-                job_id=self._job_id,
+                job_id=self.job_id,
                 model_id=self._model_id,
                 **self._setting,
                 shapes=json_text(plan.shapes),
@@ -114,11 +131,13 @@ class JobLog(Log):
                 after_samples=json_text(plan.after),
                 before_seconds=statistics.median(plan.before) if plan.before else None,
                 after_seconds=_seconds_after(plan),
+                **_interval(bounds_of(plan.before, plan.after)),
             )
             for entry in plan.kernels:
                 place = {"plan_id": plan_id, "kernel_id": self._kernel_ids[entry.key], "launches": entry.launches}
                 times = {"before_seconds": entry.before, "after_seconds": entry.after}
-                connection.execute(insert(plan_kernels), {**place, **times, "schedule": entry.schedule})
+                result = {"schedule": entry.schedule, "outcome": entry.outcome, **_interval(entry.interval)}
+                connection.execute(insert(plan_kernels), {**place, **times, **result})
             held = select(trials.c.schedule).where(trials.c.id == records.c.trial_id).scalar_subquery()
             for (kernel, schedule), verdict in verdicts.items():
                 judged = update(records).where(*_equal(records, self._record_of(kernel)), held == schedule)
@@ -126,7 +145,7 @@ class JobLog(Log):
 
     def finish(self, status: str) -> None:
         with self._database.transaction() as connection:
-            connection.execute(update(jobs).where(jobs.c.id == self._job_id).values(status=status, finished_at=now()))
+            connection.execute(update(jobs).where(jobs.c.id == self.job_id).values(status=status, finished_at=now()))
 
     def _after_every_plan(self, connection: Connection) -> datetime:
         """The newest plan counts, so this one must be it even if another machine's clock runs ahead."""
@@ -143,6 +162,11 @@ def _seconds_after(plan: Plan) -> float | None:
         ratios = (after / before for after, before in zip(plan.after, plan.before, strict=True))
         return statistics.median(plan.before) * statistics.median(ratios)
     return statistics.median(plan.after) if plan.after else None
+
+
+def _interval(bounds: tuple[float | None, float | None] | None) -> dict[str, object]:
+    low, high = bounds or (None, None)
+    return {"speedup_low": _stored(low), "speedup_high": _stored(high)}
 
 
 def _columns(kernel: KernelRow) -> dict[str, object]:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -19,11 +20,13 @@ from tilewright.db.answers import (
     Difference,
     Job,
     KernelDetails,
+    KernelTime,
     KindStats,
     SqlResult,
     TimedPlan,
     TimedTrial,
     TunedModel,
+    Tuning,
 )
 from tilewright.db.dates import When
 from tilewright.db.errors import LogError
@@ -94,6 +97,13 @@ class TuningLog:
         from tilewright.db import queries
 
         return list(self._ask(queries.models, filters, limit))
+
+    def tunings(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Tuning]:
+        """Each model, where it is tuned, what that gained, and what has gone stale."""
+        from tilewright.compiler.target import CODEGEN_VERSION
+        from tilewright.db import queries
+
+        return list(self._ask(functools.partial(queries.tunings, codegen=CODEGEN_VERSION), filters, limit))
 
     def targets(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Cpu]:
         """The CPUs that jobs have run on, most recent first."""
@@ -219,6 +229,15 @@ def readable_schedule(text: str) -> str | None:
         return str(Schedule.from_json(text))
     except ScheduleError:
         return None
+
+
+def schedule_in_use(kernel: KernelTime) -> str:
+    """What `compile` runs for a kernel of a plan."""
+    if kernel.schedule is None:
+        return "the default schedule, unless another job has tuned the kernel"
+    if kernel.outcome not in (None, "tuned"):
+        return "the default schedule"
+    return readable_schedule(kernel.schedule) or "(unreadable)"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -16,11 +17,12 @@ from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.target import Target
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import ModelRow, Shapes
+from tilewright.db.rows import Machine, ModelRow, Shapes
 from tilewright.db.writer import JobLog, open_job
 from tilewright.records.setting import setting_of, target_row
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.events import BUSY, Notice, PhaseStarted, Progress
+from tilewright.tuner.machine import this_machine
 from tilewright.tuner.measure.contention import ContentionMonitor
 from tilewright.tuner.measure.kernel_bench import KernelBench
 from tilewright.tuner.measure.local_runner import LocalRunner
@@ -80,12 +82,15 @@ def tune(
     forgotten: dict[str, int] | None = None,
     progress: Progress | None = None,
     started: float | None = None,
+    machine: Machine | None = None,
+    submission: str | None = None,
     open_runner: Callable[[Setup, Budget, Progress], Runner] = lambda setup, *_: LocalRunner(setup),
 ) -> Report:
     """Tune for `budget` seconds from `started`, by `time.monotonic`, or for at most so many `trials`.
 
     At one size the kernels are static, and at several they are symbolic. Ctrl-C raises `Interrupted`.
-    Jobs that share `forgotten` force each kernel only once between them.
+    Jobs that share `forgotten` force each kernel only once between them. A service names its `submission`, so that a
+    job that resumes stays one job. Its model's path means nothing to others.
     """
     clock = Budget(budget, time.monotonic() if started is None else started)
     operators, progress = custom.registered(), progress or (lambda _: None)
@@ -93,19 +98,30 @@ def tune(
     options = _Options(sizes_to_tune(model, shapes or {}, inputs or {}), trials, seed, strategy, early_stop, force)
     name = model.name if name is None else _checked_name(name)
     portable = bytes(source) if isinstance(source, memoryview) else source
-    rows = ModelRow(model.structure, name), target_row(target, numerics.precision)
+    path = os.fsdecode(source) if isinstance(source, str | os.PathLike) and submission is None else ""
+    subject, machine = ModelRow(model.structure, name, path), machine or this_machine()
+    rows = subject, target_row(target, numerics.precision)
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
     setup = Setup(KernelBench, ModelBench, portable, operators, dict(inputs or {}), target, threads, numerics, symbolic)
     with (
         closing(open_runner(setup, clock, progress)) as runner,
-        open_job(location, *rows, threads=threads, codegen=codegen, budget=budget, options=asdict(options)) as log,
+        open_job(
+            location,
+            *rows,
+            threads=threads,
+            codegen=codegen,
+            budget=budget,
+            options=asdict(options),
+            machine=machine,
+            submission=submission,
+        ) as log,
     ):
         job = _Job(log, runner, clock, setup, options, progress)
         try:
             job.run(model.structure, forgotten)
         except KeyboardInterrupt:
-            raise Interrupted(job.report(name, location, interrupted=True)) from None
-        return job.report(name, location, interrupted=False)
+            raise Interrupted(job.report(subject, machine, location, interrupted=True)) from None
+        return job.report(subject, machine, location, interrupted=False)
 
 
 def _checked_name(name: object) -> str:
@@ -125,7 +141,7 @@ class _Job:
         progress: Progress,
     ) -> None:
         self._log, self._budget, self._options, self._progress = log, budget, options, progress
-        self._target = setup.target
+        self._target, self._precision = setup.target, setup.numerics.precision
         self._setting = setting_of(setup.target, setup.threads, setup.numerics.precision)
         self._watch = ContentionMonitor(lambda: progress(Notice(budget.elapsed, BUSY)))
         self._contests = Contests(runner, budget, self._watch)
@@ -148,10 +164,10 @@ class _Job:
             self._stopped = "budget"
             self._notes.append("The budget ran out before the whole model was compiled and timed. Give it more.")
 
-    def report(self, model: str, location: Location, *, interrupted: bool) -> Report:
+    def report(self, model: ModelRow, machine: Machine, location: Location, *, interrupted: bool) -> Report:
         stopped = "interrupted" if interrupted else self._stopped
         return Report(
-            model=model,
+            model=model.name,
             target=self._target.name,
             threads=self._setting.threads,
             log=str(location),
@@ -166,6 +182,11 @@ class _Job:
             ending=_ENDINGS.get(stopped, self._early_ending),
             busy=self._watch.busy,
             target_key=self._setting.target,
+            precision=self._precision,
+            cpu=machine.cpu,
+            host=machine.host,
+            path=model.path,
+            job=self._log.job_id,
         )
 
     def _profile(self, structure: str) -> None:
@@ -186,7 +207,9 @@ class _Job:
     def _add_tasks(self, workload: Workload, weight: float) -> None:
         """Every size counts alike, however long it takes."""
         build, timing = workload.base.build, workload.base.timing
-        self._log.add_kernels(map(results.kernel_row, workload.kernels.values()))
+        self._log.add_kernels(
+            results.kernel_row(kernel, results.layers_of(workload, key)) for key, kernel in workload.kernels.items()
+        )
         new = [kernel for key, kernel in build.kernels.items() if key not in self._tasks]
         self._tasks |= {task.kernel.key: task for task in recalled_tasks(self._log, new, self._target, self._setting)}
         for key in build.kernels:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from tilewright.db.account import Account, Circumstances, Speedup, kernel_gain
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+T = TypeVar("T", bound="DataclassInstance")
 Stop = Literal["settled", "budget", "trials", "interrupted"]
 
 
@@ -24,6 +30,12 @@ class KernelResult:
     after: float | None
     schedule: str
     outcome: str
+    layers: str = ""
+    interval: tuple[float, float] | None = None
+
+    @property
+    def gain(self) -> str:
+        return kernel_gain(self.outcome, self.before, self.after, self.interval)
 
 
 @dataclass(frozen=True)
@@ -46,17 +58,16 @@ class ModelResult:
         return self.before / self.after
 
     @property
+    def measured(self) -> Speedup | None:
+        return None if self.interval is None else Speedup(self.speedup, *self.interval)
+
+    @property
     def is_gain(self) -> bool:
-        return self.interval is not None and self.interval[0] > 1
+        return self.measured is not None and self.measured.is_gain
 
     @property
     def verdict(self) -> str:
-        if self.interval is None:
-            return f"an estimated {self.speedup:.2f}x, not confirmed in the model"
-        if self.speedup == 1:
-            return "no gain"
-        bounds = f"95% interval {self.interval[0]:.3f}x to {self.interval[1]:.3f}x"
-        return f"{self.speedup:.2f}x faster ({bounds})" if self.is_gain else f"no gain beyond the noise ({bounds})"
+        return str(self.measured or f"an estimated {self.speedup:.2f}x, not confirmed in the model")
 
 
 @dataclass(frozen=True)
@@ -82,11 +93,35 @@ class Report:
     ending: str = ""
     busy: bool = False
     target_key: str = ""
+    precision: str = "f32"
+    cpu: str = ""
+    host: str = ""
+    path: str = ""
+    job: int | None = None  # Its number in the log.
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> Report:
+        results = [
+            known_part(ModelResult, {**each, "kernels": tuple(known_part(KernelResult, k) for k in each["kernels"])})
+            for each in data["results"]
+        ]
+        return known_part(Report, {**data, "results": tuple(results)})
+
+    @property
+    def account(self) -> Account:
+        speedup = Speedup.mean([result.measured for result in self.results])
+        return Account(self.model, "interrupted" if self.interrupted else "finished", self.trials, speedup)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        setting = self.threads, self.precision, self.target_key, self.cpu, self.host
+        return Circumstances(self.path or f"{self.model}.onnx", [each.shapes for each in self.results], *setting)
 
     @property
     def speedup(self) -> float:
-        """The geometric mean over the sizes."""
-        return math.prod(result.speedup for result in self.results) ** (1 / max(len(self.results), 1))
+        """The geometric mean over the sizes that were confirmed, and 1 if none was."""
+        measured = self.account.speedup
+        return 1.0 if measured is None else measured.factor
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, fit for JSON."""
@@ -94,7 +129,12 @@ class Report:
             asdict(result) | {"speedup": result.speedup, "is_gain": result.is_gain, "verdict": result.verdict}
             for result in self.results
         ]
-        return asdict(self) | {"speedup": self.speedup, "results": results}
+        return asdict(self) | {"speedup": self.speedup, **self.account.as_dict(), "results": results}
+
+
+def known_part(kind: type[T], data: Mapping[str, Any]) -> T:
+    """From JSON. A newer release may say more than this one knows of."""
+    return kind(**{field.name: data[field.name] for field in fields(kind) if field.name in data})
 
 
 class Interrupted(KeyboardInterrupt):

@@ -16,25 +16,25 @@ from tilewright.db.shared import open_shared
 pytest_plugins = ["real_logs"]
 
 
-def test_jobs_start_in_order_and_one_that_was_cut_short_starts_again(any_log):
+def test_a_job_that_was_cut_short_starts_again(any_log):
     with open_shared(Location.of(any_log)) as log:
         queue = JobQueue(log)
         first, skipped, last = (queue.add({"name": name}).uid for name in "abc")
         assert queue.cancel(skipped).status == "cancelled"
-        started = queue.start_next()
+        started = queue.start(first)
         queue.advance(first, [{"text": "\0"}, {"text": "two"}], elapsed=1.5)
     with open_shared(Location.of(any_log)) as log:
         queue = JobQueue(log)
-        assert queue.start_next() == replace(started, attempts=2, elapsed=1.5)
+        assert queue.start(first) == replace(started, attempts=2, elapsed=1.5)
         queue.advance(first, [{"text": "three"}], trials=1)
         queue.end(first, "failed", [{"speedup": 1}], error="a \0 and a \udc80")
         ended, events = queue.events(first, after=1)
         assert events == [{"sequence": 2, "text": "two"}, {"sequence": 3, "text": "three"}]
         assert (ended.error, ended.reports) == (r"a \x00 and a \udc80", [{"speedup": 1}])
         assert queue.cancel(first) == ended
-        assert queue.start_next().uid == last
+        assert (queue.start(skipped), queue.start(last).status) == (None, "running")
         assert queue.cancel(last).status == "running"
-        assert queue.start_next() is None, "a job that was cancelled just before a kill does not resume"
+        assert queue.start(last) is None, "a job that was cancelled just before a kill does not resume"
         assert (queue.counts(), queue.newest(OPEN)) == ({"failed": 1, "cancelled": 2}, [])
         queue.forget_events(timedelta(days=1))
         assert len(queue.events(first)[1]) == 3

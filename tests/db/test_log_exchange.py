@@ -136,7 +136,7 @@ FAULTS = [
     ("plan", {"model": "net"}, "structure and name"),
     ("plan_kernel", lambda entry: '{"type": "plan_kernel"}', "has no 'launches'"),
     ("end", lambda entry: '{"type":"model","structure":"a","name":"b"}', "cut short"),
-    ("tilewright-log", {"version": 2}, "newer release"),
+    ("tilewright-log", {"version": 99}, "newer release"),
     ("tilewright-log", lambda entry: '{"a": 1}', "starts with"),
 ]
 

@@ -13,12 +13,12 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sample_log import contents, exported, fill, sql
 
+from tilewright import TuningLog
 from tilewright.db import export_file, formats, migrations, schema
 from tilewright.db.check import check
 from tilewright.db.database import open_database
 from tilewright.db.errors import LogError
 from tilewright.db.exchange import import_log
-from tilewright.db.log import open_log
 from tilewright.db.prune import prune
 from tilewright.db.upgrade import upgrade
 
@@ -30,6 +30,7 @@ NEXT = """
 import sqlalchemy as sa
 from alembic import op
 revision, down_revision = "next", {last!r}
+changes = ("trials",)
 def upgrade():
     op.add_column("trials", sa.Column("joules", sa.Double))
     op.execute({statement!r})
@@ -103,9 +104,8 @@ def test_a_writer_migrates_a_file_after_a_backup_and_a_reader_does_not(tmp_path)
     Path(f"{db}.format-{now}.bak").write_text("an earlier backup")
     before = contents(db.parent)
     with next_release(tmp_path / "next"):
-        for read in (exported, check, lambda db: open_log(db).__enter__()):
-            with pytest.raises(LogError, match="db upgrade"):
-                read(db)
+        assert (exported(db), check(db)) == (rows, [])
+        assert list(TuningLog(db).sql("SELECT joules FROM trials")) == [(1,), (1,)]
         assert contents(db.parent) == before
         fill(db)
     assert sql(db, "SELECT joules FROM trials ORDER BY id") == [(1,), (1,), (None,), (None,)]

@@ -22,6 +22,7 @@ from queried_log import (
     write_sample,
 )
 from real_logs import PASSWORD
+from sample_log import fill
 
 from tilewright import TilewrightError, TuningLog
 from tilewright.db.answers import KindStats
@@ -196,6 +197,26 @@ def test_a_bad_question_is_answered_with_its_fault(log, ask, words):
         ask(log)
     assert words in str(error.value)
     assert PASSWORD not in f"{error.value} {log!r}"
+
+
+def test_a_name_of_two_models_is_refused_and_the_older_one_is_stale(any_log, monkeypatch):
+    for structure in ("aaaa01", "bbbb02"):
+        fill(any_log, model="model", structure=structure)
+    log = TuningLog(any_log)
+    with pytest.raises(TilewrightError, match=r"(?s)fits 2 models.*aaaa01.*bbbb02"):
+        log.best(model="model")
+    monkeypatch.setattr("tilewright.compiler.target.CODEGEN_VERSION", 1)
+    assert [(row.structure, bool(row.stale)) for row in log.tunings()] == [("bbbb02", False), ("aaaa01", True)]
+
+
+def test_tunings_say_where_each_model_is_tuned_and_what_is_stale(log, monkeypatch):
+    monkeypatch.setattr("tilewright.compiler.target.CODEGEN_VERSION", 2)
+    older = "tuned with an older code generator"
+    assert [(row.model, row.target, row.threads, row.shapes, row.gain, row.stale) for row in log.tunings()] == [
+        (AWKWARD, X86.key, 2, "", "stopped", ""),
+        ("vision", ARM.key, 1, "x=1x3", "no gain", older),
+        ("vision", X86.key, 1, "x=1x3", "2.50x", older),
+    ]
 
 
 def test_sql_reads_the_views(log):

@@ -47,21 +47,6 @@ def test_a_failure_cannot_have_a_time(any_log):
     assert sql(any_log, "SELECT status FROM jobs") == [("failed",)]
 
 
-def test_the_stamp_changes_with_what_compile_reads(any_log):
-    with job(any_log) as log:
-        log.add_kernels([KERNEL])
-        stamps = [log.stamp()]
-        for _ in range(2):
-            log.add_trial("k", FAST, is_record=True)
-            stamps.append(log.stamp())
-        log.add_plan(PLAN, {})
-        stamps.append(log.stamp())
-        sql(any_log, "UPDATE records SET verdict = 'rejected'")
-        stamps.append(log.stamp())
-        log.add_trial("k", CRASH, is_record=False)
-        assert len(set(stamps)) == 5 and log.stamp() == stamps[-1]
-
-
 def test_odd_names_stay_text(any_log, tmp_path):
     odd = "'; DROP TABLE trials; -- :x %s \\ \0\udcff模型"
     shown = odd.replace("\0", "\\x00").replace("\udcff", "\\udcff")

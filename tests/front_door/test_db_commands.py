@@ -22,7 +22,7 @@ from tilewright.db.views import VIEWS
 
 pytest_plugins = ["real_logs"]
 
-QUESTIONS = ["best", "trials", "jobs", "targets", "stats", "diff 1 4", "diff sse neon"]
+QUESTIONS = ["models", "best", "trials", "jobs", "targets", "stats", "diff 1 4", "diff sse neon"]
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_damaged_rows_print_or_are_named(tmp_path):
         assert connection.execute("SELECT count(*) FROM v_trials").fetchone() == (TRIALS,)
         connection.execute("UPDATE trials SET schedule = '{', seconds = 'slow', relative = 0 WHERE status = 'ok'")
         connection.execute("UPDATE targets SET description = '[]'")
-        assert [ask(db, question).status for question in [*QUESTIONS, "show ef01"]] == [0] * 8
+        assert [ask(db, question).status for question in [*QUESTIONS, "show ef01"]] == [0] * 9
         connection.execute("UPDATE trials SET created_at = 'noon'")
     assert "damaged row" in ask(db, "trials").err
 

@@ -52,10 +52,12 @@ def test_shapes_for_several_sizes():
 
 def report(interrupted):
     kernels = (
-        KernelResult("a", "copy", 1, 0, None, 1e-6, "", "not tried"),
-        KernelResult("b", "[red]matmul", 2, 9, 4e-3, 2e-3, "", "faster"),
+        KernelResult("a", "copy", 1, 0, 2e-6, 1e-6, "", "not tried"),
+        KernelResult("b", "[red]matmul", 2, 9, 4e-3, 2e-3, "", "tuned", "/dense", (1.9, 2.1)),
     )
-    result = ModelResult({"x\x1b": (1, 8)}, 5e-3, 4e-3, not interrupted, {}, kernels)
+    result = ModelResult(
+        {"x\x1b": (1, 8)}, 5e-3, 4e-3, not interrupted, {}, kernels, None if interrupted else (1.2, 1.3)
+    )
     return Report("[/model]\n", "avx2", 1, "log.db", 10, 9, 9, 1, interrupted, (result,), ("A note.",))
 
 
@@ -70,7 +72,7 @@ def test_tune_ends_with_the_table_and_reports_progress_apart(monkeypatch):
     outcome = command("tune model.onnx")
     rows = [" ".join(line.split()) for line in outcome.out.splitlines()]
     assert rows[0] == r"[/model]\n at x\x1b=1x8 on avx2, 1 thread"
-    assert rows[4:6] == ["[red]matmul 2 9 4.00 ms 2.00 ms 2.00x faster", "copy 1 0 - 1.00 us - not tried"]
+    assert rows[4:6] == ["[red]matmul 2 9 4.00 ms 2.00 ms 2.00x tuned /dense", "copy 1 0 2.00 us 1.00 us - not tried"]
     assert "whole model 3 9 5.00 ms 4.00 ms 1.25x measured" in rows
     assert [line.split()[3:5] for line in outcome.err.splitlines()] == [
         ["searching", "2"],

@@ -1,19 +1,18 @@
 """`db report`, as a real browser shows it."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
+from real_browser import assert_fits_every_screen
 
 from tilewright import TilewrightError, TuningLog
 from tilewright.cli.app import main
 from tilewright.db.location import Location
 from tilewright.db.rows import KernelPattern, KernelRow, ModelRow, Plan, PlannedKernel, TargetRow, Trial
 from tilewright.db.writer import open_job
-from tilewright.inspect.report import figures, page
+from tilewright.inspect.report import page
 
 HOSTILE = "</title></svg><img src=x onerror=\"document.title='owned'\">&amp;"
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+pytest_plugins = ["real_browser"]
 
 
 def record(db, name, times, trials=(), structure="0" * 32):
@@ -23,20 +22,11 @@ def record(db, name, times, trials=(), structure="0" * 32):
     with open_job(Location.of(db), *rows, threads=2, codegen=1, budget=1, options={}) as log:
         log.add_kernels(KernelRow(key, key, (), pattern, key, "", 4_000_000, 1_000_000) for key in times)
         for key, predicted, relative in trials:
-            log.add_trial(key, Trial("{}", "ok", 1e-3, relative, predicted=predicted), is_record=False)
+            log.add_trial(key, Trial(str(relative), "ok", 1e-3, relative, predicted=predicted), is_record=False)
         if times:
-            kernels = tuple(PlannedKernel(key, pattern, "{}", 1, *pair) for key, pair in times.items())
+            kernels = tuple(PlannedKernel(key, pattern, "0.5", 1, *pair) for key, pair in times.items())
             before, after = (sum(pair[side] or 0 for pair in times.values()) for side in (0, 1))
             log.add_plan(Plan({name: (1, 8)}, False, {}, kernels, (before,), (after,)), {})
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("no Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -65,10 +55,10 @@ def test_the_charts_show_what_the_log_holds(opened, default_log):
     assert tab.locator("summary strong").inner_text() == HOSTILE
 
     def chart(name):
-        return tab.get_by_role("img", name=name)
+        return tab.get_by_label(name)
 
     assert "5.00 ms → 4.00 ms1.25" in chart("Speed-up of each model").text_content()
-    before, after = (bar.bounding_box()["width"] for bar in chart("Time of each kernel").locator("rect").all()[:2])
+    before, after = (bar.bounding_box()["width"] for bar in chart("Time of each kernel").locator("i").all()[:2])
     assert before == pytest.approx(2 * after, rel=0.01)
     assert chart("Speed-up over the trials").locator("polyline").bounding_box()["height"] > 100
     assert chart("Predicted against measured").locator("circle").count() == 3
@@ -76,26 +66,26 @@ def test_the_charts_show_what_the_log_holds(opened, default_log):
     assert "4 GFLOP/s and 1 GB/s" in tab.inner_text("main")
     assert "within 25%" in tab.inner_text("main")
 
-    tab.set_viewport_size({"width": 380, "height": 700})
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 380
+    assert "1.25x faster" in tab.inner_text(".outcome") and "threads=2" in tab.inner_text(".use")
+    assert chart("Speed-up of each model").get_by_role("link").get_attribute("href") == "#" + "0" * 32
+    assert_fits_every_screen(tab)
 
 
 def test_a_log_without_results_gives_a_page_that_says_so(opened, default_log):
     record(default_log, "unfinished", {})
-    assert "No tuned model" in opened(default_log).inner_text("main")
+    assert "the whole model was not timed" in opened(default_log).inner_text("main")
 
 
 def test_times_that_are_no_times_are_left_out(opened, default_log):
     record(default_log, "odd", {"a": (0.0, 0.0), "b": (1e-3, 1e-3), "c": (-1e-9, 1e-300)}, [("b", 0.0, 1e-300)])
-    assert opened(default_log).locator("details g").count() == 1
+    assert opened(default_log).locator("details li").count() == 1
 
 
-def test_a_curve_weighs_each_kernels_best_trial_by_its_time(default_log):
-    trials = [("a", None, 1.0), ("a", None, 0.5), ("a", None, 0.7), ("b", None, 0.5), ("b", None, 2.0)]
+def test_a_curve_steps_at_the_schedules_in_use_and_not_at_a_lucky_trial(default_log):
+    trials = [("a", None, 1.0), ("a", None, 0.5), ("a", None, 0.1), ("b", None, 0.5), ("b", None, 2.0)]
     record(default_log, "model", {"a": (3.0, 1.5), "b": (1.0, 0.5)}, trials)
     log = TuningLog(default_log)
-    curve = figures.curve("", log.plans()[0], reversed(list(log.trials())))
-    assert curve.points == ((0, 1), (2, 1.6), (4, 2), (5, 2))
+    assert page.curve_of(log, log.plans()[0]).points == ((0, 1), (2, 1.6), (4, 2), (5, 2))
 
 
 def test_the_page_is_bounded(default_log, monkeypatch):
@@ -105,7 +95,7 @@ def test_the_page_is_bounded(default_log, monkeypatch):
         times = {f"kernel {number}.{each}": (2e-3, 1e-3) for each in range(30)}
         record(default_log, f"model{number}", times, [(key, 0.9, 0.8) for key in list(times)[:8]], str(number) * 32)
     text = page.render(TuningLog(default_log))
-    assert ("model0" in text, "2 newest" in text, "18 other kernels" in text) == (False, True, True)
+    assert ("<strong>model0" in text, "2 newest" in text, "18 other kernels" in text) == (False, True, True)
     assert text.count('class="after cloud"') == 2 * 5
 
 

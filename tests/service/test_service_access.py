@@ -56,6 +56,10 @@ def test_a_browser_is_asked_for_the_token_and_no_other_site_can_use_it(client):
         ({"host": "127.0.0.1.rebound.test"}, "Host"),
         ({"host": "localhost:1@rebound.test"}, "Host"),
         ({"host": "127.0.0.1:8347", "origin": "http://127.0.0.1:3000"}, "Origin"),
+        ({"host": "127.0.0.1:8347", "origin": "http://127.0.0.1"}, "Origin"),
+        ({"host": "localhost", "origin": "https://localhost:8443"}, None),
+        ({"host": "localhost:443", "origin": "https://localhost"}, None),
+        ({"host": "localhost", "origin": "http://localhost:3000", "sec-fetch-site": "same-site"}, "Origin"),
     ],
 )
 def test_on_loopback_host_and_origin_are_checked(headers, refused):
@@ -65,6 +69,11 @@ def test_on_loopback_host_and_origin_are_checked(headers, refused):
         assert error.status == 403 and refused in error.message
     else:
         assert refused is None
+
+
+def test_a_wrong_token_gets_a_page_that_says_so(client):
+    page = client.get("/", auth=("", "wrong"), headers={"Accept": "text/html"})
+    assert (page.status_code, "<strong>the token is wrong" in page.text) == (401, True)
 
 
 def test_a_proxys_name_is_allowed_and_still_needs_the_token():

@@ -51,4 +51,4 @@ def test_no_request_gives_a_server_error_or_an_answer_outside_the_schema(app, kn
                 succeeded.add(case.operation.label)
 
         send()
-    assert len(succeeded) >= len(operations) - 1  # A kernel's digest finds no upload.
+    assert len(succeeded) >= len(operations) - 2  # A kernel's digest finds no upload, nor its inputs.

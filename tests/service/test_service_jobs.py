@@ -116,6 +116,8 @@ def test_a_job_resumes_after_a_restart_until_it_is_cancelled(service, end):
     job, events = follow(service, uid)
     assert (job["status"], job["attempts"], events[: len(seen)]) == ("cancelled", 2, seen)
     assert [event["number"] for event in events if event["type"] == "trial"] == list(range(1, job["trials"] + 1))
+    [logged] = log.jobs(model=end)
+    assert (logged.outcome, logged.speedup) == (job["outcome"], job["speedup"]) == ("stopped", None)
     schedules = [(trial.kernel, trial.schedule) for trial in log.trials(model=end)]
     assert len(set(schedules)) == len(schedules) >= job["trials"]
     assert follow(service, waiting)[0]["error"].startswith("'junk.onnx' is not an ONNX model")

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from dataclasses import asdict
 from datetime import timedelta
 
@@ -167,8 +166,14 @@ def test_a_lookup_is_cached_until_the_log_changes(client, folder):
     assert samples["tilewright_http_requests_total", "GET", "/v1/models/{structure}/records", "304"] == 1
 
 
-def test_the_api_page_shows_every_route_and_loads_nothing(client):
-    page = client.get("/docs")
-    assert all(path in page.text for path in client.get("/openapi.json").json()["paths"])
-    assert not re.search(r"<script|src=|https?:", page.text)
-    assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+def test_a_kernels_trials_go_on_from_page_to_page(client, monkeypatch):
+    monkeypatch.setattr("tilewright.service.web.log_pages.MOST_LISTED_TRIALS", 4)
+    pages = [client.get(f"/kernels/{CONV}?page={page}").text for page in (1, 2)]
+    assert [page.count('<td class="number" data-label="Of default"') for page in pages] == [4, 2]
+    assert ["?page=2#trials" in pages[0], "Next" in pages[1], "?page=1#trials" in pages[1]] == [True, False, True]
+
+
+def test_an_unknown_address_is_a_page_for_a_browser(client):
+    page, api = (client.get(path, headers={"Accept": "text/html"}) for path in ("/<b>", "/v1/nothing"))
+    assert (page.status_code, "Nothing to show" in page.text, "<b>" in page.text) == (404, True, False)
+    assert "/v1/nothing" in api.json()["error"]

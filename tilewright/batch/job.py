@@ -53,6 +53,7 @@ class Item:
     weight: float
     has_default_threads: bool = False
     pool: TargetPool | None = None
+    log_name: str | None = None
 
     def on(self, pool: TargetPool) -> Item:
         threads = min(pool.cores, MAX_THREADS) if self.has_default_threads else self.threads
@@ -110,7 +111,9 @@ def _items(entry: ModelEntry, folder: Path) -> list[Item]:
     rest = entry.target, entry.precision or "f32", entry.weight / len(counts), entry.threads is None
     path = entry.path
     name = path.relative_to(folder) if isinstance(path, Path) and path.is_relative_to(folder) else path
-    return [Item(str(name), path, entry.shapes, entry.inputs, threads, *rest) for threads in counts]
+    return [
+        Item(str(name), path, entry.shapes, entry.inputs, threads, *rest, log_name=entry.name) for threads in counts
+    ]
 
 
 def explain_failure(error: Exception) -> str:

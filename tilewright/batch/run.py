@@ -163,6 +163,7 @@ class _Turns:
         return api.tune(
             item.path,
             db=self._job.db,
+            name=item.log_name,
             budget=seconds,
             shapes=item.shapes,
             inputs=loaded.inputs,

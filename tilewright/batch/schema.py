@@ -141,6 +141,7 @@ class SearchOptions(Table):
 
 class ModelEntry(SettingKeys):
     path: Annotated[Path | str, BeforeValidator(_model_path)]
+    name: str | None = Field(default=None, pattern=r"\S")
     shapes: Shapes = {}
     inputs: FilePath | None = None
     weight: float = Field(default=1, ge=1e-6, le=1e6)

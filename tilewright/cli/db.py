@@ -46,8 +46,10 @@ Everything = Annotated[bool, Option("--all", help=f"Every row. Tables and trials
 Csv = Annotated[bool, Option("--csv", help="Print the result as CSV.")]
 
 
-def _add_listing(query: Callable[..., Iterable[T]], layout: Layout[T], summary: str, *, endless: bool = False) -> None:
-    @app.command(query.__name__, help=summary)
+def _add_listing(
+    query: Callable[..., Iterable[T]], layout: Layout[T], summary: str, *, name: str = "", endless: bool = False
+) -> None:
+    @app.command(name or query.__name__, help=summary)
     def command(
         of_model: Annotated[str | None, Argument(metavar="[MODEL]", help="Short for --model.")] = None,
         db: Db = None,
@@ -74,6 +76,9 @@ def _add_listing(query: Callable[..., Iterable[T]], layout: Layout[T], summary: 
         listing.print(layout, query(TuningLog(db), limit=listing.to_fetch, **filters))
 
 
+_add_listing(
+    TuningLog.tunings, layouts.MODELS, "List each model: where it is tuned, the gain, what is stale.", name="models"
+)
 _add_listing(TuningLog.best, layouts.BEST, "List the best schedule of each kernel, slowest kernel first.")
 _add_listing(TuningLog.trials, layouts.TRIALS, "List the timed schedules, newest first.", endless=True)
 _add_listing(TuningLog.jobs, layouts.JOBS, "List the tuning jobs, newest first.")

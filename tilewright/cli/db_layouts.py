@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING
 from tilewright.base.text import printable, show_count, show_gain, show_seconds
 from tilewright.cli.listing import Layout, print_tables
 from tilewright.cli.output import print_table, print_text
-from tilewright.db.answers import SHOWN_DIGEST, Best, Cpu, Difference, Job, KernelDetails, KindStats, TimedTrial
-from tilewright.tuning_log import readable_schedule
+from tilewright.db.account import show_speedup
+from tilewright.db.answers import SHOWN_DIGEST, Best, Cpu, Difference, Job, KernelDetails, KindStats, TimedTrial, Tuning
+from tilewright.tuning_log import readable_schedule, schedule_in_use
 
 if TYPE_CHECKING:
     from tilewright.coverage import Coverage
@@ -67,9 +68,10 @@ BEST = Layout(
         ">trials": lambda row: row.trials,
         ">default": lambda row: show_seconds(row.default_seconds),
         ">best": lambda row: show_seconds(row.seconds),
-        ">gain": lambda row: show_gain(row.speedup),
+        ">gain": lambda row: row.gain,
         "in a model": lambda row: row.verdict,
         "schedule": lambda row: _schedule(row.schedule),
+        "layers": lambda row: row.layers or "",
     },
     heading=_setting,
 )
@@ -121,7 +123,25 @@ JOBS = Layout(
         ">took": _duration,
         ">trials": lambda row: row.trials,
         ">failed": lambda row: row.failures,
-        ">gain": lambda row: show_gain(row.speedup),
+        ">gain": lambda row: show_speedup(row.account.speedup),
+        "outcome": lambda row: row.outcome,
+    },
+)
+
+MODELS = Layout(
+    Tuning,
+    "models",
+    {
+        "model": lambda row: row.model,
+        "digest": lambda row: _short(row.structure),
+        "target": lambda row: row.target,
+        "CPU": lambda row: " on ".join(filter(None, (row.cpu, row.host))),
+        ">threads": lambda row: row.threads,
+        "format": lambda row: row.precision,
+        "size": lambda row: row.shapes,
+        ">gain": lambda row: row.gain,
+        "tuned (UTC)": lambda row: _moment(row.tuned_at),
+        "stale": lambda row: row.stale,
     },
 )
 
@@ -179,8 +199,14 @@ def print_kernel(details: KernelDetails) -> None:
     print_text(printable(f"in {', '.join(details.models) or 'no model'}"))
     print_text(f"\nComputation ({details.flops or 0:,.0f} operations on {details.bytes or 0:,.0f} bytes)\n")
     print_text(indent(details.computation or "(A brief export left it out.)", "  "))
+    for use in details.uses:
+        where = f"{use.model} at {use.shapes or 'its only size'}, {use.target}, {show_count(use.threads, 'thread')}"
+        print_text("\n" + printable(f"In {where}, compile runs: {schedule_in_use(use.time)}"))
     for record in details.records:
-        gain = f"{show_seconds(record.default_seconds)} -> {show_seconds(record.seconds)}, {show_gain(record.speedup)}"
+        gain = f"{show_seconds(record.default_seconds)} -> {show_seconds(record.seconds)}, {record.gain}"
+        if record.verdict == "rejected":
+            print_text(f"\nRejected on {_setting(record)}: its fastest schedule alone was no faster inside a model.")
+            continue
         print_text(f"\nBest on {_setting(record)}: {gain}, {record.verdict}\n\n  {_schedule(record.schedule)}\n")
         print_text(indent(_folded(record.loops) or "(The log holds no loop nest for this record.)", "  "))
     print_text("" if details.history else "\nNo trials found.")

@@ -45,7 +45,7 @@ def _news(event: Event) -> str:
     if isinstance(event, PhaseStarted):
         return f"{event.phase} {event.detail}".rstrip()
     outcome = f"{event.speedup:.2f}x" if event.status == "ok" else event.status
-    return f"trial {event.number}: model {event.model_speedup:.2f}x, kernel {outcome}  {event.kernel}"
+    return f"trial {event.number}: model {event.model_speedup:.2f}x (estimated), kernel {outcome}  {event.kernel}"
 
 
 class _Lines:

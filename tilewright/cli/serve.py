@@ -37,7 +37,7 @@ def serve(
 ) -> None:
     """Tune submitted models and hand out their records, over HTTP."""
     workers, largest = cluster_of(cluster, tls_ca, tls_cert, tls_key, insecure), _read_size(max_upload)
-    for module in ("fastapi", "prometheus_client", "uvicorn"):
+    for module in ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn"):
         if importlib.util.find_spec(module) is None:
             raise InputError(f"the service needs the package {module}", 'pip install ".[serve]"')
     from tilewright.service import server  # noqa: PLC0415 - it needs the extra

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Context, Exit, Option
 
@@ -25,10 +24,8 @@ from tilewright.interop import sources
 from tilewright.records.client import jobs
 from tilewright.records.client.connection import Service
 from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
-from tilewright.tuner.report import KernelResult, ModelResult, Report
+from tilewright.tuner.report import Report, known_part
 from tilewright.tuner.sizes import sizes_to_tune
-
-T = TypeVar("T", bound="Event | KernelResult | ModelResult | Report")
 
 NOT_FINISHED = 1  # The exit status, if the job failed or was cancelled.
 
@@ -42,6 +39,7 @@ def submit(
     model: ModelPath,
     server: Annotated[str, Option(metavar="URL", help="The service. Its token, if any, is $TILEWRIGHT_TOKEN.")],
     wait: Annotated[bool, Option("--wait", help="Show the job's progress, and then its result.")] = False,
+    name: flags.Name = None,
     budget: flags.Budget = "2m",
     shape: flags.Shapes = None,
     inputs: Inputs = None,
@@ -62,7 +60,7 @@ def submit(
     path = sources.locate(model)
     loaded = load(path)
     sizes_to_tune(loaded, shapes, read_inputs(path, inputs))
-    request = {name: context.params[name] for name in _PASSED_ON} | {"name": loaded.name, "shapes": shapes}
+    request = {key: context.params[key] for key in _PASSED_ON} | {"name": name or loaded.name, "shapes": shapes}
     job = jobs.submit(service, request | _upload(service, path, inputs))
     page = f"{service.url}/jobs/{job['id']}"
     tell(f"Submitted job {job['id']}: {page}")
@@ -72,7 +70,7 @@ def submit(
         print_json(job)
     elif wait:
         for report in job["reports"]:
-            print_report(_report(report | {"log": service.url}))
+            print_report(Report.from_dict(report | {"log": service.url}))
     else:
         print_text(job["id"])
     if wait and job["status"] != "finished":
@@ -101,23 +99,9 @@ def _follow(service: Service, job: jobs.Job, page: str) -> jobs.Job:
 
             def show(event: Mapping[str, Any]) -> None:
                 if event["type"] in _EVENTS:
-                    progress(_made(_EVENTS[event["type"]], event))
+                    progress(known_part(_EVENTS[event["type"]], event))
 
             return jobs.follow(service, job, show, tell)
     except KeyboardInterrupt:
         tell(f"The job goes on. Follow or cancel it at {page}")
         raise Exit(INTERRUPTED) from None
-
-
-def _report(data: Mapping[str, Any]) -> Report:
-    results = [
-        _made(ModelResult, result | {"kernels": tuple(_made(KernelResult, kernel) for kernel in result["kernels"])})
-        for result in data["results"]
-    ]
-    return _made(Report, {**data, "results": tuple(results)})
-
-
-def _made(kind: type[T], data: Mapping[str, Any]) -> T:
-    """A newer service may say more than this release knows of."""
-    known: dict[str, Any] = {field.name: data[field.name] for field in fields(kind) if field.name in data}
-    return kind(**known)

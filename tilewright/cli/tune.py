@@ -28,6 +28,9 @@ Trials = Annotated[int | None, Option(metavar="N", help="Stop a model's search a
 Seed = Annotated[int, Option(metavar="N", help="Of the search's random choices.")]
 SearchStrategy = Annotated[Strategy, Option(help="Search with the cost model, or by a baseline without it.")]
 EarlyStop = Annotated[bool, Option(help="End the search of a kernel that has stopped gaining.")]
+Name = Annotated[
+    str | None, Option(metavar="TEXT", help="What the log calls the model, in place of its file or folder.")
+]
 Force = Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")]
 
 _TARGET_HELP = "An instruction set, such as avx2. Left out, this CPU's widest. With --cluster, also a key or 'all'."
@@ -40,6 +43,7 @@ def tune(
     config: Annotated[Path | None, Option(metavar="JOB.toml", help="Tune many models. Flags override it.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan of a job file, and tune nothing.")] = False,
     db: Db = None,
+    name: Name = None,
     budget: Budget = "2m",
     shape: Shapes = None,
     inputs: Inputs = None,
@@ -62,7 +66,7 @@ def tune(
     keywords = {name: context.params[name] for name in _KEYWORDS}
     fleet = cluster_of(cluster, tls_ca, tls_cert, tls_key, insecure)
     if config is not None:
-        if model is not None or shape or inputs is not None:
+        if model is not None or shape or inputs is not None or name is not None:
             raise InputError("with --config, the job file names the models, their shapes and their inputs")
         from tilewright.cli.batch import tune_all  # noqa: PLC0415 - only job files need pydantic
 
@@ -73,6 +77,8 @@ def tune(
             "tune takes a model, or else a job file", "tune MODEL.onnx, or tune --config JOB.toml --dry-run"
         )
     keywords |= {"shapes": parse_shapes(shape), "inputs": read_inputs(model, inputs), "cluster": fleet}
+    if name is not None:
+        keywords["name"] = name
     report = _tune_model(model, keywords)
     if json:
         print_json(report.as_dict())

@@ -12,17 +12,19 @@ from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilewright.service.errors import RefusalError, StartupError, problem
 
 READ_TOKEN, WRITE_TOKEN = "TILEWRIGHT_READ_TOKEN", "TILEWRIGHT_WRITE_TOKEN"
-HEALTH, UPLOADS = "/health", "/v1/uploads"
+API_PAGE, HEALTH, UPLOADS = "/docs", "/health", "/v1/uploads"
 LARGEST_BODY = 2**20  # Of anything but an upload.
 
 _TOKEN = re.compile(r"[!-~]{16,}")
 _HOW_TO_MAKE_ONE = f"export {WRITE_TOKEN}=$(openssl rand -hex 24), and {READ_TOKEN} likewise"
-_AUTHORITY = re.compile(r"(?:\[(?P<address>[^\]]*)\]|(?P<name>[^:]*))(?::\d*)?")
+_AUTHORITY = re.compile(r"(?:\[(?P<address>[^\]]*)\]|(?P<name>[^:]*))(?::(?P<port>\d*))?")
+_IMPLIED_PORTS = ("", "80", "443")
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="Tilewright"'}  # It makes a browser ask for the token.
 _SAFE_HEADERS = {
     "Content-Security-Policy": (
@@ -53,8 +55,10 @@ class Tokens:
             raise StartupError("the read token and the write token must differ", _HOW_TO_MAKE_ONE)
 
     def check(self, method: str, path: str, headers: Headers) -> None:
+        if path == HEALTH:
+            return
         self._check_site(headers)
-        if self.write_token is None or path == HEALTH:
+        if self.write_token is None:
             return
         given = _token_in(headers)
         may_write, may_read = (
@@ -62,19 +66,36 @@ class Tokens:
         )
         if not may_write and not may_read:
             cause = "the token is wrong" if given else "this service needs a token"
-            raise RefusalError(401, cause, "set $TILEWRIGHT_TOKEN, or send Authorization: Bearer TOKEN")
+            remedy = "set $TILEWRIGHT_TOKEN, or send Authorization: Bearer TOKEN"
+            if "text/html" in headers.get("accept", ""):
+                remedy = "reload the page, and give the read or the write token as the password, with any user name"
+            raise RefusalError(401, cause, remedy)
         if not may_write and method not in ("GET", "HEAD"):
             raise RefusalError(403, "this token may only read", "use the write token")
 
     def _check_site(self, headers: Headers) -> None:
         """Any web page can make a browser send requests here, with a remembered token or under a rebound name."""
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
-        parts = _AUTHORITY.fullmatch(host)
-        name = (parts["address"] or parts["name"] or "") if parts else ""
+        host, origin = headers.get("host", ""), headers.get("origin")
+        name, _ = split_authority(host)
         if self.is_loopback and not _is_local(name) and name not in self.hosts:
             raise RefusalError(403, f"the service does not answer to the Host {host!r}", "serve --allow-host NAME")
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-            raise RefusalError(403, f"the service refuses requests from pages of the Origin {origin!r}")
+        if origin is not None and not self._is_own_page(origin, host, headers.get("sec-fetch-site")):
+            cause = f"the service refuses requests from pages of the Origin {origin!r}"
+            raise RefusalError(403, cause, "behind a proxy: serve --allow-host NAME")
+
+    def _is_own_page(self, origin: str, host: str, browsers_word: str | None) -> bool:
+        """A proxy may drop or add the port in Host. Browsers tell for themselves, but only over HTTPS or loopback."""
+        if browsers_word is not None:
+            return browsers_word == "same-origin"
+        page_name, page_port = split_authority(origin.partition("://")[2])
+        name, port = split_authority(host)
+        return page_name in self.hosts or (page_name == name != "" and port in (page_port, *_IMPLIED_PORTS))
+
+
+def split_authority(text: str) -> tuple[str, str]:
+    """The name and the port, each of which may be empty."""
+    parts = _AUTHORITY.fullmatch(text.lower())
+    return (parts["address"] or parts["name"] or "", parts["port"] or "") if parts else ("", "")
 
 
 def tokens_in(environment: Mapping[str, str]) -> tuple[str | None, str | None]:
@@ -109,6 +130,8 @@ class AccessMiddleware:
             if message["type"] == "http.response.start":
                 for name, value in _SAFE_HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
+                if scope["path"] == API_PAGE:  # FastAPI writes its script into the page.
+                    MutableHeaders(scope=message)["Content-Security-Policy"] += "; script-src 'self' 'unsafe-inline'"
             await send(message)
 
         headers = Headers(scope=scope)
@@ -119,7 +142,11 @@ class AccessMiddleware:
                 remedy = "serve --max-upload SIZE" if scope["path"] == UPLOADS else f"send files to {UPLOADS}"
                 raise RefusalError(413, _too_large(limit), remedy)
         except RefusalError as error:
-            answer = problem(error.status, error.message, error.remedy, _CHALLENGE if error.status == 401 else None)
+            # Asked for a password, a browser would hide the refusal of a script's token from the script.
+            is_bearer = headers.get("authorization", "").lower().startswith("bearer")
+            challenge = {"WWW-Authenticate": "Bearer"} if is_bearer else _CHALLENGE
+            refusal = error.status, error.message, error.remedy, challenge if error.status == 401 else None
+            answer = problem(Request(scope), *refusal)
             await answer(scope, receive, send_safely)
         else:
             await self._app(scope, _limited(receive, limit), send_safely)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import HTMLResponse
+from fastapi_offline import FastAPIOffline
 
-from tilewright.service import api_page, routes
-from tilewright.service.access import AccessMiddleware, Tokens
+from tilewright.service import routes
+from tilewright.service.access import API_PAGE, AccessMiddleware, Tokens
 from tilewright.service.errors import answer_errors
 from tilewright.service.fleet import Fleet
 from tilewright.service.jobs import Jobs
@@ -30,11 +30,12 @@ _PROBLEMS: dict[int | str, Any] = {
 def create_app(
     log: ServedLog, jobs: Jobs, uploads: Uploads, fleet: Fleet, metrics: Metrics, access: Tokens, largest_upload: int
 ) -> FastAPI:
-    app = FastAPI(
+    app = FastAPIOffline(  # FastAPI itself, with the scripts of its page served from here.
         title="Tilewright",
         version=routes.VERSION,
         description=_DESCRIPTION,
-        docs_url=None,
+        docs_url=API_PAGE,
+        swagger_ui_parameters={"validatorUrl": None},
         redoc_url=None,
         redirect_slashes=False,
         responses=_PROBLEMS,
@@ -47,7 +48,6 @@ def create_app(
     app.include_router(routes.lookup_routes(log))
     app.include_router(routes.query_routes(log))
     app.include_router(routes.operator_routes(jobs, metrics))
-    app.add_api_route("/docs", lambda: HTMLResponse(api_page.render(app.openapi())), include_in_schema=False)
     app.include_router(page_routes(log, jobs), include_in_schema=False)
     answer_errors(app)
     app.add_middleware(AccessMiddleware, access, largest_upload)

@@ -9,6 +9,7 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -16,6 +17,7 @@ from tilewright.base.errors import TilewrightError
 from tilewright.db.errors import UnavailableLogError
 from tilewright.db.filters import UnknownModelError
 from tilewright.db.job_queue import UnknownJobError
+from tilewright.service.web.layout import refusal_page
 
 LOGGER = logging.getLogger("tilewright.service")
 
@@ -35,7 +37,12 @@ class RefusalError(TilewrightError):
         self.status = status
 
 
-def problem(status: int, error: str, remedy: str = "", headers: Mapping[str, str] | None = None) -> Response:
+def problem(
+    request: Request, status: int, error: str, remedy: str = "", headers: Mapping[str, str] | None = None
+) -> Response:
+    """A page for a browser that has gone to an address, and JSON for all others."""
+    if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/v1/"):
+        return HTMLResponse(refusal_page(HTTPStatus(status), error, remedy), status, headers)
     return Response(json.dumps({"error": error, "remedy": remedy}), status, headers, "application/json")
 
 
@@ -49,23 +56,27 @@ async def _answer(request: Request, error: Exception) -> Response:
         case RefusalError():
             if error.status == HTTPStatus.INSUFFICIENT_STORAGE:
                 LOGGER.error("%s", error)
-            return problem(error.status, error.message, error.remedy)
+            return problem(request, error.status, error.message, error.remedy)
         case UnavailableLogError():
             LOGGER.error("%s", error)  # It names the log's place, which is no client's business.
             return problem(
-                503, "the service cannot use its tuning log now", "again later; the service's output says why"
+                request, 503, "the service cannot use its tuning log now", "again later; the service's output says why"
             )
         case UnknownJobError() | UnknownModelError():
-            return problem(404, error.message, error.remedy)
+            return problem(request, 404, error.message, error.remedy)
         case TilewrightError():
-            return problem(400, error.message, error.remedy)
+            return problem(request, 400, error.message, error.remedy)
         case RequestValidationError():
-            return problem(422, _explained(error), "/docs describes every request")
+            return problem(request, 422, _explained(error), "/docs describes every request")
         case HTTPException():
             return problem(
-                error.status_code, f"{request.method} {request.scope['path']}: {error.detail}", "", error.headers
+                request,
+                error.status_code,
+                f"{request.method} {request.scope['path']}: {error.detail}",
+                "",
+                error.headers,
             )
-    return problem(400, "the request ended before its body did")
+    return problem(request, 400, "the request ended before its body did")
 
 
 def _explained(error: RequestValidationError) -> str:

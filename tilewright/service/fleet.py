@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from tilewright.base.errors import TilewrightError
 from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.service.errors import RefusalError
 from tilewright.service.messages import EVERY_TARGET, Pool
@@ -38,3 +40,20 @@ class Fleet:
                 return pool.target
         names = ", ".join(pool.target for pool in pools)
         raise RefusalError(422, f"this service cannot measure for the target {asked!r}", f"one of: {names}")
+
+    def claim(self, target: str | None) -> str:
+        """The workers that a job for this target would use: a name, a key, or all. This machine counts as one."""
+        if self.cluster is None:
+            return EVERY_TARGET
+        if target not in (None, "native"):
+            return str(target)
+        with suppress(TilewrightError, IndexError):
+            native = runnable_targets()[0].key
+            if target == "native" or any(pool.key == native for pool in self.pools()):
+                return native
+        return EVERY_TARGET
+
+
+def share_workers(one: str, other: str) -> bool:
+    """Of two claims. A key starts with its target's name."""
+    return EVERY_TARGET in (one, other) or f"{one}-".startswith(f"{other}-") or f"{other}-".startswith(f"{one}-")

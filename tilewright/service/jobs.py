@@ -11,10 +11,11 @@ from typing import get_args
 from starlette.concurrency import run_in_threadpool
 
 from tilewright.compiler.arguments import budget_seconds
+from tilewright.db.account import Account, Speedup
 from tilewright.db.job_queue import OPEN, JobQueue, Json, State, Submission
 from tilewright.service.errors import RefusalError
 from tilewright.service.fleet import Fleet
-from tilewright.service.messages import Event, Events, Job, JobRequest
+from tilewright.service.messages import JobEvent, JobEvents, JobRequest, QueuedJob
 from tilewright.service.runner import Runner
 from tilewright.service.uploads import Uploads
 
@@ -27,7 +28,7 @@ class Jobs:
     def __init__(self, queue: JobQueue, uploads: Uploads, fleet: Fleet, runner: Runner) -> None:
         self._queue, self._uploads, self._fleet, self._runner = queue, uploads, fleet, runner
 
-    def submit(self, request: JobRequest) -> Job:
+    def submit(self, request: JobRequest) -> QueuedJob:
         """The model itself is first opened by the job's own process."""
         target = self._fleet.target_for(request.target)
         for digest in sorted(request.uploads):
@@ -37,17 +38,21 @@ class Jobs:
         self._runner.wake()
         return _job(submission)
 
-    def get(self, uid: str) -> Job:
+    def get(self, uid: str) -> QueuedJob:
         return _job(self._queue.get(uid))
 
-    def list(self, status: State | None = None, limit: int = 100) -> builtins.list[Job]:
+    def list(self, status: State | None = None, limit: int = 100) -> builtins.list[QueuedJob]:
         """Newest first, without their reports."""
         return [_job(each) for each in self._queue.newest([status] if status else get_args(State), limit)]
+
+    def check_health(self) -> None:
+        self._queue.require_hold()
+        self.list(limit=1)
 
     def counts(self) -> dict[str, int]:
         return self._queue.counts()
 
-    def cancel(self, uid: str) -> Job:
+    def cancel(self, uid: str) -> QueuedJob:
         submission = self._queue.cancel(uid)
         self._runner.wake()
         if submission.status not in (*OPEN, "cancelled"):
@@ -57,7 +62,7 @@ class Jobs:
     def events(self, uid: str, after: int = 0) -> builtins.list[Json]:
         return self._queue.events(uid, after)[1]
 
-    async def follow(self, uid: str, after: int, wait: float) -> Events:
+    async def follow(self, uid: str, after: int, wait: float) -> JobEvents:
         """Returns as soon as there is an event or the job has ended. It holds no thread while it waits."""
         deadline = time.monotonic() + wait
 
@@ -68,12 +73,14 @@ class Jobs:
             seen = self._runner.changes
             submission, events = await run_in_threadpool(self._queue.events, uid, after, MOST_EVENTS)
             if events or submission.status not in OPEN or not may_wait():
-                return Events(events=[Event(**event) for event in events], job=_job(submission))
+                return JobEvents(events=[JobEvent(**event) for event in events], job=_job(submission))
             await asyncio.sleep(_GLANCE_SECONDS)
             while self._runner.changes == seen and may_wait():
                 await asyncio.sleep(_GLANCE_SECONDS)
 
 
-def _job(submission: Submission) -> Job:
-    request = submission.request
-    return Job(id=submission.uid, name=request["name"], budget=budget_seconds(request["budget"]), **asdict(submission))
+def _job(submission: Submission) -> QueuedJob:
+    name, budget = submission.request["name"], budget_seconds(submission.request["budget"])
+    speedup = Speedup.of(submission.speedup, submission.speedup_low, submission.speedup_high)
+    account = Account(name, submission.status, submission.trials, speedup)
+    return QueuedJob(id=submission.uid, name=name, budget=budget, **asdict(submission) | account.as_dict())

@@ -12,6 +12,7 @@ from tilewright.base.options import LARGEST_SEED, Precision, Strategy
 from tilewright.base.text import read_shapes
 from tilewright.compiler.arguments import budget_seconds
 from tilewright.compiler.runtime.limits import MAX_THREADS
+from tilewright.db.account import Account, JobOutcome, Speedup
 from tilewright.db.job_queue import State
 from tilewright.tuner.sizes import MOST_SIZES
 
@@ -106,7 +107,7 @@ class JobRequest(BaseModel):
         return {*self.files.values(), *filter(None, [self.inputs])}
 
 
-class Job(BaseModel):
+class QueuedJob(BaseModel):
     id: str
     name: str
     status: State
@@ -117,7 +118,11 @@ class Job(BaseModel):
     attempts: int = Field(description="One more each time that the job resumes.")
     trials: int
     phase: str | None
-    speedup: float | None = Field(description="An estimate until the job has finished, and then as measured.")
+    speedup: float | None = Field(description="An estimate while the job runs. Then as measured, if it was.")
+    speedup_low: float | None = Field(description="With `speedup_high`, the 95% interval of a measured speed-up.")
+    speedup_high: float | None
+    outcome: JobOutcome = Field(description='It is "gain" only if the whole interval is above 1.')
+    summary: str = Field(description="The outcome in a sentence.")
     structure: str | None = Field(description="The model's digest in the log, once it has been loaded.")
     created_at: datetime
     started_at: datetime | None
@@ -126,8 +131,13 @@ class Job(BaseModel):
     remedy: str | None
     reports: list[dict[str, Any]] = Field(description="As `tune --json` prints, one for each target. Not in lists.")
 
+    @property
+    def account(self) -> Account:
+        speedup = Speedup.of(self.speedup, self.speedup_low, self.speedup_high)
+        return Account(self.name, self.status, self.trials, speedup)
 
-class Event(BaseModel):
+
+class JobEvent(BaseModel):
     """The other fields are those that `tilewright.tune` passes to `progress`."""
 
     model_config = ConfigDict(extra="allow")
@@ -137,16 +147,21 @@ class Event(BaseModel):
     elapsed: float
 
 
-class Events(BaseModel):
+class JobEvents(BaseModel):
     """Nothing more will come once the job has ended and `events` is empty."""
 
-    events: list[Event]
-    job: Job
+    events: list[JobEvent]
+    job: QueuedJob
 
 
 class Upload(BaseModel):
     digest: str = Field(description="SHA-256, in hexadecimal.")
     bytes: int
+
+
+class ModelInput(BaseModel):
+    name: str
+    shape: list[int | str | None] | None = Field(description="A free size is its name, or null if it has none.")
 
 
 class Pool(BaseModel):

@@ -6,14 +6,25 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from tilewright.db.answers import Best, Cpu, KernelDetails, KindStats, TimedPlan, TimedTrial, TunedModel
+from tilewright.db.answers import Best, Cpu, KernelDetails, KindStats, TimedPlan, TimedTrial, TunedModel, Tuning
 from tilewright.db.job_queue import State
 from tilewright.service.access import HEALTH, UPLOADS
 from tilewright.service.errors import RefusalError
 from tilewright.service.fleet import Fleet
 from tilewright.service.jobs import Jobs
-from tilewright.service.messages import DIGEST, LARGEST_COUNT, Events, Health, Job, JobRequest, Pool, Upload
+from tilewright.service.messages import (
+    DIGEST,
+    LARGEST_COUNT,
+    Health,
+    JobEvents,
+    JobRequest,
+    ModelInput,
+    Pool,
+    QueuedJob,
+    Upload,
+)
 from tilewright.service.metrics import MEDIA_TYPE, Metrics
+from tilewright.service.model_inputs import inputs_of
 from tilewright.service.served_log import ServedLog
 from tilewright.service.uploads import Uploads
 
@@ -64,6 +75,11 @@ def upload_routes(uploads: Uploads, metrics: Metrics) -> APIRouter:
             raise RefusalError(404, f"there is no upload with the digest {digest}")
         return found
 
+    @router.get("/{digest}/inputs")
+    def list_inputs(digest: Annotated[str, Path(pattern=DIGEST)]) -> list[ModelInput]:
+        """The inputs of an uploaded model, with the sizes that a job must give."""
+        return [ModelInput.model_validate(each) for each in inputs_of(uploads.path(find_upload(digest).digest))]
+
     return router
 
 
@@ -71,17 +87,17 @@ def job_routes(jobs: Jobs, fleet: Fleet) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Jobs"])
 
     @router.post("/jobs", status_code=201)
-    def submit_job(request: JobRequest) -> Job:
+    def submit_job(request: JobRequest) -> QueuedJob:
         """Queue the tuning of an uploaded model."""
         return jobs.submit(request)
 
     @router.get("/jobs")
-    def list_jobs(status: State | None = None, limit: Annotated[Limit, Query()] = 100) -> list[Job]:
+    def list_jobs(status: State | None = None, limit: Annotated[Limit, Query()] = 100) -> list[QueuedJob]:
         """Newest first."""
         return jobs.list(status, limit)
 
     @router.get("/jobs/{id}")
-    def get_job(id: str) -> Job:
+    def get_job(id: str) -> QueuedJob:
         """A job, and its reports once it has ended."""
         return jobs.get(id)
 
@@ -90,12 +106,12 @@ def job_routes(jobs: Jobs, fleet: Fleet) -> APIRouter:
         id: str,
         after: Annotated[int, Query(ge=0, le=LARGEST_COUNT, description="The last `sequence` that you have.")] = 0,
         wait: Annotated[float, Query(ge=0, le=30, description="Seconds to wait for an event.")] = 0,
-    ) -> Events:
+    ) -> JobEvents:
         """A job's progress, up to 1000 events at a time."""
         return await jobs.follow(id, after, wait)
 
     @router.post("/jobs/{id}/cancel")
-    def cancel_job(id: str) -> Job:
+    def cancel_job(id: str) -> QueuedJob:
         """A running job stops within seconds, and its trials stay in the log. One that has ended gives 409."""
         return jobs.cancel(id)
 
@@ -136,6 +152,7 @@ def query_routes(log: ServedLog) -> APIRouter:
         router.add_api_route(path, route, response_model=rows, name=f"list_{path[1:]}", description=summary)
 
     answer("/models", log.models, list[TunedModel])
+    answer("/tunings", log.tunings, list[Tuning])
     answer("/records", log.best, list[Best])
     answer("/trials", log.trials, list[TimedTrial])
     answer("/plans", log.plans, list[TimedPlan])
@@ -157,7 +174,7 @@ def operator_routes(jobs: Jobs, metrics: Metrics) -> APIRouter:
     @router.get(HEALTH, openapi_extra={"security": []})
     def health() -> Health:
         """Needs no token. It gives 503 while the log cannot be read."""
-        jobs.list(limit=1)
+        jobs.check_health()
         return Health(status="ok", version=VERSION)
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -1,10 +1,12 @@
-"""Works through the queue, oldest first. One job runs at a time, since two would disturb each other's timings."""
+"""Works through the queue, oldest first. Jobs run side by side only on distinct workers."""
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from contextlib import closing
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from tilewright.db.job_queue import OPEN, JobQueue, Json, Submission
 from tilewright.db.location import Location
 from tilewright.service.attempt import JobProcess
 from tilewright.service.errors import LOGGER
+from tilewright.service.fleet import Fleet, share_workers
 from tilewright.service.job_process import JobOrder
 from tilewright.service.messages import EVERY_TARGET, JobRequest
 from tilewright.service.metrics import Metrics
@@ -27,9 +30,19 @@ MOST_ATTEMPTS = 20  # A job that takes the whole machine down must not do so for
 _TICK_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 2.0  # A kill loses no more of a job's elapsed time.
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3.0, 300.0
-_IDLE_SECONDS = 3600.0
+_GLANCE_SECONDS = 1.0  # Within this, an idle service takes its lock back from a database that has restarted.
+_TIDYING_SECONDS = 3600.0
 _OVERTIME_SHARE, _OVERTIME_SECONDS = 0.25, 300.0  # Beyond its budget, before a job counts as hung.
 _PASSED_ON = {"shapes", "threads", "precision", "trials", "seed", "strategy", "early_stop", "force"}
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    """A job has a thread of its own, through all its attempts."""
+
+    target: str | None
+    thread: threading.Thread
+    woken: threading.Event = field(default_factory=threading.Event)
 
 
 class Runner:
@@ -41,6 +54,7 @@ class Runner:
         self._queue, self._uploads, self._log, self._cluster, self._metrics = queue, uploads, log, cluster, metrics
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="runner", daemon=True)
+        self._under_way: dict[str, _Assignment] = {}
         self.changes = 0
 
     @property
@@ -54,9 +68,11 @@ class Runner:
         """A job has been added or cancelled."""
         self.changes += 1
         self._woken.set()
+        for assignment in list(self._under_way.values()):
+            assignment.woken.set()
 
     def stop(self) -> None:
-        """The running job stays in the queue, for the next service to resume."""
+        """Running jobs stay in the queue, for the next service to resume."""
         self._stopping.set()
         self.wake()
 
@@ -66,29 +82,58 @@ class Runner:
             self._thread.join()
 
     def _work(self) -> None:
-        setbacks = 0  # Attempts in a row that have not ended their job.
+        has_news, tidy_at = True, 0.0
         while not self.is_stopping:
-            submission = None
             try:
-                self._woken.clear()
-                self._forget_old()
-                if (submission := self._queue.start_next()) is None:
-                    self.changes += 1
-                    self._rest(_IDLE_SECONDS)
-                if submission is None or self._run(submission):
-                    setbacks = 0
-                    continue
-            except Exception as error:  # The log may be back soon. If a job is the cause, its attempts run out.
-                LOGGER.error("the queue is held up: %s", error, exc_info=not isinstance(error, LogError | OSError))
-            if submission is None:
-                self._rest(_RETRY_SECONDS)
-            else:  # Ever longer, or a disk that is full for a minute would use up all attempts of the job.
-                self._rest(min(_RETRY_SECONDS * 2**setbacks, _LONGEST_RETRY_SECONDS))
-                setbacks = min(setbacks + 1, MOST_ATTEMPTS)
+                self._queue.require_hold()
+                if time.monotonic() > tidy_at:
+                    self._forget_old()
+                    tidy_at = time.monotonic() + _TIDYING_SECONDS
+                if has_news:
+                    self._woken.clear()
+                    self._assign()
+                has_news = self.is_stopping or self._woken.wait(_GLANCE_SECONDS)
+            except Exception as error:  # The log may be back soon.
+                _complain(error)
+                has_news = not self._stopping.wait(_RETRY_SECONDS)
+        for assignment in list(self._under_way.values()):
+            assignment.thread.join()
 
-    def _rest(self, seconds: float) -> None:
+    def _assign(self) -> None:
+        """A job starts unless an older one needs one of its workers, so none waits for ever."""
+        claim = functools.cache(Fleet(self._cluster).claim)
+        started = dict(self._under_way)
+        ahead = [assignment.target for assignment in started.values()]
+        for submission in reversed(self._queue.newest(OPEN)):
+            uid, target = submission.uid, submission.request["target"]
+            if uid in started:
+                continue
+            if not any(share_workers(claim(target), claim(other)) for other in ahead):
+                thread = threading.Thread(target=self._see_through, args=[uid], name=f"job {uid}", daemon=True)
+                self._under_way[uid] = _Assignment(target, thread)
+                thread.start()
+            ahead.append(target)
+
+    def _see_through(self, uid: str) -> None:
+        rest = _RETRY_SECONDS
+        while not self.is_stopping:
+            try:
+                submission = self._queue.start(uid)
+                if submission is None or self._run(submission):
+                    break
+            except Exception as error:  # If the job is the cause, its attempts run out.
+                _complain(error)
+            self._rest(uid, rest)
+            # Ever longer, or a disk that is full for a minute would use up all attempts of the job.
+            rest = min(2 * rest, _LONGEST_RETRY_SECONDS)
+        del self._under_way[uid]
+        self.wake()
+
+    def _rest(self, uid: str, seconds: float) -> None:
+        woken = self._under_way[uid].woken
         if not self.is_stopping:
-            self._woken.wait(seconds)
+            woken.wait(seconds)
+            woken.clear()
 
     def _forget_old(self) -> None:
         needed = {digest for each in self._queue.newest(OPEN) for digest in JobRequest(**each.request).uploads}
@@ -109,7 +154,6 @@ class Runner:
             return False
         conclusion = story.conclusion(outcome.get("reports", []))
         self._queue.end(uid, status, **conclusion, error=outcome.get("error"), remedy=outcome.get("remedy"))
-        self.changes += 1
         LOGGER.info("job %s: %s %s", uid, status, printable(outcome.get("error", "")))
         return True
 
@@ -128,7 +172,7 @@ class Runner:
         self._record(submission.uid, story, notices)
         with (
             self._uploads.laid_out(request.files) as folder,
-            closing(JobProcess(self._order(request, folder, story), self._uploads.lock)) as process,
+            closing(JobProcess(self._order(submission.uid, request, folder, story), self._uploads.lock)) as process,
         ):
             outcome = self._follow(submission.uid, process, story)
         if "error" in outcome:  # The client knows the files by their own names.
@@ -136,9 +180,9 @@ class Runner:
             outcome["error"] = outcome["error"].replace(f"{folder}/", "").replace(f"{stored}/", "")
         return outcome
 
-    def _order(self, request: JobRequest, folder: Path, story: Story) -> JobOrder:
+    def _order(self, uid: str, request: JobRequest, folder: Path, story: Story) -> JobOrder:
         options = request.model_dump(include=_PASSED_ON)
-        options |= {"db": self._log.address, "budget": story.budget_left}
+        options |= {"db": self._log.address, "budget": story.budget_left, "name": request.name, "submission": uid}
         options["target"] = None if request.target == EVERY_TARGET else request.target
         # The workers of an earlier attempt's target may not have rejoined yet.
         targets = [*story.earlier_targets, EVERY_TARGET] if request.target == EVERY_TARGET else []
@@ -149,10 +193,10 @@ class Runner:
         )
 
     def _follow(self, uid: str, process: JobProcess, story: Story) -> Json:
-        recorded = time.monotonic()
+        recorded, woken = time.monotonic(), self._under_way[uid].woken
         while True:
-            if self._woken.is_set() or self.is_stopping:
-                self._woken.clear()
+            if woken.is_set() or self.is_stopping:
+                woken.clear()
                 if self.is_stopping or self._queue.get(uid).cancelling:
                     process.stop()
             messages = process.read(_TICK_SECONDS)
@@ -169,3 +213,7 @@ class Runner:
         for event in events:
             if event["type"] == "trial":
                 self._metrics.trials.labels(event["status"]).inc()
+
+
+def _complain(error: Exception) -> None:
+    LOGGER.error("the queue is held up: %s", error, exc_info=not isinstance(error, LogError | OSError))

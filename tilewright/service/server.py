@@ -19,7 +19,7 @@ from fastapi import FastAPI
 from tilewright.db.job_queue import JobQueue
 from tilewright.db.location import Location
 from tilewright.db.shared import open_shared
-from tilewright.service.access import Tokens, tokens_in
+from tilewright.service.access import Tokens, split_authority, tokens_in
 from tilewright.service.app import create_app
 from tilewright.service.errors import LOGGER, StartupError
 from tilewright.service.fleet import Fleet
@@ -58,7 +58,7 @@ def serve(settings: Settings, ready: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. `ready` gets the URL once requests are accepted."""
     family, address = _resolve(settings.host, settings.port)
     is_loopback = ipaddress.ip_address(address[0]).is_loopback
-    access = Tokens(is_loopback, *tokens_in(os.environ), frozenset(name.lower() for name in settings.hosts))
+    access = Tokens(is_loopback, *tokens_in(os.environ), frozenset(split_authority(name)[0] for name in settings.hosts))
     _check_certificate(settings)
     if settings.cluster is not None:
         security_of(settings.cluster)  # Without Dask, or with a bad certificate, every job would fail.

@@ -6,10 +6,13 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilewright.batch.run import WORTHWHILE_TURN
 from tilewright.compiler.arguments import budget_seconds
+from tilewright.db.account import Speedup, columns_of
 from tilewright.db.job_queue import Json, Submission
+from tilewright.tuner.report import Report
 
 
 class Story:
@@ -57,16 +60,17 @@ class Story:
 
     def conclusion(self, reports: Sequence[Json]) -> Json:
         """The fields of a submission that has ended with these reports of its last attempt."""
-        speedups = [report["speedup"] for report in reports if report["results"]]
-        speedup = statistics.geometric_mean(speedups) if speedups else None
-        return self.progress | {"reports": list(map(self._whole, reports)), "phase": None, "speedup": speedup}
+        whole = [self._whole(Report.from_dict(report)) for report in reports]
+        speedup = Speedup.mean([report.account.speedup for report in whole])
+        return self.progress | {"reports": [report.as_dict() for report in whole], "phase": None, **columns_of(speedup)}
 
-    def _whole(self, report: Json) -> Json:
-        own = [trial for trial in self._earlier_trials if trial["target"] in ("", report["target_key"])]
-        return report | {
-            "log": "the service's log",
-            "budget": self._whole_budget,
-            "elapsed": self._submission.elapsed + report["elapsed"],
-            "trials": report["trials"] + len(own),
-            "failures": report["failures"] + sum(trial["status"] != "ok" for trial in own),
-        }
+    def _whole(self, report: Report) -> Report:
+        own = [trial for trial in self._earlier_trials if trial["target"] in ("", report.target_key)]
+        return replace(
+            report,
+            log="the service's log",
+            budget=self._whole_budget,
+            elapsed=self._submission.elapsed + report.elapsed,
+            trials=report.trials + len(own),
+            failures=report.failures + sum(trial["status"] != "ok" for trial in own),
+        )

@@ -61,6 +61,7 @@ def tune(
             source,
             target=pool.target,
             threads=count or min(pool.cores, MAX_THREADS),
+            machine=pool.machine,
             open_runner=functools.partial(RemoteRunner, connection),
             **options,
         )

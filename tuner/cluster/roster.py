@@ -9,7 +9,7 @@ import sys
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
@@ -19,6 +19,8 @@ from tilewright.compiler.backend.jit import LLVM_VERSION
 from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.runtime.limits import default_threads
 from tilewright.compiler.target import CODEGEN_VERSION, INSTRUCTION_SETS, Target
+from tilewright.db.rows import Machine
+from tilewright.tuner.machine import this_machine
 
 PROTOCOL = 1  # Raise it when anything that travels between a job and its workers changes its form.
 ANNOUNCEMENT = "tilewright"  # Its key in what the scheduler tells of a worker.
@@ -43,6 +45,7 @@ def announce(target: Target) -> tuple[dict[str, Any], dict[str, float]]:
     """A new worker's announcement, and its Dask resources. Every release must keep `versions` and `key` as they are."""
     identity, cores = uuid.uuid4().hex, default_threads()
     told = {"versions": versions(), "key": target.key, "target": target.to_json(), "cores": cores, "id": identity}
+    told["machine"] = vars(this_machine())
     return told, resources_for(target, cores) | {identity: 1}
 
 
@@ -61,6 +64,7 @@ class Member:
     target: Target
     cores: int
     last_seen: float
+    machine: Machine = field(default_factory=Machine)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class TargetPool:
     target: Target
     workers: int
     cores: int
+    machine: Machine = field(default_factory=Machine, compare=False)
 
     @property
     def key(self) -> str:
@@ -103,7 +108,8 @@ class Roster:
             if differences := [f"{n} {theirs[n]} (here {own})" for n, own in versions().items() if theirs[n] != own]:
                 refusals.append(f"the worker {address} for {told['key']} is refused: it has {', '.join(differences)}")
             else:
-                members.append(Member(address, told["id"], _target(told["target"]), told["cores"], worker["last_seen"]))
+                facts = _target(told["target"]), told["cores"], worker["last_seen"], Machine(**told.get("machine", {}))
+                members.append(Member(address, told["id"], *facts))
         return Roster(members, refusals)
 
     def serving(self, target: Target, threads: int) -> list[Member]:
@@ -111,18 +117,23 @@ class Roster:
 
     def pools(self, name: str = ALL) -> list[TargetPool]:
         """Those of an instruction set, the one with a key, this CPU's as "native", or all."""
-        cores = defaultdict(list)
+        groups = defaultdict(list)
         for member in self.members:
-            cores[member.target].append(member.cores)
-        pools = sorted(
-            (TargetPool(target, len(own), min(own)) for target, own in cores.items()), key=lambda pool: pool.key
-        )
+            groups[member.target].append(member)
+        pools = sorted(map(_pool, groups.values()), key=lambda pool: pool.key)
         if name == "native":
             return [pool for pool in pools if pool.target in _native()]
         return [pool for pool in pools if name in (ALL, pool.name, pool.key)]
 
     def __str__(self) -> str:
         return "; ".join([f"it has {', '.join(map(str, self.pools())) or 'none to use'}", *self.refusals])
+
+
+def _pool(members: Sequence[Member]) -> TargetPool:
+    cpus = sorted({member.machine.cpu for member in members})
+    first, *others = sorted({member.machine.host for member in members})
+    machine = Machine(", ".join(cpus), first + (f" and {len(others)} more" if others else ""))
+    return TargetPool(members[0].target, len(members), min(member.cores for member in members), machine)
 
 
 def is_target_key(text: str) -> bool:

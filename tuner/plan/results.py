@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tilewright.base.paired import interval, ratio
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.db.rows import KernelRow, Plan, PlannedKernel, Verdict
 from tilewright.records.pattern import pattern_of
-from tilewright.tuner.measure.race import interval, ratio
 from tilewright.tuner.plan.lineup import Entrant
 from tilewright.tuner.plan.workload import Workload
 from tilewright.tuner.report import KernelResult, ModelResult
@@ -17,9 +17,21 @@ from tilewright.tuner.search.task import Task
 Tasks = Mapping[str, Task]
 
 
-def kernel_row(kernel: Kernel) -> KernelRow:
+_LAYERS_NAMED = 2
+
+
+def kernel_row(kernel: Kernel, layers: str = "") -> KernelRow:
     identity = kernel.key, kernel.family, kernel.hints, pattern_of(kernel)
-    return KernelRow(*identity, describe(kernel), kernel.text, kernel.flops, kernel.bytes)
+    work = kernel.text, kernel.flops, kernel.bytes
+    return KernelRow(*identity, describe(kernel), *work, layers)
+
+
+def layers_of(workload: Workload, key: str) -> str:
+    """The model's first nodes that a kernel computes, which tell it from others of its description."""
+    calls = [call for call in (*workload.base.timing.calls, *workload.untuned.timing.calls) if call.kernel == key]
+    names = list(dict.fromkeys(name for call in calls for name in sorted(call.nodes)))
+    others = len(names) - _LAYERS_NAMED
+    return ", ".join(names[:_LAYERS_NAMED]) + (f" and {others} more" if others > 0 else "")
 
 
 def plan_of(workload: Workload, tuned: Entrant, tasks: Tasks, symbolic: bool) -> Plan:
@@ -28,7 +40,9 @@ def plan_of(workload: Workload, tuned: Entrant, tasks: Tasks, symbolic: bool) ->
         is_tuned = tuned.is_changed(key) or (key in tasks and tasks[key].is_started)
         schedule = tuned.schedule(key).to_json() if is_tuned else None
         times = before.seconds_of(key), tuned.timing.seconds_of(key) or 0.0
-        entries.append(PlannedKernel(key, pattern_of(kernel), schedule, tuned.build.launches[key], *times))
+        result = _kernel_result(workload, key, tasks.get(key))
+        launches, verdict = tuned.build.launches[key], (result.outcome, result.interval)
+        entries.append(PlannedKernel(key, pattern_of(kernel), schedule, launches, *times, *verdict))
     choices = {site: offer.default for site, offer in tuned.build.offers.items() if site in workload.choices}
     choices |= dict(tuned.lineup.choices)
     return Plan(workload.shapes, symbolic, choices, tuple(entries), before.runs, tuned.timing.runs)
@@ -75,5 +89,9 @@ def _kernel_result(workload: Workload, key: str, task: Task | None) -> KernelRes
         outcome, schedule, after = "unconfirmed", task.best.schedule, (before or after or 0) * task.relative
     else:
         outcome = "no gain in the model"
-    counts = entrant.build.launches[key], 0 if task is None else len(task.tried)
-    return KernelResult(key, describe(entrant.build.kernels[key]), *counts, before, after, str(schedule), outcome)
+    launches, trials = entrant.build.launches[key], 0 if task is None else len(task.tried)
+    bounds = None
+    if workload.tuned is not None and before and after:
+        bounds = interval(workload.untuned.timing.kernels[key], last.timing.kernels[key])
+    found = before, after, str(schedule), outcome, layers_of(workload, key), bounds
+    return KernelResult(key, describe(entrant.build.kernels[key]), launches, trials, *found)

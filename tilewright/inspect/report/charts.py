@@ -1,4 +1,7 @@
-"""Charts as inline SVG. They know nothing of the log or of the page, and need only `STYLE` beside them."""
+"""Charts: plots as inline SVG, and bars as HTML, which wraps on a narrow screen.
+
+They know nothing of the log or of the page, and need only `STYLE` beside them.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.base.text import show_seconds
-from tilewright.inspect.report.svg import ChartAxis, Markup, Plot, drawing, shortened, tag
+from tilewright.inspect.report.svg import ChartAxis, Markup, Plot, shortened, tag
 
 # The colours are Okabe and Ito's, which people with any common colour blindness tell apart.
 STYLE = """
@@ -22,21 +25,44 @@ STYLE = """
 .before { color: #9aa3ad } .after, .c0 { color: #1683c4 } .c1 { color: #e69f00 } .c2 { color: #009e73 }
 .c3 { color: #cc79a7 } .c4 { color: #d55e00 } .c5 { color: #56b4e9 }
 .chart rect, .chart circle { fill: currentColor } .chart circle.stray { fill: none; stroke: currentColor }
+.bars { list-style: none; margin: 6px 0; padding: 0; font-size: 13px }
+.bars li {
+  display: grid; grid-template-columns: minmax(0, 5fr) minmax(0, 4fr) 11.5em 4.5em; gap: 1px 12px;
+  align-items: center; padding: 4px 0; border-top: 1px solid #8882;
+}
+.bars .label { overflow-wrap: anywhere } .bars small { display: block; font-size: 12px; opacity: .7 }
+.bars i { display: block; height: 7px; margin: 2px 0; border-radius: 2px; background: currentColor }
+.bars .times, .bars strong { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+.bars .times { opacity: .75 }
+@media (max-width: 700px) {
+  .bars li { grid-template-columns: minmax(0, 1fr) 11.5em 4.5em; column-gap: 6px } .bars .label { grid-column: 1 / -1 }
+}
+@media (max-width: 480px) { .chart { font-size: 15px } }
 """
 COLOURS = 6
 
 _STRAYS = 0.035  # At each end, the share of values that may not stretch an axis.
 _TIMES = "\N{MULTIPLICATION SIGN}"
-_ROW_WIDTH, _ROW_HEIGHT, _LABEL_WIDTH, _BAR_WIDTH, _LABEL_LENGTH = 1000, 26, 450, 340, 60
+_LABEL_LENGTH = 120
 
 
 @dataclass(frozen=True)
 class Change:
-    """Seconds before and after tuning. A kernel that only one of two algorithms launches has no time in the other."""
+    """Seconds before and after tuning. A kernel that only one of two algorithms launches has no time in the other.
+
+    `gain` is in words, since two times may differ by noise alone. The label is a link if there is an `address`.
+    """
 
     label: str
     before: float | None
     after: float | None
+    gain: str = "-"
+    detail: str = ""
+    address: str = ""
+
+    @property
+    def longest(self) -> float:
+        return max(self.before or 0, self.after or 0)
 
 
 @dataclass(frozen=True)
@@ -62,54 +88,32 @@ class RooflinePoint:
         return self.flops / self.bytes
 
 
-def speedups(changes: Sequence[Change]) -> Markup:
-    """A bar for each ratio, across a line at 1."""
-    ratios = [(change.before or 1) / (change.after or 1) for change in changes]
-    scale = _BAR_WIDTH / max(*ratios, 1)
-    rows = [_row(at, change, _bar(5, 16, ratios[at] * scale, "after")) for at, change in enumerate(changes)]
-    one, height = _LABEL_WIDTH + scale, len(rows) * _ROW_HEIGHT
-    guide = tag("line", x1=one, x2=one, y1=0, y2=height + 2, class_="guide")
-    caption = tag("text", "untuned", x=one, y=height + 15, class_="faint middle")
-    return drawing("Speed-up of each model", _ROW_WIDTH, height + 20, *rows, guide, caption)
+def before_and_after(title: str, changes: Sequence[Change], *, each_to_scale: bool = False) -> Markup:
+    """Two bars for each change, on one scale unless `each_to_scale`."""
+    longest = max(change.longest for change in changes)
+    rows = (_row(change, change.longest if each_to_scale else longest) for change in changes)
+    return tag("ul", *rows, class_="bars", aria_label=title)
 
 
-def before_and_after(changes: Sequence[Change]) -> Markup:
-    scale = _BAR_WIDTH / max(max(change.before or 0, change.after or 0) for change in changes)
-    rows = [
-        _row(
-            at, each, _bar(4, 8, (each.before or 0) * scale, "before"), _bar(13, 8, (each.after or 0) * scale, "after")
-        )
-        for at, each in enumerate(changes)
-    ]
-    return drawing("Time of each kernel, before and after tuning", _ROW_WIDTH, len(rows) * _ROW_HEIGHT, *rows)
-
-
-def _bar(top: float, height: float, width: float, style: str) -> Markup:
-    return tag("rect", x=_LABEL_WIDTH, y=top, width=width, height=height, rx=1.5, class_=style)
-
-
-def _row(position: int, change: Change, *bars: Markup) -> Markup:
-    before, after = change.before, change.after
-    gain = f"{before / after:.2f}{_TIMES}" if before and after else "new" if after else "gone"
-    times = f"{show_seconds(before)} \N{RIGHTWARDS ARROW} {show_seconds(after)}"
+def _row(change: Change, longest: float) -> Markup:
+    name = shortened(change.label, _LABEL_LENGTH)
+    label = tag("a", name, href=change.address) if change.address else name
+    times = {"before": change.before, "after": change.after}
+    bars = (tag("i", class_=side, style=f"width: {(time or 0) / (longest or 1):.1%}") for side, time in times.items())
     return tag(
-        "g",
-        tag("title", shortened(change.label, 8 * _LABEL_LENGTH)),
-        tag("text", shortened(change.label, _LABEL_LENGTH), x=_LABEL_WIDTH - 10, y=17, class_="end"),
-        *bars,
-        tag("text", times, x=_ROW_WIDTH - 62, y=17, class_="faint end"),
-        tag("text", gain, x=_ROW_WIDTH - 2, y=17, class_="strong end"),
-        transform=f"translate(0 {position * _ROW_HEIGHT})",
+        "li",
+        tag("span", label, tag("small", shortened(change.detail, 2 * _LABEL_LENGTH)), class_="label"),
+        tag("span", *bars),
+        tag("span", f"{show_seconds(change.before)} \N{RIGHTWARDS ARROW} {show_seconds(change.after)}", class_="times"),
+        tag("strong", change.gain if change.before and change.after else "new" if change.after else "gone"),
     )
 
 
-def convergence(curves: Sequence[Curve]) -> Markup:
+def convergence(curves: Sequence[Curve], title: str = "confirmed speed-up of the model") -> Markup:
     """The curves take the colours `c0`, `c1` and so on."""
     counts, gains = zip(*(point for curve in curves for point in curve.points), strict=True)
     top = 1 + max(1.08 * (max(gains) - 1), 0.05)
-    plot = Plot(
-        ChartAxis("trials", 0, max(*counts, 6)), ChartAxis("estimated speed-up of the model", 1, top, unit=_TIMES)
-    )
+    plot = Plot(ChartAxis("trials", 0, max(*counts, 6)), ChartAxis(title, 1, top, unit=_TIMES))
     lines = []
     for at, curve in enumerate(curves):
         steps = [curve.points[0]]
@@ -143,7 +147,7 @@ def roofline(works: Sequence[RooflinePoint]) -> Markup:
         if work.before:
             before = work.intensity, work.flops / work.before / 1e9
             marks += [plot.line([before, after], "move"), plot.dot(*before, 2, "before")]
-        tip = f"{shortened(work.label, 2 * _LABEL_LENGTH)}: {after[1]:.3g} GFLOP/s, {show_seconds(work.after)}"
+        tip = f"{shortened(work.label, _LABEL_LENGTH)}: {after[1]:.3g} GFLOP/s, {show_seconds(work.after)}"
         marks.append(plot.dot(*after, 2.5 + 6 * (work.after / longest) ** 0.5, "after", tip))
     return plot.draw("Roofline", marks)
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeGuard
 
 from tilewright.db.answers import TimedPlan, TimedTrial
 from tilewright.inspect.report.charts import Change, Curve, RooflinePoint
 
+Address = Callable[[str, str], str]  # Of the page of a model or a kernel, by "models" or "kernels" and its digest.
+
 MOST_KERNELS = 12
 MOST_DOTS = 250
 MOST_PREDICTIONS = 1200
-MOST_CORNERS = 200
 LEAST_SHARE = 0.005  # Of a model's time. The rate of a smaller kernel says more about the clock than about the kernel.
 
 
@@ -25,17 +26,23 @@ def _figure(value: object) -> float | None:
     return value if is_figure(value) else None
 
 
-def kernel_changes(plan: TimedPlan) -> list[Change]:
-    return slowest(
-        Change((f"{k.launches} calls of " if k.launches != 1 else "") + k.description, _figure(k.before_seconds), after)
-        for k in plan.kernels
-        if (after := _figure(k.after_seconds))
-    )
+def kernel_changes(plan: TimedPlan, address: Address) -> list[Change]:
+    changes = []
+    for kernel in plan.kernels:
+        if after := _figure(kernel.after_seconds):
+            detail = kernel_detail(kernel.launches, kernel.outcome, kernel.layers)
+            times = _figure(kernel.before_seconds), after
+            changes.append(Change(kernel.description, *times, kernel.gain, detail, address("kernels", kernel.kernel)))
+    return slowest(changes)
+
+
+def kernel_detail(launches: int, outcome: str | None, layers: str | None) -> str:
+    return " \N{MIDDLE DOT} ".join(filter(None, (layers, f"{launches} calls" if launches != 1 else "", outcome)))
 
 
 def slowest(kernels: Iterable[Change]) -> list[Change]:
     """The slowest kernels, and then all others as one."""
-    changes = sorted(kernels, key=lambda change: -max(change.before or 0, change.after or 0))
+    changes = sorted(kernels, key=lambda change: -change.longest)
     if len(changes) <= MOST_KERNELS + 1:
         return changes
     rest = changes[MOST_KERNELS:]
@@ -44,16 +51,23 @@ def slowest(kernels: Iterable[Change]) -> list[Change]:
 
 
 def curve(label: str, plan: TimedPlan, trials: Iterable[TimedTrial]) -> Curve:
-    """After each trial, oldest first: the model's speed-up if every kernel took its best time so far."""
-    seconds = {k.kernel: _figure(k.before_seconds) or _figure(k.after_seconds) or 0.0 for k in plan.kernels}
-    total, bests = sum(seconds.values()), dict.fromkeys(seconds, 1.0)
-    points, left, count = [(0, 1.0)], total, 0
-    for count, trial in enumerate((trial for trial in trials if seconds.get(trial.kernel)), start=1):
-        if is_figure(trial.relative) and trial.relative < bests[trial.kernel]:
-            left -= seconds[trial.kernel] * (bests[trial.kernel] - trial.relative)
-            bests[trial.kernel] = trial.relative
-            points.append((count, total / max(left, total * 1e-6)))
-    return Curve(label, (*points[:: math.ceil(len(points) / MOST_CORNERS)], (count, points[-1][1])))
+    """It steps at each trial, oldest first, whose schedule the plan uses, and ends at the plan's measured speed-up.
+
+    What those schedules do not explain comes from algorithms or from earlier jobs, and is there from the start.
+    """
+    kernels = {kernel.kernel: kernel for kernel in plan.kernels}
+    own = [trial for trial in trials if trial.kernel in kernels]
+    before, seconds = _figure(plan.before_seconds), _figure(plan.after_seconds)
+    if plan.outcome != "gain" or before is None or seconds is None:
+        return Curve(label, ((0, 1.0), (len(own), 1.0)))
+    points = [(len(own), before / seconds)]
+    for count, trial in reversed(list(enumerate(own, start=1))):
+        kernel = kernels[trial.kernel]
+        if trial.schedule == kernel.schedule and is_figure(trial.relative) and trial.relative < 1:
+            points.append((count, before / seconds))
+            saved = (_figure(kernel.before_seconds) or 0) - (_figure(kernel.after_seconds) or 0)
+            seconds = min(seconds + max(saved, 0), before)
+    return Curve(label, ((0, before / seconds), *points[::-1]))
 
 
 def works(plans: Iterable[TimedPlan]) -> list[RooflinePoint]:

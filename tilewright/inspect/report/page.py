@@ -11,17 +11,21 @@ from typing import Any
 from tilewright.base.errors import TilewrightError
 from tilewright.base.files import replacing
 from tilewright.base.text import show_count
-from tilewright.db.answers import TimedPlan, TimedTrial
-from tilewright.inspect.report import charts, figures
+from tilewright.db.account import show_speedup
+from tilewright.db.answers import Job, TimedPlan, TimedTrial
+from tilewright.inspect.report import charts, figures, outcome
 from tilewright.inspect.report.svg import Markup, shortened, tag
 from tilewright.tuning_log import TuningLog
 
 MOST_PLANS = 40
+MOST_LISTED_JOBS = 20
 MOST_OPEN = 3
 MOST_ROOFLINES = 4
 MOST_TRIALS = 4800  # For all curves together.
 MOST_JOBS, MOST_JOBS_WITH_TRIALS = 30, 4  # For each curve.
 
+_NOTHING = "No tuned model to show. Run tilewright tune first."
+_GO_ON = "tilewright tune MODEL.onnx --budget 10m   # goes on from the trials that the log holds"
 _LONGEST_NAME = 120
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -31,17 +35,18 @@ _HEAD = """<!doctype html>
 _PAGE_STYLE = """
 :root { color-scheme: light dark }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 0 auto; padding: 24px 20px 48px }
-h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 32px 0 4px }
+a { color: #1683c4; text-decoration: none } h1 { font-size: 26px; margin: 0 } h2 { font-size: 19px; margin: 32px 0 4px }
 """
 _SECTION_STYLE = """
 p, figcaption { margin: 4px 0 10px; overflow-wrap: anywhere } .note, figcaption { font-size: 13px; opacity: .75 }
-.columns { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); gap: 0 40px }
-.wide { overflow-x: auto } .wide .chart { min-width: 820px } figure { margin: 0 }
+.columns { display: grid; grid-template-columns: 1fr; gap: 0 40px }
+@media (min-width: 860px) { .columns { grid-template-columns: 1fr 1fr } } .columns .chart { max-width: 560px }
+.columns > * { min-width: 0 } .jobs { padding-left: 0; list-style: none; font-size: 14px; overflow-wrap: anywhere }
 details { border-top: 1px solid #8884; padding: 8px 0 } summary { cursor: pointer; overflow-wrap: anywhere }
 .keys { font-size: 13px } .key { margin-right: 16px; display: inline-block }
 .key i { display: inline-block; width: 14px; height: 8px; margin-right: 6px; background: currentColor }
 """
-STYLE = _SECTION_STYLE + charts.STYLE
+STYLE = _SECTION_STYLE + outcome.STYLE + charts.STYLE
 
 
 class ReportError(TilewrightError):
@@ -71,22 +76,42 @@ def _is_replaceable(path: Path) -> bool:
 def render(log: TuningLog, **filters: Any) -> str:
     body = [
         tag("h1", "Tuning report"),
-        tag("p", f"{log.location}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC", class_="note"),
-        *(results(log, **filters) or [tag("p", "No tuned model to show. Run tilewright tune first.")]),
+        *(results(log, str(log.location), _in_this_page, **filters) or [outcome.sentence(_NOTHING)]),
+        tag("p", f"From {log.location}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC", class_="note"),
     ]
     return "\n".join([_HEAD, f"<style>{_PAGE_STYLE}{STYLE}</style>", tag("main", *body), "</html>\n"])
 
 
-def results(log: TuningLog, **filters: Any) -> list[Markup]:
-    """The sections of the report, which need `STYLE` beside them. `filters` are those of `TuningLog.plans`."""
-    plans, cut = _newest_plans(log, filters)
-    return [*cut, *_sections(log, plans)] if plans else []
+def _in_this_page(kind: str, digest: str) -> str:
+    return f"#{digest}" if kind == "models" else ""
 
 
-def speedups(log: TuningLog, **filters: Any) -> list[Markup]:
-    """The first of those sections alone, which reads no trials."""
+def results(log: TuningLog, db: str, address: figures.Address, **filters: Any) -> list[Markup]:
+    """The report's parts, which need `STYLE` beside them. `db` is how the reader's code names the log."""
     plans, cut = _newest_plans(log, filters)
-    return [_speedups(_labels(plans), plans), *cut] if plans else []
+    jobs = log.jobs(limit=MOST_LISTED_JOBS, **filters)
+    if not plans:
+        return [outcome.sentence(jobs[0].account.sentence), outcome.code(_GO_ON), _jobs(jobs)] if jobs else []
+    opening = outcome.sentence(_summary(plans, jobs)), outcome.how_to_use(plans[0].circumstances, db)
+    return [*opening, *cut, *_sections(log, plans, db, address), _jobs(jobs)]
+
+
+def _summary(plans: Sequence[TimedPlan], jobs: Sequence[Job]) -> str:
+    newest = plans[0]
+    if jobs and all(plan.job == jobs[0].id for plan in plans):
+        return jobs[0].account.sentence
+    if len(plans) == 1:
+        return f"For {newest.model}, the tuning that compile uses measured {newest.measured}."
+    gains = sum(plan.outcome == "gain" for plan in plans)
+    return f"Tuning gained in {gains} of {len(plans)} results, and the newest is {newest.model}: {newest.measured}."
+
+
+def _jobs(jobs: Sequence[Job]) -> Markup:
+    lines = [
+        tag("li", job.account.sentence, tag("span", f" Job {job.id}, {job.created_at:%Y-%m-%d}", class_="note"))
+        for job in jobs
+    ]
+    return section("Latest jobs", "Newest first.", tag("ul", *lines, class_="jobs"))
 
 
 def _newest_plans(log: TuningLog, filters: Mapping[str, Any]) -> tuple[list[TimedPlan], list[Markup]]:
@@ -101,22 +126,32 @@ def _newest_plans(log: TuningLog, filters: Mapping[str, Any]) -> tuple[list[Time
     return plans, [tag("p", more)] * (len(found) > MOST_PLANS)
 
 
-def _sections(log: TuningLog, plans: Sequence[TimedPlan]) -> list[Markup]:
+def _sections(log: TuningLog, plans: Sequence[TimedPlan], db: str, address: figures.Address) -> list[Markup]:
     labels = _labels(plans)
     followed = list(zip(labels, plans, strict=True))[: charts.COLOURS]
     histories = [_history(log, plan, MOST_TRIALS // len(followed)) for _, plan in followed]
     curves = [figures.curve(*each, trials) for each, trials in zip(followed, histories, strict=True)]
     settings = list(dict.fromkeys(map(_setting, plans)))
-    small = [_convergence(curves), _predictions([trial for trials in histories for trial in trials])]
+    small = [convergence(curves), _predictions([trial for trials in histories for trial in trials])]
     small += [_roofline(name, [p for p in plans if _setting(p) == name]) for name in settings[:MOST_ROOFLINES]]
-    return [_speedups(labels, plans), _kernels(labels, plans), tag("div", *small, class_="columns")]
+    return [
+        _speedups(labels, plans, address),
+        _kernels(labels, plans, db, address),
+        tag("div", *small, class_="columns"),
+    ]
+
+
+def curve_of(log: TuningLog, plan: TimedPlan) -> charts.Curve:
+    return figures.curve(f"{plan.target} {plan.shapes}", plan, _history(log, plan, MOST_TRIALS))
 
 
 def _history(log: TuningLog, plan: TimedPlan, most: int) -> list[TimedTrial]:
     """The trials of the model's latest jobs, oldest first. Asking by job spares a scan of the whole log."""
     jobs = log.jobs(model=plan.structure, target=plan.target, threads=plan.threads, limit=MOST_JOBS)
     trials: list[TimedTrial] = []
-    for job in [job for job in jobs if job.trials and job.codegen == plan.codegen][:MOST_JOBS_WITH_TRIALS]:
+    for job in [job for job in jobs if job.trials and job.codegen == plan.codegen and job.id <= plan.job][
+        :MOST_JOBS_WITH_TRIALS
+    ]:
         if len(trials) < most:
             trials += log.trials(job=job.id, limit=most - len(trials))
     return trials[::-1]
@@ -152,31 +187,35 @@ def legend(labels: dict[str, str]) -> Markup:
     )
 
 
-def _speedups(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
-    changes = [charts.Change(label, p.before_seconds, p.after_seconds) for label, p in zip(labels, plans, strict=True)]
-    changes.sort(key=lambda change: (change.after or 1) / (change.before or 1))
-    where = f" On {_setting(plans[0])}." if len(set(map(_setting, plans))) == 1 else ""
-    note = f"One run of the whole model, untuned and tuned, timed in turns at the end of its newest job.{where}"
-    return section("Speed-up per model", note, tag("div", charts.speedups(changes), class_="wide"))
+def _speedups(labels: Sequence[str], plans: Sequence[TimedPlan], address: figures.Address) -> Markup:
+    changes = []
+    for label, plan in sorted(zip(labels, plans, strict=True), key=lambda pair: -(pair[1].speedup or 0)):
+        words = show_speedup(plan.measured), str(plan.measured or "not measured")
+        times = plan.before_seconds, plan.after_seconds
+        changes.append(charts.Change(label, *times, *words, address("models", plan.structure)))
+    note = "One run of the whole model, untuned and as compile builds it, timed in turns."
+    chart = charts.before_and_after("Speed-up of each model", changes, each_to_scale=True)
+    return section("Speed-up per model", note, legend({"before": "untuned", "after": "tuned"}), chart)
 
 
-def _kernels(labels: Sequence[str], plans: Sequence[TimedPlan]) -> Markup:
-    parts = [legend({"before": "untuned", "after": "tuned"})]
+def _kernels(labels: Sequence[str], plans: Sequence[TimedPlan], db: str, address: figures.Address) -> Markup:
+    parts = []
     for position, (label, plan) in enumerate(zip(labels, plans, strict=True)):
-        if changes := figures.kernel_changes(plan):
-            facts = shortened(f" {plan.shapes}, {show_count(len(plan.kernels), 'kernel')}", 2 * _LONGEST_NAME)
+        if changes := figures.kernel_changes(plan, address):
+            facts = f" {show_count(len(plan.kernels), 'kernel')}"
             summary = tag("summary", tag("strong", label), tag("span", facts, class_="note"))
-            chart = tag("div", charts.before_and_after(changes), class_="wide")
-            parts.append(tag("details", summary, chart, **({"open": ""} if position < MOST_OPEN else {})))
+            use = [outcome.how_to_use(plan.circumstances, db)] if position else []  # The first opens the page.
+            chart = charts.before_and_after("Time of each kernel", changes)
+            attributes = {"open": ""} if position < MOST_OPEN else {}
+            if all(plan.structure != earlier.structure for earlier in plans[:position]):
+                attributes["id"] = plan.structure
+            parts.append(tag("details", summary, *use, chart, **attributes))
     note = "Time inside one run of the model, over all of a kernel's calls. A new kernel comes from another algorithm."
     return section("Time per kernel", note, *parts)
 
 
-def _convergence(curves: Sequence[charts.Curve]) -> Markup:
-    note = (
-        "Each kernel's best trial so far, weighted by its share of the model, over the model's latest jobs. "
-        "Trials time a kernel alone, so a curve may end apart from the model's measured speed-up."
-    )
+def convergence(curves: Sequence[charts.Curve]) -> Markup:
+    note = "A step is the trial that found a schedule now in use, by what that saves inside the model."
     keys = legend({f"c{position}": curve.label for position, curve in enumerate(curves)})
     return section("Convergence", note, charts.convergence(curves), keys)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tilewright.base.text import printable
 
 WIDTH, HEIGHT = 480, 330
-LEFT, RIGHT, TOP, BOTTOM = 66, WIDTH - 16, 12, HEIGHT - 44
+LEFT, RIGHT, TOP, BOTTOM = 76, WIDTH - 16, 12, HEIGHT - 44
 
 _VOID = ("input", "link", "meta")  # These have no end tag.
 
@@ -101,7 +101,7 @@ class Plot:
             parts.append(tag("line", x1=LEFT, x2=RIGHT, y1=down, y2=down, class_="grid"))
             parts.append(tag("text", f"{tick:g}{self.y.unit}", x=LEFT - 6, y=down + 4, class_="faint end"))
         parts.append(tag("text", self.x.title, x=(LEFT + RIGHT) / 2, y=HEIGHT - 6, class_="middle"))
-        parts.append(tag("text", self.y.title, x=-(TOP + BOTTOM) / 2, y=12, transform="rotate(-90)", class_="middle"))
+        parts.append(tag("text", self.y.title, x=-(TOP + BOTTOM) / 2, y=14, transform="rotate(-90)", class_="middle"))
         return drawing(label, WIDTH, HEIGHT, *parts, *marks)
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -14,6 +17,11 @@ T = TypeVar("T")
 
 MOST_ROWS = 200
 
+_REFUSAL_STYLE = """
+:root { color-scheme: light dark } span { display: block }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 640px; margin: 12vh auto; padding: 0 20px }
+main { overflow-wrap: anywhere }
+"""
 _TABS = {"Jobs": "/", "Models": "/models", "Kernels": "/kernels", "Targets": "/targets", "API": "/docs"}
 
 
@@ -53,9 +61,26 @@ def live(name: str, *content: Markup, changing: bool = True) -> Markup:
     return tag("div", *content, id=name, data_live=_flag(changing))
 
 
+def address(*path: str) -> str:
+    return "".join(f"/{quote(part, safe='', errors='replace')}" for part in path)
+
+
 def link(text: str, *path: str, **query: str) -> Markup:
-    href = "".join(f"/{quote(part, safe='', errors='replace')}" for part in path)
-    return tag("a", text, href=f"{href}?{urlencode(query, errors='replace')}" if query else href)
+    return tag("a", text, href=f"{address(*path)}?{urlencode(query, errors='replace')}" if query else address(*path))
+
+
+def refusal_page(status: HTTPStatus, cause: str, remedy: str) -> str:
+    """It brings its own style, since whoever lacks a token gets no other file."""
+    title = "Nothing to show" if status == HTTPStatus.NOT_FOUND else status.phrase
+    head = [
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", f"{title} \N{MIDDLE DOT} Tilewright"),
+        tag("style", Markup(_REFUSAL_STYLE)),
+    ]
+    body = tag("main", tag("h1", title), failure(cause, remedy), tag("a", "To the jobs of Tilewright", href="/"))
+    return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", body), lang="en")
 
 
 def note(*text: str) -> Markup:
@@ -83,19 +108,54 @@ def facts(values: Mapping[str, object]) -> Markup:
     return tag("dl", *(tag("div", tag("dt", name), tag("dd", _text(value))) for name, value in values.items()))
 
 
-def table(rows: Sequence[T], columns: Mapping[str, Callable[[T], object]], if_empty: str) -> Markup:
-    """A header that starts with ">" is a column of numbers. Rows beyond `MOST_ROWS` only cause a remark."""
+def table(
+    rows: Sequence[T],
+    columns: Mapping[str, Callable[[T], object]],
+    if_empty: str,
+    key: Callable[[T], str] | None = None,
+) -> Markup:
+    """A header that starts with ">" is a column of numbers. By its `key`, a row keeps its place in a refresh."""
     if not rows:
         return tag("p", if_empty, class_="empty")
 
-    def line(kind: str, values: Iterable[object]) -> Markup:
-        cells = zip(columns, values, strict=True)
-        return tag("tr", *(tag(kind, _text(v), class_="number" if name[0] == ">" else "") for name, v in cells))
+    def cell(kind: str, column: str, value: object) -> Markup:
+        return tag(kind, _text(value), class_="number" if column[0] == ">" else "", data_label=column.lstrip(">"))
 
-    head = tag("thead", line("th", (name.removeprefix(">") for name in columns)))
-    body = tag("tbody", *(line("td", (cell(row) for cell in columns.values())) for row in rows[:MOST_ROWS]))
-    more = [note(f"Only the first {MOST_ROWS} are shown.")] * (len(rows) > MOST_ROWS)
-    return tag("div", tag("div", tag("table", head, body), class_="table"), *more)
+    def line(row: T) -> Markup:
+        cells = (cell("td", name, value(row)) for name, value in columns.items())
+        return tag("tr", *cells, **({"id": key(row)} if key else {}))
+
+    head = tag("thead", tag("tr", *(cell("th", name, name.lstrip(">")) for name in columns)))
+    return tag("div", tag("table", head, tag("tbody", *map(line, rows))), class_="table")
+
+
+@dataclass(frozen=True)
+class Paging:
+    """One page of a long list. The address's `query` says which, as `page`."""
+
+    query: Mapping[str, str]
+    size: int = MOST_ROWS
+
+    @property
+    def number(self) -> int:
+        text = self.query.get("page", "")
+        return int(text) if re.fullmatch(r"[1-9][0-9]{0,4}", text) else 1
+
+    @property
+    def limit(self) -> int:
+        """One row beyond the page shows that there are more."""
+        return self.number * self.size + 1
+
+    def cut(self, rows: Iterable[T], anchor: str = "") -> tuple[list[T], Markup]:
+        """The page's rows, and links to the pages around it."""
+        found = list(itertools.islice(rows, (self.number - 1) * self.size, self.limit))
+        steps = {"Previous": self.number - 1, "Next": self.number + 1 if len(found) > self.size else 0}
+        links = [
+            tag("a", text, href=f"?{urlencode({**self.query, 'page': page}, errors='replace')}{anchor}")
+            for text, page in steps.items()
+            if page
+        ]
+        return found[: self.size], tag("p", *links, class_="paging")
 
 
 def field(label: str, control: Markup) -> Markup:
@@ -111,6 +171,7 @@ _TOKEN_DIALOG = tag(
     tag(
         "form",
         tag("p", "To change anything, this service needs its write token."),
+        tag("p", "That token is wrong.", class_="refused", role="alert", hidden=""),
         field(
             "Write token",
             tag("input", type="password", name="token", required="", pattern=" *[!-~]+ *", autocomplete="off"),

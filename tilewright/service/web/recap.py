@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tilewright.db.job_queue import Json
 from tilewright.inspect.report.charts import Curve
 
 if TYPE_CHECKING:
     from tilewright.service.jobs import Jobs
-
-Event = Mapping[str, Any]
 
 MOST_LINES = 12
 
@@ -23,11 +21,11 @@ class Recap:
     def __init__(self, jobs: Jobs, job: str) -> None:
         self._jobs, self._job, self._seen = jobs, job, 0
         self._lock = threading.Lock()
-        self._lines: deque[Event] = deque(maxlen=MOST_LINES)
+        self._lines: deque[Json] = deque(maxlen=MOST_LINES)
         self._corners: dict[str, list[tuple[int, float]]] = {}
         self._trials: dict[str, int] = {}
 
-    def so_far(self) -> tuple[list[Event], list[Curve]]:
+    def so_far(self) -> tuple[list[Json], list[Curve]]:
         """The latest phases, gains and failures, newest first, and a curve for each target."""
         with self._lock:
             while events := self._jobs.events(self._job, after=self._seen):
@@ -39,7 +37,7 @@ class Recap:
             ]
             return list(reversed(self._lines)), curves
 
-    def _add(self, event: Event) -> None:
+    def _add(self, event: Json) -> None:
         self._seen = event["sequence"]
         if event["type"] != "trial" or event["improved"] or event["status"] != "ok":
             self._lines.append(event)

@@ -15,12 +15,14 @@ from tilewright.db.errors import UnavailableLogError
 from tilewright.inspect.report import page as report
 from tilewright.service.jobs import Jobs
 from tilewright.service.web import job_pages, log_pages
-from tilewright.service.web.layout import MOST_ROWS, Page, failure
+from tilewright.service.web.layout import Page, Paging, failure
 from tilewright.service.web.recap import Recap
 from tilewright.tuning_log import TuningLog
 
 _WATCHED_JOBS = 32
-_STATIC = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {"site.css": "text/css", "icon.svg": "image/svg+xml"} | dict.fromkeys(
+    ("site.js", "api.js", "form.js", "live.js"), "text/javascript"
+)
 
 
 def router(log: TuningLog, jobs: Jobs) -> APIRouter:
@@ -28,17 +30,25 @@ def router(log: TuningLog, jobs: Jobs) -> APIRouter:
 
     def one_job(request: Request) -> Page:
         job = jobs.get(request.path_params["id"])
-        return job_pages.one_job(job, recap(job.id))
+        return job_pages.one_job(job, recap(job.id), log, _url(request))
+
+    def queue(request: Request) -> Page:
+        paging = Paging(request.query_params)
+        return job_pages.queue(*paging.cut(jobs.list(limit=paging.limit)))
 
     pages: dict[str, Callable[[Request], Page]] = {
-        "/": lambda _: job_pages.queue(jobs.list(limit=MOST_ROWS + 1)),
+        "/": queue,
         "/jobs/{id}": one_job,
-        "/models": lambda _: log_pages.models(log),
-        "/models/{structure}": lambda request: log_pages.one_model(log, request.path_params["structure"]),
+        "/models": lambda request: log_pages.models(log, request.query_params),
+        "/models/{structure}": lambda request: log_pages.one_model(
+            log, request.path_params["structure"], _url(request)
+        ),
         "/kernels": lambda request: log_pages.kernels(log, request.query_params),
-        "/kernels/{digest}": lambda request: log_pages.one_kernel(log, request.path_params["digest"]),
+        "/kernels/{digest}": lambda request: log_pages.one_kernel(
+            log, request.path_params["digest"], request.query_params
+        ),
         "/targets": lambda _: log_pages.targets(log),
-        "/targets/{key}": lambda request: log_pages.one_target(log, request.path_params["key"]),
+        "/targets/{key}": lambda request: log_pages.one_target(log, request.path_params["key"], _url(request)),
     }
     routes = APIRouter()
     for path, page in pages.items():
@@ -47,6 +57,11 @@ def router(log: TuningLog, jobs: Jobs) -> APIRouter:
         text = resources.files(__package__).joinpath("static", name).read_text("utf-8")
         routes.add_api_route(f"/static/{name}", _sending(text + report.STYLE * (name == "site.css"), media_type))
     return routes
+
+
+def _url(request: Request) -> str:
+    """As far as the service can tell. Behind a proxy, the page's script knows better."""
+    return f"{request.scope['scheme']}://{request.headers.get('host', '')}"
 
 
 def _showing(page: Callable[[Request], Page]) -> Callable[[Request], Response]:
