@@ -67,7 +67,7 @@ def test_format_1_keeps_its_meaning(read, tmp_path, mark, encoding, line_end):
         str(tmp_path / "logs/é.db"),
         SearchOptions(50, 7, "optuna", False),
     )
-    assert [tuple(vars(item).values()) for item in job.items] == [
+    assert [tuple(vars(item).values())[:10] for item in job.items] == [
         ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 1, "avx2", "bf16", 1.5, False, None),
         ("a.onnx", tmp_path / "a.onnx", {"ids": [(1, 128)]}, None, 4, "avx2", "bf16", 1.5, False, None),
         ("/b.onnx", Path("/b.onnx"), {}, tmp_path / "b.npz", 2, "sse", "f32", 1, False, None),

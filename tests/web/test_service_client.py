@@ -146,7 +146,7 @@ def test_the_copy_serves_while_the_service_is_down(scripted, export, model, copi
         "the log is down": (503, b'{"error": "the log is down", "remedy": ""}'),
         "not as a tuning service": (200, b"<html>Sign in</html>"),
         "cut short": (200, export.removesuffix(b'{"type":"end"}\n')),
-        "newer release": (200, export.replace(b'"version":1', b'"version":999')),
+        "newer release": (200, export.replace(b'"version":2', b'"version":999')),
     }
     for cause, answer in outages.items():
         scripted.answers = [answer]
