@@ -23,6 +23,7 @@ from tilewright.compiler.runtime.script import OVERFLOW, PAUSED
 
 # A script starts with the bytes that its registers and a launch's arguments take, and the offset of those arguments.
 HEADER_WORDS = 2
+UNCLOCKED_POINTS = 2**20  # The clock is read after so much work, and so never in a small model's run.
 
 _SPINS = 128  # Then a waiting thread starts to offer its core, which matters when there are more threads than cores.
 _AWAKE_NANOSECONDS = 400_000  # Long enough to bridge a serial kernel, or the Python between two runs.
@@ -51,7 +52,7 @@ class Op(IntEnum):
     COPY = auto()  # Copy b bytes from address a to address d.
     ZERO = auto()  # Clear a bytes at address d.
     LAP = auto()  # Add the nanoseconds since the last lap to word #a at address d.
-    POLL = auto()  # Return PAUSED if this call has lasted long.
+    POLL = auto()  # Count a points of work, and return PAUSED if this call has lasted long.
     # Run the kernel at #a up to task b, with #c buffers; if it faults, return #d << 32 | status. More operands follow:
     # #grain, #threads, the first task, #count, and that many registers, which hold the buffers and then the sizes.
     LAUNCH = auto()
@@ -80,6 +81,7 @@ def machine_ir(*parts: str) -> str:
         seats=MAX_THREADS,
         spins=_SPINS,
         awake=_AWAKE_NANOSECONDS,
+        unclocked_points=UNCLOCKED_POINTS,
         pause_after=_PAUSE_NANOSECONDS,
         exact_clock=time.CLOCK_MONOTONIC,
         coarse_clock=_CLOCK_MONOTONIC_COARSE,

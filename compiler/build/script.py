@@ -10,13 +10,14 @@ import numpy as np
 
 from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.build.code import SLICE_POINTS, Interface
-from tilewright.compiler.build.driver import HEADER_WORDS, Fixed, Op, driver_binary
+from tilewright.compiler.build.driver import HEADER_WORDS, UNCLOCKED_POINTS, Fixed, Op, driver_binary
 from tilewright.compiler.ir.dim import Dim, Index, Least, Quotient, Sum, Symbol
 from tilewright.compiler.runtime.limits import participants
 from tilewright.compiler.runtime.memory import ALIGNMENT, Arena, aligned
 from tilewright.compiler.runtime.script import TOO_LARGE, Listing, Script
 
 WORD = 8
+_LAUNCH_POINTS = 100  # As much work as it takes to start a kernel.
 _ARITHMETIC: dict[Op, Callable[..., int]] = {
     Op.MULTIPLY_ADD: lambda a, b, c: a * b + c,
     Op.DIVIDE: lambda a, b: a // max(b, 1),
@@ -112,11 +113,13 @@ class ScriptWriter:
         arguments = [self._number(word) for word in (*buffers, *sizes)]
         threads = participants(threads) if interface.parallel else 1
         grain = max(interface.grain, 1)
-        slices = self.compute(Op.DIVIDE, self.size(interface.points, symbols), SLICE_POINTS * threads)
+        points = self.size(interface.points, symbols)
+        slices = self.compute(Op.DIVIDE, points, SLICE_POINTS * threads)
+        work = UNCLOCKED_POINTS if points == 0 else self.add(points, _LAUNCH_POINTS)  # A routine's is not known.
         with self._sliced(self.size(interface.tasks, symbols), self.add(slices, 1), grain * threads) as (first, end):
             self._body += _instruction(Op.LAUNCH, number, kernel, self._number(end), len(buffers))
             self._body += [grain, threads, self._number(first), len(arguments), *arguments]
-            self._poll()
+            self._poll(work)
         self._scratch.add(self.size(interface.scratch_bytes, symbols))
         self._most_threads = max(self._most_threads, threads)
         self._most_arguments = max(self._most_arguments, len(arguments))
@@ -144,7 +147,7 @@ class ScriptWriter:
             self._body += _instruction(Op.JUMP, 0, zero, flag.number)
         yield step
         if self._last_poll < top:
-            self._poll()
+            self._poll(UNCLOCKED_POINTS)
         self._body += _instruction(Op.MULTIPLY_ADD, step.number, step.number, one, one)
         self._body += _instruction(Op.JUMP, top - len(self._body), zero, zero)
         for jump in exits:
@@ -211,9 +214,9 @@ class ScriptWriter:
             first = self.compute(Op.MULTIPLY_ADD, step, length, 0)
             yield first, self.compute(Op.LEAST, self.add(first, length), tasks)
 
-    def _poll(self) -> None:
+    def _poll(self, points: Word) -> None:
         self._last_poll = len(self._body)
-        self._body += _instruction(Op.POLL)
+        self._body += _instruction(Op.POLL, 0, self._number(points))
 
     def _fetch(self, op: Op, a: int | str, b: int = 0) -> ScriptRegister:
         result = self._register()

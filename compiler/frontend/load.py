@@ -187,5 +187,6 @@ def _remembered(source: _Unparsed) -> OnnxModel:
                 return OnnxModel(name, header, digest, source)
     header, _ = source.converted
     digest = source.digest()
-    cache.MODELS.write(key, _CODEC.encode((header, list(source.files)[1:], digest)))
+    if cache.is_as_loaded():
+        cache.MODELS.write(key, _CODEC.encode((header, list(source.files)[1:], digest)))
     return OnnxModel(name, header, digest, source)

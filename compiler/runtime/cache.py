@@ -32,22 +32,24 @@ _TROUBLES = (OSError, RuntimeError)  # The second: the user has no home.
 # All between a model and its variants.
 _SOURCES = (Path(__file__).parent.parent, Path(files.__file__).parent.parent / "records")
 _LIBRARIES = ("llvmlite", "numpy", "onnx")
-_INSTALLER = os.stat(__file__).st_uid
+_INSTALLER = _SOURCES[0].stat().st_uid
 
 
-def _sources(*folders: Path | str) -> Iterator[str]:
-    for folder in folders:
-        for entry in os.scandir(folder):
-            if entry.name.endswith((".py", ".ll")):
-                yield entry.path
-            elif entry.is_dir() and entry.name != "__pycache__":
-                yield from _sources(entry.path)
+def _sources(*roots: Path) -> Iterator[str]:
+    for root in roots:
+        for folder, inner, names in os.walk(root):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            yield from (f"{folder}/{name}" for name in sorted(names) if name.endswith((".py", ".ll")))
+
+
+def _libraries() -> list[Path]:
+    """The `__init__.py` of each, found without an import."""
+    return [Path(spec.origin) for name in _LIBRARIES if (spec := PathFinder.find_spec(name)) and spec.origin]
 
 
 def _installation() -> str:
     """Changes with any source or library, by the rule that Python has for its bytecode."""
-    libraries = [spec.origin for name in _LIBRARIES if (spec := PathFinder.find_spec(name)) and spec.origin]
-    states = ((path, os.stat(path)) for path in sorted([*_sources(*_SOURCES), *libraries]))
+    states = ((path, os.stat(path)) for path in [*_sources(*_SOURCES), *_libraries()])
     return xxhash.xxh3_128_hexdigest(ascii([(path, s.st_size, int(s.st_mtime)) for path, s in states]).encode())
 
 
@@ -66,12 +68,12 @@ def fingerprint() -> bytes:
     """Of the sources and of the libraries' versions. It is worked out once for each installation."""
 
     def read_all() -> bytes:
-        from importlib import metadata  # noqa: PLC0415 - slow to import
-
-        found = xxhash.xxh3_128(repr([metadata.version(name) for name in _LIBRARIES]).encode())
-        for folder in _SOURCES:
-            for path in sorted(_sources(folder)):
-                found.update(Path(path).read_bytes())
+        found = xxhash.xxh3_128()
+        for library in _libraries():
+            releases = library.parent.parent.glob(f"{library.parent.name}*-info")  # As in onnx-1.24.0.dist-info.
+            found.update(ascii(sorted(release.name for release in releases)).encode())
+        for path in _sources(*_SOURCES):
+            found.update(Path(path).read_bytes())
         return found.digest()
 
     return fetch(_LOADED, read_all)

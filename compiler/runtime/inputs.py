@@ -44,7 +44,7 @@ class Reader:
         given: list[Shape | Items | None] = []
         for name, dtype, port in self._ports:
             value = inputs.get(name)
-            if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray and port.shape != ():
+            if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
                 arrays.append(value)
                 given.append(value.shape)
             else:
@@ -59,7 +59,7 @@ def read_value(port: Port, value: Any) -> tuple[list[Array], Shape | Items | Non
         return [], None
     if not port.holds_sequence:
         array = _as_array(port, value)
-        if port.shape == () and array.shape == (1,):  # As ONNX Runtime does.
+        if port.shape == () and array.shape == (1,):
             array = array.reshape(())
         return [array], array.shape
     if not isinstance(value, list | tuple):

@@ -14,7 +14,7 @@ from tilewright.base.cores import openmp_binds, unpinned
 from tilewright.base.errors import InputError
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.library import Binary, Library, function_address
-from tilewright.compiler.runtime.memory import Arena, address_of, leave_arena, system_call, take_arena
+from tilewright.compiler.runtime.memory import Arena, address_of, leave_arena, system_call
 from tilewright.compiler.runtime.stopping import stop_if_asked
 
 OVERFLOW, PAUSED = -(2**63), 1 - 2**63  # Results of the driver.
@@ -48,7 +48,11 @@ class Script:
 
     def __call__(self, arrays: tuple[Array, ...]) -> int:
         """Returns 0, or the number of the launch that faulted times 2**32, plus its status."""
-        arena, drive = take_arena(self._arenas), self._start
+        idle, drive = self._arenas, self._start
+        try:  # Two calls of functions would add a twentieth to a small run.
+            arena = idle.pop()
+        except IndexError:
+            arena = Arena()
         while (result := drive(self._address, id(arrays), arena.address, arena.size)) < 0:
             if result == OVERFLOW:
                 raise InputError(*TOO_LARGE)
@@ -57,7 +61,10 @@ class Script:
                 drive = self._resume
             else:
                 arena.grow(-result)
-        leave_arena(self._arenas, arena)
+        if idle:
+            leave_arena(idle, arena)
+        else:
+            idle.append(arena)
         return result
 
 

@@ -103,6 +103,8 @@ class Signature:
         return None if None in extents else tuple(extent for extent in extents if extent is not None)
 
     def _patterns(self, port: Port, shapes: Shape | Items, sizes: list[int]) -> tuple[Pattern, ...]:
+        if shapes == (1,) and port.shape == ():  # A scalar, as ONNX Runtime takes them.
+            shapes = ()
         if isinstance(shapes, Items):
             templates = [(self._template(port, number, shape), shape) for number, shape in enumerate(shapes.shapes)]
         elif (usual := self._usual.get(port.name)) is not None and usual.fits(shapes):

@@ -201,12 +201,14 @@ class Variant:
         if (layout := last.layout(sizes)) is None:
             return None
         operands = [arrays[n] for n in last.wiring.needs]
-        symbols = layout.symbols_in(done) if layout.draws else layout.symbols
+        types, symbols, draws = layout
+        if draws:
+            symbols = layout.symbols_in(done)
         if out is not None:
-            destinations = Destinations(out, self.positions, layout.results, operands)
+            destinations = Destinations(out, self.positions, types, operands)
             last.linked.call((*operands, *destinations.results, symbols))
             return destinations.deliver()
-        results = [np.empty(shape, dtype) for shape, dtype in layout.results]
+        results = [np.empty(shape, dtype) for shape, dtype in types]
         last.linked.call((*operands, *results, symbols))
         if self._is_one_for_one:
             return dict(zip(self.positions, results))  # noqa: B905 - checking costs a twentieth of a small run

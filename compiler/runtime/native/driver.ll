@@ -10,6 +10,8 @@ declare i64 @llvm.smax.i64(i64, i64)
 ; nothing. After a pause, a call that `resumes` goes on from there.
 define internal i64 @drive(ptr %script, ptr %arguments, ptr %arena, i64 %capacity, i1 %resumes) {
 entry:
+  %unclocked = alloca i64
+  %started = alloca i64
   %header = load [2 x i64], ptr %script
   %frame = extractvalue [2 x i64] %header, 0
   %cramped = icmp sgt i64 %frame, %capacity
@@ -31,7 +33,8 @@ start:
   %beginning = getelementptr i64, ptr %script, i64 $header_words
   %paused = load ptr, ptr %RESUME
   %first = select i1 %resumes, ptr %paused, ptr %beginning
-  %started = call i64 @ticks()
+  store i64 0, ptr %unclocked
+  store i64 0, ptr %started
   br label %fetch
 next:
   br label %fetch
@@ -194,8 +197,21 @@ LAP:
   store i64 %lap.after, ptr %lap.place
   br label %next
 POLL:
+  %work.at = getelementptr i64, ptr %arena, i64 %a
+  %work = load i64, ptr %work.at
+  %work.before = load i64, ptr %unclocked
+  %work.after = add i64 %work.before, %work
+  store i64 %work.after, ptr %unclocked
+  %much = icmp uge i64 %work.after, $unclocked_points
+  br i1 %much, label %clock, label %next
+clock:
+  store i64 0, ptr %unclocked
   %polled = call i64 @ticks()
-  %elapsed = sub i64 %polled, %started
+  %known = load i64, ptr %started
+  %is.first = icmp eq i64 %known, 0
+  %since = select i1 %is.first, i64 %polled, i64 %known
+  store i64 %since, ptr %started
+  %elapsed = sub i64 %polled, %since
   %due = icmp ugt i64 %elapsed, $pause_after
   br i1 %due, label %pause, label %next
 pause:
