@@ -157,10 +157,11 @@ def _from_proto(proto: ModelProto, operators: custom.Definitions, replaced: Mapp
 
     with suppress(EncodeError, ValueError, DecodeError):
         own = ByteSource(proto.SerializeToString())
-        files: dict[str, Storage] = {OWN_FILE: own}
-        return _remembered(
-            _Unparsed(files, None, lambda: parse_without_weights(own.stream(), own.size), operators, replaced)
-        )
+
+        def outline() -> ModelProto:
+            return parse_without_weights(own.stream(), own.size)
+
+        return _remembered(_Unparsed({OWN_FILE: own}, None, outline, operators, replaced))
     source = _Unparsed({}, None, lambda: copy.deepcopy(proto) if replaced else proto, operators, replaced)
     return OnnxModel("", source.converted[0], None, source)
 
@@ -177,16 +178,20 @@ def _from_storage(
 
 
 def _remembered(source: _Unparsed) -> OnnxModel:
-    """A model whose very bytes were found valid before is not parsed now."""
+    """A model whose very bytes were found valid before is not parsed now.
+
+    The entry is open to whoever has the graph's file. So it holds no `digest`, which leads to the external data too.
+    """
     key, name = cache.digest("header", source.digest()), name_of(source.path) if source.path else ""
     if (stored := cache.MODELS.read(key)) is not None:
-        header, locations, digest = _CODEC.decode(stored)
+        header, locations, check = _CODEC.decode(stored)
         with suppress(ValueError):  # Parsing says which tensor lacks its file.
             source.files |= {location: open_external(source.path, location) for location in locations}
-            if source.digest() == digest:
+            digest = source.digest()
+            if cache.digest("check", digest) == check:
                 return OnnxModel(name, header, digest, source)
     header, _ = source.converted
     digest = source.digest()
     if cache.is_as_loaded():
-        cache.MODELS.write(key, _CODEC.encode((header, list(source.files)[1:], digest)))
+        cache.MODELS.write(key, _CODEC.encode((header, list(source.files)[1:], cache.digest("check", digest))))
     return OnnxModel(name, header, digest, source)

@@ -54,15 +54,8 @@ def convert(proto: ModelProto, weights: Initializers, operators: custom.Definiti
     for port in inputs:
         if port.has_default and (port.kind != "tensor" or body.constants[port.name].dtype is not port.dtype):
             raise ModelError(f"the input {port.name!r} and its initializer have different types")
-    return Header(
-        text(proto.graph.name),
-        inputs,
-        outputs,
-        body.outputs,
-        tuple(body.constants),
-        dict(opsets),
-        structure_of(body, opsets),
-    ), body
+    name, structure = text(proto.graph.name), structure_of(body, opsets)
+    return Header(name, inputs, outputs, body.outputs, tuple(body.constants), dict(opsets), structure), body
 
 
 def replace_initializers(proto: ModelProto, arrays: Mapping[str, Array]) -> dict[str, Storage]:

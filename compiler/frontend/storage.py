@@ -64,7 +64,8 @@ class File:
     def read(self, offset: int, length: int) -> Array:
         first = offset - offset % CHUNK_BYTES
         starts = range(first, offset + length, CHUNK_BYTES)
-        content = np.empty(len(starts) * CHUNK_BYTES, np.uint8)
+        shift = -offset % 16  # Aligns the wanted bytes, which would be copied otherwise.
+        content = np.empty(shift + len(starts) * CHUNK_BYTES, np.uint8)[shift:]
         for start in starts:
             try:
                 chunk = self._fill(content[start - first :][:CHUNK_BYTES].data, start)

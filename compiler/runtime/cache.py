@@ -49,7 +49,7 @@ def _libraries() -> list[Path]:
 
 def _installation() -> str:
     """Changes with any source or library, by the rule that Python has for its bytecode."""
-    states = ((path, os.stat(path)) for path in [*_sources(*_SOURCES), *_libraries()])
+    states = ((path, os.stat(path)) for path in [*_sources(*_SOURCES), *map(str, _libraries())])
     return xxhash.xxh3_128_hexdigest(ascii([(path, s.st_size, int(s.st_mtime)) for path, s in states]).encode())
 
 

@@ -69,6 +69,19 @@ def test_the_cpu_reports_the_features_that_llvm_finds():
     assert host._flags() == {name for name, present in llvm.get_host_cpu_features().items() if present} & known
 
 
+def test_the_caches_are_those_of_a_core_that_this_process_may_run_on(tmp_path, monkeypatch):
+    for core, l2 in [(0, "2048K"), (5, "4M")]:
+        caches = [("Data", 1, "48K"), ("Instruction", 1, "64K"), ("Unified", 2, l2)]
+        for number, fields in enumerate(caches):
+            folder = tmp_path / f"cpu{core}/cache/index{number}"
+            folder.mkdir(parents=True)
+            for name, value in zip(("type", "level", "size"), fields, strict=True):
+                (folder / name).write_text(f"{value}\n")
+    monkeypatch.setattr(host, "CPUS", tmp_path)
+    monkeypatch.setattr(host, "given_cores", lambda: {5, 6})
+    assert host._cache_bytes() == {1: 48 << 10, 2: 4 << 20}
+
+
 def test_a_cpu_without_any_instruction_set_is_refused(cpu):
     cpu("x86_64", {"sse2"})
     with pytest.raises(InputError, match="none of the supported"):

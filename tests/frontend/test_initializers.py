@@ -177,3 +177,8 @@ def test_external_data_needs_a_path(tmp_path, monkeypatch):
     (tmp_path / "w.bin").write_bytes(bytes(16))
     with pytest.raises(ModelError, match="by its path"):
         load(external(tmp_path, "w.bin").read_bytes())
+
+
+def test_external_data_of_length_zero_is_as_long_as_its_tensor(tmp_path):
+    (tmp_path / "w.bin").write_bytes(floats(4).tobytes())
+    np.testing.assert_array_equal(content(load(external(tmp_path, "w.bin", length=0))), floats(4))
