@@ -182,6 +182,20 @@ def test_advice_holds_until_a_plan_or_a_record_that_it_rests_on_changes(db, tmp_
     assert advice().identity() not in (identity, None)
 
 
+def test_a_near_size_bears_only_on_a_kernel_that_may_borrow(db):
+    def advice():
+        return advisor(MODEL, db=db, target=TARGET, threads=1)({})
+
+    model, where = ModelRow(MODEL.structure, "net"), {"threads": 1, "codegen": HERE.codegen}
+    with open_job(Location.of(db), model, TargetRow(HERE.target, "cpu", ""), **where, budget=1, options={}) as log:
+        log.add_kernels([kernel_row(product())])
+        left_alone = PlannedKernel(product().key, pattern_of(product()), None, 1, 1.0, 1.0)
+        log.add_plan(Plan({"x": (24, 48)}, False, {}, (left_alone,), (), ()), {})
+    picks = advice().picker([product(), product(30)])
+    write(db, product(32), record=marked(product(32), 70))
+    assert [advice().still_holds([each.evidence]) for each in picks] == [True, False]
+
+
 def test_a_damaged_default_log_stops_only_those_who_require_or_name_it(default_log):
     default_log.write_bytes(b"SQLite format 3\0" + bytes(range(256)) * 8)
     with pytest.warns(UnreadableLogWarning, match="runs untuned"):

@@ -6,8 +6,8 @@ import functools
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import xxhash
 
@@ -82,6 +82,28 @@ def advisor(
     return nearest
 
 
+class RecordNeed(NamedTuple):
+    """A kernel for which no plan settles the schedule. One that a plan has timed with its default may not borrow."""
+
+    key: str
+    pattern: KernelPattern
+    may_borrow: bool
+
+    def concerns(self, record: Record) -> bool:
+        is_own = record.key == self.key or are_twins(record.pattern, self.pattern)
+        return is_own or (self.may_borrow and is_near(record.pattern, self.pattern))
+
+    def evidence(self, records: Sequence[Record]) -> str:
+        """Enough to ask the log again, and to tell whether it still has these very records."""
+        pattern, found = self.pattern, xxhash.xxh3_128_hexdigest(ascii(records).encode())
+        return json.dumps([self.key, pattern.digest, pattern.extents, pattern.free, self.may_borrow, found])
+
+    @staticmethod
+    def of(evidence: str) -> RecordNeed:
+        key, digest, extents, free, may_borrow, _ = json.loads(evidence)
+        return RecordNeed(key, KernelPattern(digest, tuple(extents), tuple(free)), may_borrow)
+
+
 class Lookup:
     """One model's view of a log. After a fault it is not `sound`, and what it has advised is not cached."""
 
@@ -115,23 +137,15 @@ class Lookup:
             _log_once(f"{model.name!r} runs without its tuned plan: it is {why_missing(settings, self.setting)}")
         return plans
 
-    def records_for(self, kernels: Mapping[str, KernelPattern]) -> dict[str, list[Record]]:
-        """By a kernel's key, the records that may bear on it: its own, its twins' and those of near sizes."""
-        by_digest: dict[str, list[Record]] = {pattern.digest: [] for pattern in kernels.values()}
+    def records_for(self, needs: Collection[RecordNeed]) -> dict[RecordNeed, list[Record]]:
+        by_digest: dict[str, list[Record]] = {need.pattern.digest: [] for need in needs}
         try:
-            found = self._read(lambda log: log.records(by_digest)) if kernels else None
+            found = self._read(lambda log: log.records(by_digest)) if needs else None
             for record in found or ():
                 by_digest[record.pattern.digest].append(record)
         except LogError:  # A variant may be compiled long after the model, and must not fail if the log has gone.
             self.is_sound = False
-        return {
-            key: [
-                record
-                for record in by_digest[pattern.digest]
-                if record.key == key or are_twins(record.pattern, pattern) or is_near(record.pattern, pattern)
-            ]
-            for key, pattern in kernels.items()
-        }
+        return {need: list(filter(need.concerns, by_digest[need.pattern.digest])) for need in needs}
 
     def pick(self, plans: Sequence[Plan], kernels: Sequence[Kernel]) -> list[Pick]:
         from tilewright.records.picking import RecordPicker  # noqa: PLC0415 - only a cold compile picks
@@ -143,10 +157,8 @@ class Lookup:
         return repr(source) if self.is_sound else None
 
     def still_holds(self, evidence: Sequence[str]) -> bool:
-        facts = [json.loads(each) for each in evidence]
-        kernels = {key: KernelPattern(digest, tuple(extents), tuple(free)) for key, digest, extents, free, _ in facts}
-        records = self.records_for(kernels)
-        return all(evidence_of(key, kernels[key], records[key]) in evidence for key in kernels)
+        needs = [RecordNeed.of(each) for each in evidence]
+        return {need.evidence(records) for need, records in self.records_for(needs).items()} == set(evidence)
 
     def refusal(self, reason: str) -> NotTunedError:
         where = f"{self.target.name} with {show_count(self.setting.threads, 'thread')}"
@@ -167,12 +179,6 @@ class Lookup:
             if self.location.named:
                 raise
             return None
-
-
-def evidence_of(key: str, pattern: KernelPattern, records: Sequence[Record]) -> str:
-    """Enough to ask the log again, and to tell whether it still has these very records for the kernel."""
-    found = xxhash.xxh3_128_hexdigest(ascii(records).encode())
-    return json.dumps([key, pattern.digest, pattern.extents, pattern.free, found])
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from tilewright.compiler.schedule.validation import validate
 from tilewright.compiler.target import Target
 from tilewright.db.rows import KernelPattern, Plan, PlannedKernel, Record
 from tilewright.records.borrowing import borrow, lender
-from tilewright.records.lookup import STALE, Lookup, evidence_of, serves, why_missing
+from tilewright.records.lookup import STALE, Lookup, RecordNeed, serves, why_missing
 from tilewright.records.nearness import are_twins, distance
 from tilewright.records.pattern import pattern_of
 
@@ -57,14 +57,17 @@ class RecordPicker:
             return [self._default(kernel, lookup.why_no_log) for kernel in kernels]
         patterns = {kernel.key: pattern_of(kernel) for kernel in kernels}
         planned = {kernel.key: _planned(kernel, patterns[kernel.key], self._plans) for kernel in kernels}
-        unsure = [key for key, found in planned.items() if lookup.has_stale_plans or not (found and found[0].schedule)]
-        records = lookup.records_for({key: patterns[key] for key in unsure})
+        needs = {
+            key: RecordNeed(key, patterns[key], may_borrow=found is None)
+            for key, found in planned.items()
+            if lookup.has_stale_plans or not (found and found[0].schedule)
+        }
+        records = lookup.records_for(needs.values())
         picks = []
         for kernel in kernels:
-            key = kernel.key
-            pick = self._pick(kernel, patterns[key], planned[key], records.get(key, ()))
-            evidence = evidence_of(key, patterns[key], records[key]) if key in records else ""
-            picks.append(dataclasses.replace(pick, evidence=evidence))
+            need = needs.get(kernel.key)
+            pick = self._pick(kernel, patterns[kernel.key], planned[kernel.key], records[need] if need else ())
+            picks.append(dataclasses.replace(pick, evidence=need.evidence(records[need])) if need else pick)
         if lookup.required and not any(kernel.sizes for kernel in kernels):
             self._check_coverage(kernels, picks)
         return picks
