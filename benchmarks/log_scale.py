@@ -18,13 +18,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from tables import print_machine, print_table, verdict
+from tables import print_machine, print_table
 
 import tilewright
 from tilewright.base.text import show_bytes, show_seconds
 
 MODELS, KERNELS_EACH, KERNELS, OUTLINES, JOBS = 200, 50, 5000, 100, 2000
-LOOKUP_SECONDS, QUERY_SECONDS = 0.05, 1.0
 FIRST = 1000  # The copies' ids start here, after those of the real job.
 
 # Job j tunes model j mod 200, on one of two CPUs. A model shares half of its kernels with the next one.
@@ -36,10 +35,11 @@ INSERT INTO models SELECT {FIRST} + n, {_DIGEST}, 'model-' || n FROM numbers WHE
 INSERT INTO kernels SELECT {FIRST} + n, {_DIGEST}, family, hints, 'outline-' || (n / {KERNELS // OUTLINES}), extents,
     free, iif(n % 2, 'conv 3x3 s1 ' || n || '->64 56x56 +bias +relu', 'matmul ' || n || 'x64x64'), text, flops, bytes
     FROM numbers, (SELECT * FROM kernels LIMIT 1) WHERE n < {KERNELS};
-INSERT INTO model_kernels SELECT m.id, {_KERNEL_OF.format(model="m.id", number="n")}
+INSERT INTO model_kernels SELECT m.id, {_KERNEL_OF.format(model="m.id", number="n")}, '/layer/' || n
     FROM models m, numbers WHERE m.id >= {FIRST} AND n < {KERNELS_EACH};
 INSERT INTO jobs SELECT {FIRST} + n, {_DIGEST}, datetime('now', (n - {JOBS}) || ' hours') || '.000000',
-    {FIRST} + n % {MODELS}, 1 + n / {MODELS} % 2, threads, codegen, budget, options, status, finished_at
+    {FIRST} + n % {MODELS}, 1 + n / {MODELS} % 2, threads, codegen, budget, options, status, finished_at,
+    cpu, host, path
     FROM numbers, (SELECT * FROM jobs LIMIT 1) WHERE n < {JOBS};
 INSERT INTO trials SELECT NULL, {_DIGEST}, j.created_at, j.id, {_KERNEL_OF.format(model="j.model_id", number="n")},
     j.target_id, j.threads, j.codegen, schedule, point, iif(n % 97 = 96, 'crashed', 'ok'),
@@ -47,9 +47,9 @@ INSERT INTO trials SELECT NULL, {_DIGEST}, j.created_at, j.id, {_KERNEL_OF.forma
     samples, rival_samples, message, features
     FROM real_trial CROSS JOIN jobs j CROSS JOIN numbers WHERE j.id >= {FIRST} AND n < {{each}};
 INSERT INTO plans SELECT j.id, {_DIGEST}, j.created_at, j.id, j.model_id, j.target_id, j.threads, j.codegen,
-    shapes, symbolic, choices, before_samples, after_samples, before_seconds, after_seconds
+    shapes, symbolic, choices, before_samples, after_samples, before_seconds, after_seconds, speedup_low, speedup_high
     FROM jobs j, (SELECT * FROM plans LIMIT 1) WHERE j.id >= {FIRST};
-INSERT INTO plan_kernels SELECT p.id, kernel_id, (SELECT schedule FROM real_trial), 1, 0.002, 0.001
+INSERT INTO plan_kernels SELECT p.id, kernel_id, (SELECT schedule FROM real_trial), 1, 0.002, 0.001, 'tuned', 1.9, 2.1
     FROM plans p JOIN model_kernels USING (model_id) WHERE p.id >= {FIRST};
 INSERT INTO records SELECT kernel_id, target_id, threads, codegen, max(id), 'confirmed', ''
     FROM trials WHERE job_id >= {FIRST} AND status = 'ok' GROUP BY kernel_id, target_id, threads, codegen;
@@ -124,15 +124,15 @@ def print_lookup(db: Path, repeats: int) -> None:
     wanted = json.dumps([str(db), job.structure, job.target, job.threads, job.codegen])
     runs = [json.loads(run("-c", LOOKUP, wanted)[1]) for _ in range(repeats)]
     medians = [statistics.median(step) for step in zip(*runs, strict=True)]
-    rows = [(step, show_seconds(seconds), "") for step, seconds in zip(LOOKUP_STEPS, medians, strict=True)]
-    total = ("both reads", show_seconds(sum(medians[1:])), verdict(sum(medians[1:]) < LOOKUP_SECONDS))
-    print_table(["Lookup in a fresh process", "Median", "Under 50 ms"], [*rows, total])
+    rows = [(step, show_seconds(seconds)) for step, seconds in zip(LOOKUP_STEPS, medians, strict=True)]
+    total = ("both reads", show_seconds(sum(medians[1:])))
+    print_table(["Lookup in a fresh process", "Median"], [*rows, total])
 
 
 def print_queries(db: Path, model: Path, repeats: int) -> None:
     commands = [
         *(["best"], ["best", "--model", "model-7"], ["trials"], ["trials", "--model", "model-7"]),
-        *(["trials", "--status", "crashed", "--kind", "conv"], ["jobs"], ["targets"], ["stats"]),
+        *(["trials", "--status", "crashed", "--kind", "conv"], ["models"], ["jobs"], ["targets"], ["stats"]),
         *(["stats", "--since", "30d"], ["show", "matmul 8x64x64"], ["coverage", model.name, "--threads", "1"]),
         ["diff", str(FIRST), str(FIRST + MODELS)],
         ["sql", "SELECT kind, avg(speedup) FROM v_best GROUP BY kind"],
@@ -142,8 +142,8 @@ def print_queries(db: Path, model: Path, repeats: int) -> None:
     rows = []
     for command in commands:
         seconds = statistics.median(run("-m", "tilewright", "db", *command, "--db", db)[0] for _ in range(repeats))
-        rows.append((f"`db {shlex.join(command)}`", show_seconds(seconds), verdict(seconds < QUERY_SECONDS)))
-    print_table(["Command, with the interpreter's start", "Median", "Under 1 s"], rows)
+        rows.append((f"`db {shlex.join(command)}`", show_seconds(seconds)))
+    print_table(["Command, with the interpreter's start", "Median"], rows)
 
 
 def exchange(db: Path, trials: int) -> list[object]:

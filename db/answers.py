@@ -37,6 +37,11 @@ class Best:
     layers: str | None
 
     @property
+    def standing(self) -> str:
+        """The verdict, unless no trial has beaten the default, which leaves nothing to confirm."""
+        return "default" if self.speedup == 1 else self.verdict
+
+    @property
     def gain(self) -> str:
         """`speedup` was timed with the kernel alone. It is shown as a gain only where a model has borne it out."""
         if self.verdict == "rejected" or not self.speedup or self.speedup <= 1:
@@ -105,6 +110,7 @@ class Cpu:
     models: int
     records: int
     last_job: datetime
+    cpu: str | None
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ def targets(connection: Connection, where: Filter, limit: int | None = None) -> 
         func.count(schema.jobs.c.model_id.distinct()).label("models"),
         records.scalar_subquery().label("records"),
         last_job,
+        func.max(schema.jobs.c.cpu).label("cpu"),
     )
     query = query.where(*_on_jobs(connection, where)).group_by(schema.targets.c.id)
     return _typed(connection, query.order_by(last_job.desc()).limit(limit), Cpu)

@@ -13,8 +13,7 @@ QUIET += ["--disable-gpu", "--no-first-run", "--host-resolver-rules=MAP * ~NOTFO
 PATIENCE = 300_000  # In milliseconds.
 WIDTHS = {"phone": 390, "tablet": 768, "desktop": 1280}
 
-# Listings of code keep their lines, and scroll.
-_CUT_OFF = """[document.documentElement, ...document.querySelectorAll("main *:not(pre, svg *, input, progress)")]
+_CUT_OFF = """[document.documentElement, ...document.querySelectorAll("main *:not(svg *, input, progress)")]
     .filter((each) => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
     .map((each) => each.outerHTML.slice(0, 200))"""
 

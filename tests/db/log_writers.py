@@ -57,10 +57,10 @@ def crowd(db):
     return {"acknowledged": names, "statuses": [os.waitpid(pid, 0)[1] for pid, _ in writers]}
 
 
-def kills(db):
+def kills(db, count):
     """The first writers die before any trial, as they create the log. The later ones die at any point of a job."""
     chance, names, statuses = random.Random(0), [], []
-    for writer in range(100):
+    for writer in range(int(count)):
         pid, lines = start(db, writer, itertools.count())
         awaited = 0 if writer < 10 else chance.randrange(3)
         names += [lines.readline().strip() for _ in range(awaited)]

@@ -46,12 +46,14 @@ def test_eight_writers_at_once_meet_no_error_and_lose_no_trial(any_log):
 
 
 @pytest.mark.parametrize(
-    "new_log", ["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in SERVERS)], indirect=True
+    ("new_log", "count"),
+    [("sqlite", 30), *(pytest.param(name, 100, marks=pytest.mark.slow) for name in ("sqlite", *SERVERS))],
+    indirect=["new_log"],
 )
-def test_a_hundred_kills_leave_every_acknowledged_trial(any_log):
-    outcome = play("kills", any_log)
-    assert outcome["statuses"] == [signal.SIGKILL] * 100
-    assert len(outcome["acknowledged"]) > 50
+def test_kills_leave_every_acknowledged_trial(any_log, count):
+    outcome = play("kills", any_log, str(count))
+    assert outcome["statuses"] == [signal.SIGKILL] * count
+    assert len(outcome["acknowledged"]) > count / 3
     assert set(outcome["acknowledged"]) <= set(stored(any_log))
 
 

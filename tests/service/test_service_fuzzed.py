@@ -1,4 +1,4 @@
-"""Schemathesis sends valid and invalid requests to every operation. $FUZZ_EXAMPLES says how many to each."""
+"""Schemathesis sends valid and invalid requests to every operation. $FUZZ_EXAMPLES says how many when slow."""
 
 import os
 
@@ -30,7 +30,8 @@ def known(app):
     return {"model": upload, "id": job, "digest": CONV}
 
 
-def test_no_request_gives_a_server_error_or_an_answer_outside_the_schema(app, known):
+@pytest.mark.parametrize("examples", [4, pytest.param(EXAMPLES, marks=pytest.mark.slow)])
+def test_no_request_gives_a_server_error_or_an_answer_outside_the_schema(app, known, examples):
     schema = schemathesis.openapi.from_dict(app.openapi())
     schema.app = app
     schemathesis.checks.load_all_checks()
@@ -41,7 +42,7 @@ def test_no_request_gives_a_server_error_or_an_answer_outside_the_schema(app, kn
     for operation in operations:
         cases = st.one_of([operation.as_strategy(generation_mode=mode) for mode in GenerationMode])
 
-        @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+        @settings(max_examples=examples, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
         @given(cases, st.booleans())
         def send(case, at_random):
             for part in (case.path_parameters, case.body):

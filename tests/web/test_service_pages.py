@@ -238,6 +238,7 @@ def test_the_form_takes_shapes_as_people_write_them(tab, model):
     tab.get_by_label("Budget", exact=True).fill("soon")  # So that no job runs.
     for sizes, whole, expected in [
         ("4, 8", "", {"x": [[4, 32], [8, 32]]}),
+        ("4", "x=8x32", {"x": [[4, 32]]}),
         ("", "--shape x=8x32", {"x": [[8, 32]]}),
         ("", "x = 4, 8 x 32, 2=1x3", {"x": [[4, 32], [8, 32]], "2": [[1, 3]]}),
         ("", "x=8, 32 y=(1, 2) s=scalar", {"x": [[8, 32]], "y": [[1, 2]], "s": [[]]}),

@@ -52,7 +52,7 @@ def _cpu(cpu: Cpu) -> str:
 
     found = read_target(cpu.description)
     is_here = found is not None and found[0] in runnable_targets()
-    return show_target(cpu.description) + ", this CPU" * is_here
+    return " ".join(filter(None, (cpu.cpu, show_target(cpu.description)))) + ", this CPU" * is_here
 
 
 def _outcome(trial: TimedTrial) -> str:
@@ -69,7 +69,7 @@ BEST = Layout(
         ">default": lambda row: show_seconds(row.default_seconds),
         ">best": lambda row: show_seconds(row.seconds),
         ">gain": lambda row: row.gain,
-        "in a model": lambda row: row.verdict,
+        "in a model": lambda row: row.standing,
         "schedule": lambda row: _schedule(row.schedule),
         "layers": lambda row: row.layers or "",
     },

@@ -71,7 +71,7 @@ def _shortened(description: str) -> str:
 
 def _clipped(layers: str) -> str:
     """The first layer. The ends of such names differ most."""
-    first = layers.partition(", ")[0]
+    first = layers.partition(" and ")[0]
     return first if len(first) <= _WIDEST_LAYER else f"...{first[3 - _WIDEST_LAYER :]}"
 
 

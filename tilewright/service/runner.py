@@ -108,7 +108,7 @@ class Runner:
             uid, target = submission.uid, submission.request["target"]
             if uid in started:
                 continue
-            if not any(share_workers(claim(target), claim(other)) for other in ahead):
+            if submission.cancelling or not any(share_workers(claim(target), claim(other)) for other in ahead):
                 thread = threading.Thread(target=self._see_through, args=[uid], name=f"job {uid}", daemon=True)
                 self._under_way[uid] = _Assignment(target, thread)
                 thread.start()

@@ -17,9 +17,6 @@ from tilewright.tuner.search.task import Task
 Tasks = Mapping[str, Task]
 
 
-_LAYERS_NAMED = 2
-
-
 def kernel_row(kernel: Kernel, layers: str = "") -> KernelRow:
     identity = kernel.key, kernel.family, kernel.hints, pattern_of(kernel)
     work = kernel.text, kernel.flops, kernel.bytes
@@ -27,11 +24,10 @@ def kernel_row(kernel: Kernel, layers: str = "") -> KernelRow:
 
 
 def layers_of(workload: Workload, key: str) -> str:
-    """The model's first nodes that a kernel computes, which tell it from others of its description."""
+    """The model's first node that a kernel computes, which tells it from others of its description."""
     calls = [call for call in (*workload.base.timing.calls, *workload.untuned.timing.calls) if call.kernel == key]
     names = list(dict.fromkeys(name for call in calls for name in sorted(call.nodes)))
-    others = len(names) - _LAYERS_NAMED
-    return ", ".join(names[:_LAYERS_NAMED]) + (f" and {others} more" if others > 0 else "")
+    return f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else "".join(names)
 
 
 def plan_of(workload: Workload, tuned: Entrant, tasks: Tasks, symbolic: bool) -> Plan:

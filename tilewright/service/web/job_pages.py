@@ -20,10 +20,11 @@ from tilewright.tuner.report import ModelResult, Report
 from tilewright.tuning_log import TuningLog
 
 _NEXT_STEPS = {
-    "failed": "Correct the job, and run it again. Its files are uploaded already.",
+    "failed": "Correct the job here. Its files are uploaded already.",
     "stopped": "Its finished trials are kept. Another run goes on from them, and confirms what they found.",
-    "not measured": "Run it again with a larger budget. It goes on from the trials that it has.",
+    "not measured": "Give it a larger budget. It goes on from the trials that it has.",
     "no trials": "Its kernels were settled already, or the budget was too short to search.",
+    "gain": "Another run goes on from these trials, or tunes for other sizes, threads or CPUs.",
     "no gain": "A larger budget goes on from these trials, and may find more.",
 }
 
@@ -55,7 +56,6 @@ def _form(earlier: QueuedJob | None = None) -> Markup:
         field("Name", tag("input", name="title", placeholder="the file's")),
         field("Target", tag("input", name="target", placeholder="default", list="targets", autocomplete="off")),
         field("Budget", tag("input", name="budget", value="2m", required="")),
-        tag("button", "Tune" if earlier is None else "Run again", class_="primary"),
         class_="fields first",
     )
     more = tag(
@@ -69,7 +69,8 @@ def _form(earlier: QueuedJob | None = None) -> Markup:
         class_="fields more",
     )
     details = tag("details", tag("summary", "More options"), more)
-    parts = main, tag("div", id="sizes"), details, tag("datalist", id="targets"), tag("output")
+    button = tag("button", "Tune" if earlier is None else "Run again", class_="primary")
+    parts = main, tag("div", id="sizes"), details, button, tag("datalist", id="targets"), tag("output")
     request = "{}" if earlier is None else json.dumps(earlier.request.model_dump())
     return tag("form", *parts, id="submit", class_="card", data_request=request)
 
@@ -93,8 +94,9 @@ def one_job(job: QueuedJob, recap: Recap, log: TuningLog, url: str) -> Page:
     if job.error:
         opening.append(failure(job.error, job.remedy or ""))
     opening += [outcome.how_to_use(report.circumstances, url) for report in reports if report.account.speedup]
-    if not is_open and job.outcome != "gain":
-        opening += [note(_NEXT_STEPS[job.outcome]), _form(job)]
+    again = [] if is_open else [section("Run it again", _NEXT_STEPS[job.outcome], _form(job))]
+    if job.account.speedup is None:  # With no result to show, that is the next step.
+        opening, again = opening + again, []
     lines, estimates = recap.so_far()
     parts = [_facts(job), _about(job)]
     parts += [_result(report, result) for report in reports for result in report.results if result.confirmed]
@@ -102,7 +104,7 @@ def one_job(job: QueuedJob, recap: Recap, log: TuningLog, url: str) -> Page:
     columns = _estimates(estimates) if is_open else _convergence(log, reports)
     parts.append(tag("div", *columns, *([_news(lines)] if lines else []), class_="columns"))
     cancel = [tag("button", "Cancel job", data_cancel=job.id), tag("output")] if is_open and not job.cancelling else []
-    contents = {"actions": cancel, "outcome": opening, "job": parts}
+    contents = {"actions": cancel, "outcome": opening, "job": parts + again}
     return Page("Jobs", job.name, [live(name, *content, changing=is_open) for name, content in contents.items()])
 
 

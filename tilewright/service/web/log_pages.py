@@ -40,7 +40,7 @@ _RECORD_COLUMNS: dict[str, Callable[[Best], object]] = {
     ">Default": lambda row: show_seconds(row.default_seconds),
     ">Best": lambda row: show_seconds(row.seconds),
     ">Gain": lambda row: row.gain,
-    "In a model": lambda row: badge(row.verdict),
+    "In a model": lambda row: badge(row.standing),
 }
 
 
@@ -178,7 +178,7 @@ def targets(log: TuningLog) -> Page:
         log.targets(),
         {
             "Target": lambda row: link(row.target, "targets", row.target),
-            "CPU": lambda row: show_target(row.description),
+            "CPU": lambda row: _with_detail(row.cpu or row.name, show_target(row.description)),
             ">Models": lambda row: row.models,
             ">Records": lambda row: row.records,
             ">Jobs": lambda row: row.jobs,

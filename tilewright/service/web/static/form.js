@@ -6,7 +6,9 @@ const isFree = (size) => typeof size !== "number";
 const numbersIn = (text) => text.match(/\d+/g) ?? [];
 
 // Inputs that share a dimension's name share its size.
-const labelOf = (input, axis) => (/[a-z]/i.test(input.shape[axis] ?? "") ? input.shape[axis] : `${input.name}, axis ${axis}`);
+function labelOf({ name, shape }, axis) {
+  return /[a-z]/i.test(shape[axis] ?? "") ? shape[axis] : `${name}, axis ${axis}`;
+}
 
 // "--shape ids=1x16,64 mask = 1 x 16, 64". Without an x, as many numbers as the input has axes are one shape.
 function readShapes(text, inputs) {
@@ -55,28 +57,32 @@ export function setUpForm(form) {
     for (const input of inputs) {
       input.shape?.forEach((size, axis) => {
         if (!isFree(size)) return;
-        const field = Object.assign(element("input"), { placeholder: "128, or 16, 128 for two", pattern: String.raw`[\s,]*\d[\d\s,]*` });
+        const field = element("input");
+        field.placeholder = axis ? "128, or several: 16, 128" : "1, or several: 1, 8";
+        field.pattern = String.raw`[\s,]*\d[\d\s,]*`;
         sizes.set(labelOf(input, axis), field);
       });
     }
-    const shown = ({ name, shape }) => `${name}: ${shape?.map((size) => size ?? "?").join(" × ") ?? "no declared shape"}`;
+    const shown = ({ name, shape }) => `${name}: ${shape?.map((size) => size ?? "?").join(" × ") ?? "any shape"}`;
     const list = element("p", "Inputs ", ...inputs.map((input) => element("code", shown(input))));
-    const fields = element("div", ...[...sizes].map(([label, field]) => element("label", element("span", `Size of ${label}`), field)));
+    const labelled = ([label, field]) => element("label", element("span", `Size of ${label}`), field);
+    const fields = element("div", ...[...sizes].map(labelled));
     fields.className = "fields";
     form.querySelector("#sizes").replaceChildren(list, fields);
   }
 
-  // Whole shapes come first. Any other input's shapes pair up, one for each combination of the sizes.
+  // Sizes overrule whole shapes, which may be an earlier job's. Inputs pair up, once for each combination of the sizes.
   function chosenShapes() {
     const chosen = readShapes(shapes.value, inputs);
     const given = [...sizes].filter(([, field]) => field.value.trim());
     const points = combinations(given.map(([, field]) => field.value));
     for (const input of inputs) {
-      if (input.name in chosen || !input.shape?.some(isFree)) continue;
+      if (!input.shape?.some(isFree)) continue;
       const place = (axis) => given.findIndex(([label]) => label === labelOf(input, axis));
       const open = input.shape.findIndex((size, axis) => isFree(size) && place(axis) < 0);
       if (open < 0) {
-        chosen[input.name] = points.map((point) => input.shape.map((size, axis) => (isFree(size) ? point[place(axis)] : size)));
+        const shapeAt = (point) => input.shape.map((size, axis) => (isFree(size) ? point[place(axis)] : size));
+        chosen[input.name] = points.map(shapeAt);
       } else if (!shapes.value.trim() && !samples.files.length && !earlier.inputs) {
         sizes.get(labelOf(input, open)).focus();
         throw new Error(`Give a size for ${labelOf(input, open)}: tuning needs one for each free dimension.`);
@@ -117,7 +123,8 @@ export function setUpForm(form) {
     title.value = earlier.name;
     for (const field of [budget, target, threads, trials, precision]) field.value = earlier[field.name] ?? "";
     const entries = Object.entries(earlier.shapes);
-    shapes.value = entries.flatMap(([name, all]) => all.map((shape) => `${name}=${shape.join("x") || "scalar"}`)).join(" ");
+    const written = ([name, all]) => all.map((shape) => `${name}=${shape.join("x") || "scalar"}`);
+    shapes.value = entries.flatMap(written).join(" ");
     form.querySelector("details").open = entries.length > 0;
     act(button, output, readModel);
   }
