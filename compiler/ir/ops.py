@@ -61,6 +61,7 @@ LANE_PRODUCTS = {
     "byte_dot": LaneProduct(DType.U8, DType.I8, frozenset({"avx512vnni", "avxvnni"})),
     "signed_byte_dot": LaneProduct(DType.I8, DType.I8, frozenset({"dotprod"})),
     "bf16_dot": LaneProduct(DType.BF16, DType.BF16, frozenset({"avx512bf16"})),
+    "pair_dot": LaneProduct(DType.I16, DType.I16, frozenset({"avx512vnni", "avxvnni"})),
     # It adds two products in 16 bits, and saturates there: 2 * 255 * 64 is just below 2^15.
     "quad_product": LaneProduct(DType.U8, DType.I8, frozenset({"sse4.2"}), 3, largest_weight=64),
     "pair_product": LaneProduct(DType.I16, DType.I16, frozenset({"sse4.2"}), 2),

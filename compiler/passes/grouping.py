@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim, Quotient
-from tilewright.compiler.ir.expr import Load
+from tilewright.compiler.ir.dtype import DType
+from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
+from tilewright.compiler.ir.ops import LANE_PRODUCTS
 from tilewright.compiler.ir.term import walk
 from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes, reduce_in
 from tilewright.compiler.passes.scopes import scopes
@@ -26,13 +28,15 @@ MOST_WEIGHTS = 160_000  # Elements that stay in the L2 cache beside a tile.
 
 @dataclass(eq=False)
 class Group:
-    """For each member, last one first, its own axis for each shared one. Only the last member is stored.
+    """For each member, last one first, its own axis for each shared one. The last member is stored.
 
+    So are those in `stored`: statistics of its rows, which its readers need beside it.
     The last member may move by several steps for each step of the others: `scales`.
     """
 
     members: dict[Tensor, list[Axis]]
     scales: list[int] = field(default_factory=list)
+    stored: set[Tensor] = field(default_factory=set)
 
     @property
     def last(self) -> Tensor:
@@ -53,11 +57,26 @@ def groups(graph: Graph) -> dict[Tensor, Group]:
         for operand in tensor.operands:
             readers[operand].append(tensor)
         if tensor.body is not None:
-            group, *others = {found.get(reader) for reader in readers[tensor]} or {None}
-            private = group is not None and not others and tensor not in stored and scope[tensor] == scope[group.last]
-            joined = private and group is not None and _join(group, tensor)
-            found[tensor] = group if joined and group is not None else Group.alone(tensor)
+            group = None if tensor in stored else _group_to_join(tensor, readers[tensor], found)
+            if group is not None and scope[tensor] == scope[group.last] and _join(group, tensor):
+                found[tensor] = group
+                if any(reader not in group.members for reader in readers[tensor]):
+                    group.stored.add(tensor)
+            else:
+                found[tensor] = Group.alone(tensor)
     return found
+
+
+def _group_to_join(tensor: Tensor, readers: list[Tensor], found: dict[Tensor, Group]) -> Group | None:
+    """The one that holds all its readers. For quantized rows' scales, the one whose result the others read too."""
+    candidates = list(dict.fromkeys(found.get(reader) for reader in readers))
+    if len(candidates) == 1:
+        return candidates[0]
+    for group in filter(None, candidates):
+        are_scales = group.last.dtype is DType.I32 and group.last.shape[:-1] == tensor.shape
+        if are_scales and all(reader in group.members or group.last in reader.operands for reader in readers):
+            return group
+    return None
 
 
 def _join(group: Group, tensor: Tensor) -> bool:
@@ -66,6 +85,8 @@ def _join(group: Group, tensor: Tensor) -> bool:
     scales = [scale for _, scale in matches.values()]
     members = {member: [axes[slot] for slot in matches] for member, axes in group.members.items()}
     members[tensor] = [axis for axis, _ in matches.values()]
+    if any(_multiplies_words_of(tensor, member) for member in group.members):
+        return False  # The product would take their quantizing along, and cut it off from the norm before it.
     narrows = len(group.members) > 1 and scales != group.scales
     longest = LONGEST_BAND if any(map(_is_depthwise, members)) else LONGEST_ROW
     if len(members) > MOST_STAGES or any(dim.value_of(t.size) > longest * points(a) for t, a in members.items()):
@@ -86,7 +107,7 @@ def _shared_prefix(group: Group, tensor: Tensor) -> dict[int, tuple[Axis, int]]:
     for position, axis in enumerate(tensor.axes):
         if isinstance(axis, Axis):
             match, *others = {_slot(group, member, load.indices[position], axis) for member, load in loads}
-            if match is None or others or match[0] <= max(matches, default=-1):
+            if match is None or others or match[0] in matches:
                 break
             if len(group.members) > 1 and match[0] != len(matches):
                 break  # The shared axes must stay the leading ones of the members that have joined already.
@@ -110,13 +131,26 @@ def _slot(group: Group, member: Tensor, index: Dim, axis: Axis) -> tuple[int, in
 def _elements(tensor: Tensor) -> Dim:
     """Its size. For a statistic of rows, the size of those rows, which can join the group only after it has."""
     reduce = None if Contraction.within(tensor.body) else reduce_in(tensor.body)
-    return tensor.size * (1 if reduce is None else dim.product(axis.extent for axis in reduce.axes))
+    if reduce is None:
+        return tensor.size
+    form = LANE_PRODUCTS.get(reduce.value.op) if isinstance(reduce.value, Call) else None
+    return tensor.size * dim.product(axis.extent for axis in reduce.axes) * (1 if form is None else form.count)
 
 
 def _outgrows(size: Dim, other: Dim) -> bool:
     """Whether it is larger, if need be once the run-time sizes are: the first ones seen may be tiny."""
     large = defaultdict[str, int](lambda: 2**16)
     return dim.value_of(size, large) > dim.value_of(other, large)
+
+
+def _multiplies_words_of(words: Tensor, tensor: Tensor) -> bool:
+    product = Contraction.within(tensor.body)
+    return (
+        product is not None
+        and product.data.source is words
+        and words.dtype is DType.I32
+        and is_constant(product.weight)
+    )
 
 
 def _is_depthwise(tensor: Tensor) -> bool:

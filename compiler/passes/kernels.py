@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from tilewright.compiler.ir import dim
@@ -38,7 +38,7 @@ class KernelMaker:
             return self.for_writes([(last, Load(last.dtype, last, last.axes), _body(last))], [last])
         extents = tuple(axis.extent for axis in group.members[locals_[0]])
         scratch: dict[Tensor, Buffer] = {}
-        for tensor in reversed(locals_):
+        for tensor in reversed([tensor for tensor in locals_ if tensor not in group.stored]):
             fresh = Buffer(
                 tensor.dtype, (*extents, _row(tensor, group.members[tensor])), f"tmp{len(scratch)}", "scratch"
             )
@@ -50,7 +50,7 @@ class KernelMaker:
             scales = tuple(group.scales) if tensor is last else (1,) * len(shared)
             stages.append(canonical_stage(shared, own, scales, write, alone=False))
         shared_axes = tuple(Axis(f"i{n}", extent) for n, extent in enumerate(extents))
-        return self._launch(shared_axes, tuple(stages), None, list(reversed(group.members)))
+        return self._launch(shared_axes, tuple(stages), None, list(reversed(group.members)), group.stored)
 
     def for_writes(self, writes: Sequence[tuple[Tensor, Load, Expr]], origins: Sequence[Tensor]) -> Launch:
         """Independent stages, each over the axes of its tensor. Several run one after another, in a single task."""
@@ -64,7 +64,7 @@ class KernelMaker:
     def for_routine(self, routine: Routine, results: Sequence[Tensor]) -> Launch:
         outputs = dict(zip(routine.outputs, results, strict=True))
         body = self._resolved(substitute(routine.body, outputs), {})
-        return self._launch((), (), Routine(routine.name, (), routine.task, body), results)
+        return self._launch((), (), Routine(routine.name, (), routine.task, body), results, results)
 
     def _resolved(self, root: T, scratch: Mapping[Tensor, Buffer]) -> T:
         def resolve(load: Term) -> Expr | None:
@@ -80,9 +80,14 @@ class KernelMaker:
         return transform(root, resolve)
 
     def _launch(
-        self, shared: tuple[Axis, ...], stages: tuple[Stage, ...], routine: Routine | None, origins: Sequence[Tensor]
+        self,
+        shared: tuple[Axis, ...],
+        stages: tuple[Stage, ...],
+        routine: Routine | None,
+        origins: Sequence[Tensor],
+        read_back: Iterable[Tensor] = (),
     ) -> Launch:
-        arguments = _Arguments(set(origins) if routine is not None else set())
+        arguments = _Arguments(set(read_back))
         found = [(number, stage, each) for number, stage in enumerate(stages) for each in walk(stage.value, Repaired)]
         stages = tuple(arguments.stage(transform(stage, _unrepaired)) for stage in stages)
         repairs = tuple(arguments.repair(*each) for each in found)

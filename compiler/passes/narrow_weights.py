@@ -104,16 +104,35 @@ def _expanding_sum(
     return Reduce(DType.F32, "add", reduced, x * level.fma(stored(scale), offset))
 
 
-@rule(Fidelity.LOSSY)
+@rule(Fidelity.EXACT)
 def round_to_bfloat16(tensor: Tensor, context: Context) -> Tensor | None:
-    """contract(x, W)  ->  contract(x, bf16(W)), if asked for. x is rounded too where an instruction needs that."""
+    """With `precision="bf16"`, a choice. The default is bfloat16 only where that is faster."""
     product = _float_product(tensor) if context.config.numerics.precision == "bf16" else None
-    if tensor.body is None or product is None or points(product.reduce.axes) < FEWEST_ROUNDED_STEPS:
+    if product is None or points(product.reduce.axes) < FEWEST_ROUNDED_STEPS:
         return None
-    x: Expr = product.data
+    rows, columns = _reuse(tensor, product)
+    # Intel's vdpbf16ps multiplies fewer numbers in a cycle than its FMA units do.
+    is_faster = rows <= MOST_PACKED_ROWS or (
+        _takes_dot(tensor, product, context) and "Intel" not in context.target.vendor
+    )
+    options = {"float32": Fidelity.EXACT, "bfloat16": Fidelity.LOSSY}
+    sizes = f"{rows} {points(product.reduce.axes)}->{columns}"
+    chosen = context.choose("precision of", sizes, options, "bfloat16" if is_faster else "float32")
+    return in_bfloat16(tensor, context) if chosen == "bfloat16" else None
+
+
+def _takes_dot(tensor: Tensor, product: Contraction, context: Context) -> bool:
     rows, columns = _reuse(tensor, product)
     has_dot = any(f.data is DType.BF16 and lane_axis(product, f.count) for f in lane_products(context.target).values())
-    if has_dot and rows >= FEWEST_DOT_ROWS and columns >= FEWEST_DOT_COLUMNS:
+    return has_dot and rows >= FEWEST_DOT_ROWS and columns >= FEWEST_DOT_COLUMNS
+
+
+def in_bfloat16(tensor: Tensor, context: Context) -> Tensor:
+    """contract(x, W)  ->  contract(x, bf16(W)). x is rounded too where an instruction needs that."""
+    product = _float_product(tensor)
+    assert product is not None and tensor.body is not None
+    x: Expr = product.data
+    if _takes_dot(tensor, product, context):
         x = _rounded(loaded(product.data), context)[product.data.indices].cast(DType.F32)
     w = loaded(product.weight).cast(DType.BF16)[product.weight.indices].cast(DType.F32)
     total = Reduce(DType.F32, "add", product.reduce.axes, x * w)

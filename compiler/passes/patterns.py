@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -22,6 +22,12 @@ CHEAP_TERMS = 40  # An expression of indices alone, up to this size, is cheaper 
 
 def with_body(tensor: Tensor, body: Expr) -> Tensor:
     return Tensor(body.dtype, tensor.shape, Compute(body))
+
+
+def rebased(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
+    """The same computation, on the operands that take the place of its own."""
+    moved = {operand: new[operand] for operand in tensor.operands if new.get(operand, operand) is not operand}
+    return Tensor(tensor.dtype, tensor.shape, substitute(tensor.primitive, moved)) if moved else tensor
 
 
 def binding(tensor: Tensor, indices: Dims) -> dict[Axis, object]:

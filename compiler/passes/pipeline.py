@@ -12,6 +12,7 @@ from tilewright.compiler.ir.verify import verify
 from tilewright.compiler.passes.bands import fuse_by_bands
 from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.directions import split_directions
+from tilewright.compiler.passes.formats.narrowing import narrow_formats
 from tilewright.compiler.passes.fuse import fuse
 from tilewright.compiler.passes.halves import widen_halves
 from tilewright.compiler.passes.integers import multiply_levels
@@ -32,6 +33,7 @@ PASSES: dict[str, Transformation] = {
     "fold constants": rules(sink_views, fold_constants),
     "keep levels narrow": rules(multiply_levels, keep_weights_packed),
     "simplify": rules(*SIMPLIFICATIONS),
+    "narrow formats": narrow_formats,
     "merge siblings": merge_siblings,
     "sink views": rules(sink_views),
     "fuse": fuse,

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.compiler.config import Config
-from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
-from tilewright.compiler.ir.term import cached, substitute
+from tilewright.compiler.ir.graph import Graph, Tensor, ancestors, computed, pinned
+from tilewright.compiler.ir.term import cached
 from tilewright.compiler.passes.choices import Choice, Choices, Site
 from tilewright.compiler.passes.fidelity import Fidelity, is_allowed
+from tilewright.compiler.passes.patterns import rebased
 from tilewright.compiler.passes.provenance import Provenance
 from tilewright.compiler.passes.thresholds import before_thresholds
 
@@ -27,6 +28,17 @@ class Context:
         self.choices = choices
         self.readers = Counter[Tensor]()  # Being an output counts as one.
         self.provenance = Provenance(graph)
+        self.new: dict[Tensor, Tensor] = {}  # What each tensor so far has become.
+
+    def now(self, root: Tensor) -> Tensor:
+        """A tensor that was built on the old graph, built on the new one."""
+        built = ChainMap({}, self.new)
+        for tensor in ancestors([root], stop=self._is_settled):
+            built[tensor] = rebased(tensor, built)
+        return built.get(root, root)
+
+    def _is_settled(self, tensor: Tensor) -> bool:
+        return tensor.is_constant or tensor in self.new or tensor in self.provenance.origins
 
     @property
     def is_pinned(self) -> bool:
@@ -84,11 +96,10 @@ def rewrite(graph: Graph, rules: Sequence[Rule], config: Config, choices: Choice
     tensors = computed(graph)
     readers = Counter([*graph.outputs, *(operand for tensor in tensors for operand in tensor.operands)])
     context = Context(graph, config, choices)
-    new: dict[Tensor, Tensor] = {}
+    new = context.new
     for old in tensors:
         context.original = old
-        moved = {operand: new[operand] for operand in old.operands if new.get(operand, operand) is not operand}
-        before = Tensor(old.dtype, old.shape, substitute(old.primitive, moved)) if moved else old
+        before = rebased(old, new)
         tensor = before
         for each in rules:
             replacement = each.apply(tensor, context)

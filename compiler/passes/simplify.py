@@ -95,20 +95,38 @@ def normalize_after_product(tensor: Tensor, context: Context) -> Tensor | None:
     if product is None or tensor.body is None or not product.is_plain:
         return None
     for scores, values in ((product.data, product.weight), (product.weight, product.data)):
-        match loaded(scores).body:
-            case Call(op="mul", operands=(Load() as terms, Load() as scale)) if _is_shifted_exponential(loaded(terms)):
-                factor = inlined(scores, scale)
+        unguarded = _before_nan_guard(scores)
+        weights = scores if unguarded is None else unguarded
+        match loaded(weights).body:
+            case Call(op="mul", operands=(Load() as terms, Load() as scale)) if is_shifted_exponential(loaded(terms)):
+                factor = inlined(weights, scale)
                 if context.readers[loaded(scores)] == 1 and factor.variables.isdisjoint(product.reduce.axes):
-                    total = Reduce(scores.dtype, "add", product.reduce.axes, inlined(scores, terms) * values)
-                    return with_body(tensor, replaced(tensor.body, product.reduce, total * factor))
+                    total = Reduce(scores.dtype, "add", product.reduce.axes, inlined(weights, terms) * values) * factor
+                    if unguarded is not None:
+                        total = (factor < math.inf).where(total, 0)  # A softmax is NaN for whole rows.
+                    return with_body(tensor, replaced(tensor.body, product.reduce, total))
     return None
 
 
-def _is_shifted_exponential(tensor: Tensor) -> bool:
+def _before_nan_guard(load: Load) -> Load | None:
+    """The p of `where(isnan(p), 0, p)`, with which PyTorch's attention gives zeros for a query that sees no key."""
+    match loaded(load).body:
+        case Call(op="select", operands=(Load() as test, Const(value=0), Load() as p)):
+            tested = loaded(test).body
+            if tested is not None and inlined(test, tested) is p.ne(p):
+                guarded = inlined(load, p)
+                return guarded if isinstance(guarded, Load) else None
+    return None
+
+
+def is_shifted_exponential(tensor: Tensor) -> bool:
     """exp(x - max(x)), as in a softmax."""
     match tensor.body:
         case Call(op="exp", operands=(Load(source=Tensor(body=Call(op="sub", operands=(_, Load() as top)))),)):
-            largest = reduce_in(loaded(top).body)
+            source = loaded(top)
+            while isinstance(source.body, Call) and source.body.op == "larger" and source.operands:
+                source = source.operands[0]  # With a floor under it, it is larger still.
+            largest = reduce_in(source.body)
             return largest is not None and largest.op in ("larger", "max")
     return False
 

@@ -12,6 +12,7 @@ _BYTE_PRODUCTS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512
 # Those that also add, by the bits of their vectors: the intrinsic, and the type of its narrow elements.
 _DOTS = {
     "byte_dot": ("x86.avx512.vpdpbusd.{bits}", "i8"),  # AVX-VNNI goes by the same name.
+    "pair_dot": ("x86.avx512.vpdpwssd.{bits}", "i16"),
     "signed_byte_dot": ("aarch64.neon.sdot.v4i32.v16i8", "i8"),
     "bf16_dot": ("x86.avx512bf16.dpbf16ps.{bits}", "bfloat"),
 }
