@@ -112,7 +112,7 @@ class Account:
             "running": f"The tuning of {model} has run {trials}, and has not ended.",
             "stopped": f"The tuning of {model} was stopped after {trials}, and {found}.",
             "failed": f"The tuning of {model} failed after {trials}.",
-            "not measured": f"The tuning of {model} ran out of budget after {trials}, and {found}.",
+            "not measured": f"The tuning of {model} ended with no timing of the whole model on record.",
             "no trials": f"The tuning of {model} tried no schedule, and {found}.",
             "gain": f"Tuning made {model} {self.speedup}.",
             "no gain": f"Tuning {model} brought {self.speedup}.",

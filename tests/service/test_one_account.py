@@ -11,7 +11,6 @@ import pytest
 from cluster_rigs import wait_until
 from fastapi.testclient import TestClient
 from queried_log import X86
-from sample_log import ENTRY, FAST, KERNEL
 from service_in_process import URL
 
 from tilewright import TuningLog
@@ -19,7 +18,7 @@ from tilewright.base.paired import interval, ratio
 from tilewright.cli.app import main
 from tilewright.cli.tune_result import print_report
 from tilewright.db.location import Location
-from tilewright.db.rows import ModelRow, Plan
+from tilewright.db.rows import KernelPattern, KernelRow, ModelRow, Plan, PlannedKernel, Trial
 from tilewright.db.writer import open_job
 from tilewright.inspect.report.page import render
 from tilewright.service import runner
@@ -29,6 +28,8 @@ from tilewright.tuner.report import ModelResult, Report
 
 pytest_plugins = ["real_logs"]
 
+KERNEL = KernelRow("k", "k", (), KernelPattern("k", (), ()), "matmul", "", 1, 1)
+ENTRY, LUCKY = PlannedKernel("k", KERNEL.pattern, "{}", 1, 1.0, 1.0), Trial("{}", "ok", 1.0, 1 / 7)
 UNTUNED = (1.0,) * 7
 FASTER, NOISE = (0.5, 0.49, 0.51, 0.5, 0.52, 0.48, 0.5), (0.94, 0.9, 1.1, 0.94, 0.93, 1.05, 0.94)
 # For each attempt: its trials, the tuned model's samples at each size, and how it ends. Then what views must say.
@@ -52,7 +53,7 @@ class MadeUpProcess:
         rows = Location.of(order.options["db"]), ModelRow(name.encode().hex(), name), X86
         with open_job(*rows, threads=1, codegen=1, budget=1, options={}, submission=uid) as log:
             log.add_kernels([KERNEL])
-            log.add_trials([("k", FAST, "")] * trials)
+            log.add_trials([("k", LUCKY, "")] * trials)
             for size, tuned in enumerate(sizes):
                 log.add_plan(Plan({"x": (size,)}, False, {}, (ENTRY,), UNTUNED, tuned), {})
             if ending != "finished":
