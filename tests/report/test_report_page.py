@@ -73,7 +73,7 @@ def test_the_charts_show_what_the_log_holds(opened, default_log):
 
 def test_a_log_without_results_gives_a_page_that_says_so(opened, default_log):
     record(default_log, "unfinished", {})
-    assert "the whole model was not timed" in opened(default_log).inner_text("main")
+    assert "no timing of the whole model" in opened(default_log).inner_text("main")
 
 
 def test_times_that_are_no_times_are_left_out(opened, default_log):
