@@ -89,6 +89,8 @@ class Elements:
 
     def _across(self, across: Across) -> Operand:
         value = self.value(across.value)
+        if across.dtype is DType.BOOL and across.op in ("and", "or") and value.width > 1:
+            return self.out.call(f"llvm.vector.reduce.{across.op}.{value.suffix}", Operand("", "i1"), value)
         while value.width > 1:
             half = value.width // 2
             halves = [self.out.lanes(value, start, half) for start in (0, half)]

@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.compiler.frontend import values
 from tilewright.compiler.frontend.operators.arguments import require_choice, require_shape
 from tilewright.compiler.frontend.operators.gather import element_positions, tuple_positions
+from tilewright.compiler.frontend.operators.vectors import vectors
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dims
@@ -17,6 +18,7 @@ from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full
 from tilewright.compiler.ir.loops import Buffer, Builder
 from tilewright.compiler.ir.tensors import axis_number, reshape, routine, spliced
+from tilewright.compiler.lower.tiling import Span
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
@@ -98,11 +100,14 @@ def _combined(op: str, data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
 
     def write(code: Builder, task: Dims, outputs: Sequence[Buffer]) -> None:
         (b,), (out,) = task, outputs
-        with code.loop(height) as row, code.loop(width) as column:
-            code.store(out[b, row, column], data[b, row, column])
-        with code.loop(rows.shape[1]) as update, code.loop(width) as column:
-            place = out[b, rows[b, update].as_index(height), column]
-            code.store(place, Expr.call(op, place, updates[b, update, column]))
+        with code.loop(height) as row:
+            for column in vectors(code, Span.whole(width)):
+                code.store(out[b, row, column], data[b, row, column])
+        with code.loop(rows.shape[1]) as update:
+            landing = code.register(rows[b, update], "row").as_index(height)
+            for column in vectors(code, Span.whole(width)):
+                place = out[b, landing, column]
+                code.store(place, Expr.call(op, place, updates[b, update, column]))
 
     return routine("scatter", [(data.dtype, data.shape)], (batches,), write)[0]
 
