@@ -13,6 +13,7 @@ from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.loops import Buffer, Builder, LoopProgram
 from tilewright.compiler.ir.term import Term, transform, walk
 from tilewright.compiler.lower.attention import without_denormal_weights
+from tilewright.compiler.lower.levels import with_quick_levels
 from tilewright.compiler.lower.nest import Nest
 from tilewright.compiler.lower.packing import Packing
 from tilewright.compiler.lower.tiling import Span
@@ -42,7 +43,7 @@ def lower(kernel: Kernel, schedule: Schedule, target: Target) -> Lowered:
         with ExitStack() as loops:
             task, numbers = _outer_loops(kernel, schedule, code, loops)
             serial = {name: numbers[name] for name, _ in schedule.tile[schedule.parallel :]}
-            stages = without_denormal_weights(kernel.stages)
+            stages = tuple(map(with_quick_levels, without_denormal_weights(kernel.stages)))
             repairs = {repair.after: repair for repair in kernel.repairs}
             for number, (stage, plan) in enumerate(zip(stages, schedule.stages, strict=True)):
                 spans = _spans(kernel, schedule, stage, numbers)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
-from tilewright.compiler.ir.expr import Const, Expr, Load, Reduce
+from tilewright.compiler.ir.expr import Const, Expr, Load, Reduce, const
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor, full
 from tilewright.compiler.ir.ops import LaneProduct
 from tilewright.compiler.ir.term import replaced, substitute, walk
@@ -28,6 +28,7 @@ from tilewright.compiler.passes.rewriting import Context, rule
 from tilewright.compiler.target import Target
 
 LONGEST_SUM = 2**31 // 255**2  # Longer sums may wrap around, which only an integer operator is meant to do.
+LONGEST_FLOAT_SUM = 2**24 // 255**2
 
 
 @rule(Fidelity.EXACT)
@@ -50,28 +51,53 @@ def multiply_levels(tensor: Tensor, context: Context) -> Tensor | None:
     if is_float and not context.allows(Fidelity.KEEPS_EXACT):
         return None
     centred = over([*axes, *reduced], weight.levels.cast(DType.I32) - weight.zero)
-    form, needs_shift = _best_form(product, centred, context.target)
+    sums = _in_lanes(product, axes, data, zero, centred, context.target)
+    if sums is None:
+        sums = _in_floats(product, axes, data, centred)
+    if sums is None:
+        return None
+    result = sums.cast(DType.F32) * _folded(axes, scale) if is_float else sums.cast(DType.I32)
+    return with_body(tensor, replaced(tensor.body, product.reduce, result))
+
+
+def _folded(axes: list[Axis], element: Expr) -> Expr:
+    return over(axes, element) if is_constant(element) and not isinstance(element, Const) else element
+
+
+def _in_floats(product: Contraction, axes: list[Axis], data: _Data, centred: Load) -> Expr | None:
+    """A depthwise window has no neighbours in memory to share a lane. Its sum is short, so floats hold it exactly."""
+    reduced = product.reduce.axes
+    channels = [axis for axis in axes if axis in centred.variables]
+    if not channels or not product.data.variables.issuperset(channels) or points(reduced) > LONGEST_FLOAT_SUM:
+        return None
+    if not all(isinstance(axis.extent, int) for axis in reduced):
+        return None
+    x = data.centred()[product.data.indices]
+    return Reduce(DType.F32, "add", reduced, x * over([*axes, *reduced], centred.cast(DType.F32)))
+
+
+def _in_lanes(
+    product: Contraction, axes: list[Axis], data: _Data, zero: Expr, centred: Load, target: Target
+) -> Expr | None:
+    form, needs_shift = _best_form(product, centred, target)
     if form is None:
         return None
+    reduced = product.reduce.axes
     levels, lift = data.narrowed(form.data)
     x = levels[product.data.indices].cast(DType.I32)
 
     def total(op: str, element: Expr) -> Expr:
         return over(axes, Reduce(DType.I32, op, reduced, element))
 
-    def folded(element: Expr) -> Expr:
-        return over(axes, element) if is_constant(element) and not isinstance(element, Const) else element
-
     # Weights that span the instruction's range but lie off its centre: W = (W - shift) + shift.
-    shift = folded(total("max", centred) - form.weight_range[1]) if needs_shift else 0
+    shift = _folded(axes, total("max", centred) - form.weight_range[1]) if needs_shift else 0
     w = over([*axes, *reduced], (centred - shift).cast(form.weight))
     sums: Expr = Reduce(DType.I32, "add", reduced, x * w.cast(DType.I32))
     if needs_shift:
         sums += total("add", x) * shift
     if not _is_zero(zero + lift):
-        sums -= folded((zero + lift) * total("add", centred))
-    result = sums.cast(DType.F32) * folded(scale) if is_float else sums
-    return with_body(tensor, replaced(tensor.body, product.reduce, result))
+        sums -= _folded(axes, (zero + lift) * total("add", centred))
+    return sums
 
 
 def _best_form(product: Contraction, weight: Load, target: Target) -> tuple[LaneProduct | None, bool]:
@@ -114,12 +140,20 @@ class _Data:
         """The levels in this type, and what was added to make them fit. A border holds the zero point."""
         lift = int(max(dtype.lowest - self.number.low, 0) + min(dtype.highest - self.number.high, 0))
         levels = self.number.levels
-        inside = with_body(self.inside, (levels.cast(DType.I32) + lift if lift else levels).cast(dtype))
+        lifted = levels.cast(DType.I32) + lift if lift else levels
+        return self._holding(lifted.cast(dtype), (self.number.zero + lift).cast(dtype)), lift
+
+    def centred(self) -> Tensor:
+        """The levels less their zero point, as floats."""
+        levels = self.number.levels.cast(DType.I32) - self.number.zero
+        return self._holding(levels.cast(DType.F32), const(0, DType.F32))
+
+    def _holding(self, element: Expr, border: Expr) -> Tensor:
+        inside = with_body(self.inside, element)
         if not isinstance(self.whole.primitive, Assemble):
-            return inside, lift
-        border = (self.number.zero + lift).cast(dtype)
+            return inside
         pieces = tuple(
             Piece(inside if piece.tensor is self.inside else full(piece.tensor.shape, border), piece.place)
             for piece in self.whole.primitive.pieces
         )
-        return Tensor(dtype, self.whole.shape, Assemble(pieces)), lift
+        return Tensor(element.dtype, self.whole.shape, Assemble(pieces))
