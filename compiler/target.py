@@ -9,7 +9,9 @@ from functools import cached_property
 from typing import Any
 
 # Tuning records carry this number. Raise it when the same schedule starts to give code of another speed.
-CODEGEN_VERSION = 1
+CODEGEN_VERSION = 2
+
+SHUFFLED_STRIDE = 4  # Up to this stride, moving whole vectors and shuffling them beats a gather or a scatter.
 
 
 @dataclass(frozen=True)

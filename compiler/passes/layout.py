@@ -6,13 +6,14 @@ follows what it reads. A tensor is replaced by a view of its rearranged self, an
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Axis, Dim
+from tilewright.compiler.ir.dim import Axis, Dim, Dims
+from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, Load
-from tilewright.compiler.ir.graph import Assemble, Compute, Piece, Tensor, axes_of
-from tilewright.compiler.ir.tensors import transpose
+from tilewright.compiler.ir.graph import Assemble, Compute, Piece, Tensor, axes_of, compute
+from tilewright.compiler.ir.tensors import spliced, transpose
 from tilewright.compiler.ir.term import replaced, substitute, walk
 from tilewright.compiler.passes.fidelity import Fidelity
 from tilewright.compiler.passes.patterns import (
@@ -23,6 +24,7 @@ from tilewright.compiler.passes.patterns import (
     over,
     points,
     real_axes,
+    reduce_in,
     split_axes,
     with_body,
 )
@@ -30,6 +32,7 @@ from tilewright.compiler.passes.rewriting import Context, rule
 from tilewright.compiler.schedule.access import stride
 
 WIDE = 16  # An axis this long fills a vector on every target.
+PLANE = 12  # Rows this long use enough of the lanes to beat transposing there and back.
 COPY_REUSE = 4  # An operand is worth transposing if each element is read at least this often.
 
 
@@ -43,7 +46,7 @@ def choose_layout(tensor: Tensor, context: Context) -> Tensor | None:
         return None
     axes = real_axes(tensor.axes)
     if Contraction.within(tensor.body) is not None:
-        return _product(tensor, tensor.body)
+        return _product(tensor, tensor.body, context)
     axes, body = split_axes(axes, tensor.body)
     leader = _leader(body, axes)
     order = axes if is_pinned or leader is None else _following(leader, axes)
@@ -73,34 +76,70 @@ def _stored_as(tensor: Tensor, axes: Sequence[Axis], order: Sequence[Axis], body
     return with_body(tensor, stored[[position[axis] for axis in order]])
 
 
-def _product(tensor: Tensor, body: Expr) -> Tensor | None:
+def _product(tensor: Tensor, body: Expr, context: Context) -> Tensor | None:
     axes, body = split_axes(real_axes(tensor.axes), body)
     product = Contraction.within(body)
     if product is None or not axes:
         return None
-    order = _order_for_weights(product, axes) if is_constant(product.weight) else _order_for_data(product, axes)
+    if is_constant(product.weight):
+        order = _order_for_weights(product, axes, context)
+    else:
+        order = _order_for_data(product, axes)
+    regular = [axis for axis in order if not _is_irregular(product.data, axis) and points([axis]) >= WIDE]
+    is_resampled = _is_irregular(product.data, order[-1]) and bool(regular)
+    if is_resampled:  # Each lane would load from a place of its own.
+        last = min(regular, key=lambda axis: abs(stride(product.data, axis)))
+        order = [*(axis for axis in order if axis is not last), last]
+    domain = [*order, *product.reduce.axes]
     for operand in (product.data, product.weight):
-        domain = [*order, *product.reduce.axes]
         if order[-1] in operand.variables and not is_constant(operand) and stride(operand, order[-1]) != 1:
             reread = points(domain) >= COPY_REUSE * min(_span(operand, domain), dim.value_of(operand.source.size))
-            if reread and dim.value_of(order[-1].extent) >= COPY_REUSE:
+            if (reread or is_resampled) and points(order[-1:]) >= COPY_REUSE:
                 body = replaced(body, operand, _contiguous(operand, order, product.reduce.axes))
     return _stored_as(tensor, axes, order, body)
+
+
+def _is_irregular(load: Load, axis: Axis) -> bool:
+    return dim.coefficient(load.offset, axis) is None
 
 
 def _span(load: Load, axes: Sequence[Axis]) -> int:
     return points(axis for axis in axes if axis in load.variables)
 
 
-def _order_for_weights(product: Contraction, axes: list[Axis]) -> list[Axis]:
-    """Positions as the data has them, then groups, then output channels. Packing makes any order suit the weights."""
+def _order_for_weights(product: Contraction, axes: list[Axis], context: Context) -> list[Axis]:
+    """Positions as the data has them, then groups, then output channels. Packing makes any order suit the weights.
+
+    Groups come last if they fill a vector better. Depthwise windows over planes stay planes if their channels do not
+    fill one, or if planes are wanted anyway.
+    """
+    if context.is_pinned and _suits_planes(product, axes):
+        return axes
     by_data = _following(product.data, axes)
     channels = _following(product.weight, [axis for axis in axes if axis not in product.data.variables])
     if channels and dim.value_of(channels[-1].extent) < WIDE:
         channels.append(channels.pop(channels.index(max(reversed(channels), key=lambda axis: points([axis])))))
     groups = [axis for axis in by_data if axis in product.weight.variables and axis not in channels]
-    tail = [*groups, *channels] if points(channels) >= COPY_REUSE or points(groups) < WIDE else [*channels, *groups]
+    is_planar = by_data[-1] not in groups and 0 < stride(product.data, by_data[-1]) <= 2
+    if not channels and is_planar and points(by_data[-1:]) >= PLANE and (context.is_pinned or points(groups) < WIDE):
+        return by_data
+    lanes = context.target.vector_bytes // DType.F32.size
+    is_float = product.is_plain and product.data.dtype.is_float
+    is_narrow = points(channels) < (lanes if is_float else COPY_REUSE) and points(groups) >= WIDE
+    tail = [*channels, *groups] if is_narrow else [*groups, *channels]
     return [axis for axis in by_data if axis not in tail] + tail
+
+
+def _suits_planes(product: Contraction, axes: list[Axis]) -> bool:
+    """Whether lanes along the last position cost less than transposing the result: for planar data with few taps."""
+    positions = [axis for axis in axes if axis not in product.weight.variables]
+    if not product.is_plain or product.data.dtype is not DType.F32 or positions[-1:] != axes[-1:]:
+        return False
+    span = _span(product.data, [*axes, *product.reduce.axes])
+    step = stride(product.data, axes[-1])
+    is_planar = step == 1 and span <= dim.value_of(product.data.source.size)
+    is_small = 0 < step < WIDE and 2 * span <= points(axes)
+    return points(axes[-1:]) >= 2 * WIDE and (is_planar or is_small)
 
 
 def _order_for_data(product: Contraction, axes: list[Axis]) -> list[Axis]:
@@ -119,8 +158,40 @@ def _contiguous(load: Load, order: list[Axis], reduced: tuple[Axis, ...]) -> Exp
         return over(domain, load)
     # Overlapping windows: copy the tensor, not every window.
     moves = [n for n, index in enumerate(load.indices) if dim.coefficient(index, order[-1]) != 0]
+    if len(moves) == 1 and (size := _group_size(load, moves[0], order[-1])) > 1:
+        shape = (*spliced(source.shape, moves[0]), size, order[-1].extent)
+
+        def regrouped(i: Dims) -> Dims:
+            return (*spliced(i, moves[0]), i[moves[0]] % size, i[moves[0]] // size)
+
+        if isinstance(source.primitive, Assemble):
+            return _rearranged(source.primitive, shape, regrouped)[regrouped(load.indices)]
+        copy = compute(shape, lambda i: source[(*i[: moves[0]], i[-1] * size + i[-2], *i[moves[0] : -2])])
+        return copy[regrouped(load.indices)]
     permutation = [n for n in range(source.rank) if n not in moves] + moves
-    return transpose(source, permutation)[[load.indices[n] for n in permutation]]
+    if permutation == sorted(permutation):
+        return load
+
+    def permuted(i: Dims) -> Dims:
+        return tuple(i[n] for n in permutation)
+
+    if isinstance(source.primitive, Assemble) and not any(reduce_in(p.tensor.body) for p in source.primitive.pieces):
+        return _rearranged(source.primitive, permuted(source.shape), permuted)[permuted(load.indices)]
+    return transpose(source, permutation)[permuted(load.indices)]
+
+
+def _group_size(load: Load, position: int, group: Axis) -> int:
+    """The n of an index `n * group + channel` that spans its whole axis. 1 for any other."""
+    size = dim.coefficient(load.indices[position], group)
+    if not isinstance(size, int) or size * group.extent != load.source.shape[position]:
+        return 1
+    return size if load.indices[position] // size is group else 1
+
+
+def _rearranged(assemble: Assemble, shape: Dims, place: Callable[[Dims], Dims]) -> Tensor:
+    """The same pieces in other places. Their producers write them there, which spares a copy."""
+    pieces = tuple(Piece(piece.tensor, place(piece.place)) for piece in assemble.pieces)
+    return Tensor(pieces[0].tensor.dtype, shape, Assemble(pieces))
 
 
 def _assembled(tensor: Tensor, assemble: Assemble) -> Tensor | None:
@@ -137,6 +208,5 @@ def _assembled(tensor: Tensor, assemble: Assemble) -> Tensor | None:
     order = [next(moving) if ranks[n] >= 0 else n for n in range(tensor.rank)]
     if order == sorted(order):
         return None
-    pieces = tuple(Piece(p.tensor, tuple(p.place[n] for n in order)) for p in assemble.pieces)
-    stored = Tensor(tensor.dtype, tuple(tensor.shape[n] for n in order), Assemble(pieces))
+    stored = _rearranged(assemble, tuple(tensor.shape[n] for n in order), lambda i: tuple(i[n] for n in order))
     return with_body(tensor, stored[[tensor.axes[n] for n in order]])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tilewright.compiler.schedule.schedule import StageSchedule, Tiles
 from tilewright.compiler.schedule.work import CACHE_LINE, Access, Part, Work
-from tilewright.compiler.target import Target
+from tilewright.compiler.target import SHUFFLED_STRIDE, Target
 
 VECTOR_PORTS = 2
 LOAD_PORTS = 2
@@ -86,8 +86,8 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     """The cycles of one register tile, from start to store, and the instructions in its code."""
     points = dict(tile)
     count = math.prod(points.values())
-    is_scattered = work.store.strides.get(plan.vector, 0) > 1
-    last = _counts(work.epilogue, points, plan)._replace(stores=count * (2 * plan.width if is_scattered else 1))
+    stores = count * _store_cost(work.store, points, plan)
+    last = _counts(work.epilogue, points, plan)._replace(stores=stores)
     if not work.reduced:
         return last.cycles + 1, sum(last)
     across, innermost = plan.vector in work.reduced, work.extents[work.reduced[-1]]
@@ -108,7 +108,7 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     step *= 1 + max(0, (operations + loads) * unroll / LONG_LOOP - 1) / 20
     blocks = math.ceil(work.extents[work.reduced[0]] / plan.depth) if plan.depth else 1
     entries = blocks + (rows / 4 if rows > 1 and steps / rows > unroll else 0)
-    cycles = last.cycles + step * steps + entries * TILE_CYCLES + (blocks - 1) * 2 * count + across * count * 8
+    cycles = last.cycles + step * steps + entries * TILE_CYCLES + (blocks - 1) * 2 * stores + across * count * 8
     return cycles, sum(last) + (operations + loads) * unroll + across * count * 8
 
 
@@ -143,6 +143,19 @@ def _shared_loads(load: Access, points: Points, unrolled: Points) -> float:
     return (apart - distinct) / math.prod(unrolled.values())
 
 
+def _store_cost(store: Access, points: Points, plan: StageSchedule) -> float:
+    stride = store.strides.get(plan.vector, 0)
+    if stride <= 1:
+        return 1
+    run = min(_run(store, points), SHUFFLED_STRIDE)
+    return run if run == stride else 2 * plan.width / run  # Interleaved in registers.
+
+
+def _run(access: Access, points: Points) -> int:
+    """How many of a register tile's values lie side by side in memory."""
+    return max((points.get(axis, 1) for axis, step in access.strides.items() if step == 1), default=1)
+
+
 def _access_cost(load: Access, points: Points, plan: StageSchedule) -> float:
     stride = load.strides.get(plan.vector, 0)
     if stride == 0 or load.name in plan.pack:
@@ -151,7 +164,7 @@ def _access_cost(load: Access, points: Points, plan: StageSchedule) -> float:
         vector = plan.width * load.element_bytes
         is_aligned = all(step == 1 or step % plan.width == 0 for step in load.strides.values())
         return 1 if is_aligned or load.role == "scratch" else 1 + vector / CACHE_LINE  # It may straddle two lines.
-    run = max((points.get(axis, 1) for axis, step in load.strides.items() if step == 1), default=1)
-    if run > 1:
-        return 2 * (plan.width / run + math.log2(run))  # Transposed in registers.
-    return 3 * stride if stride <= 4 else 2 * plan.width
+    run = _run(load, points)
+    if stride <= SHUFFLED_STRIDE:
+        return 2 * stride
+    return 2 * (plan.width / run + math.log2(run))  # Gathered, or transposed in registers.

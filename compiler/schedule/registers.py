@@ -10,9 +10,10 @@ from typing import NamedTuple
 from tilewright.compiler.schedule.instructions import live_registers, stage_cycles
 from tilewright.compiler.schedule.schedule import MOST_TILE_POINTS, StageSchedule, Tiles
 from tilewright.compiler.schedule.work import Work
-from tilewright.compiler.target import Target
+from tilewright.compiler.target import SHUFFLED_STRIDE, Target
 
 KEPT_TILES = 16
+LONG_SUM = 64
 WORST_KEPT = 2.0  # Tiles whose arithmetic alone takes this many times the best one's are not worth timing.
 
 
@@ -38,12 +39,17 @@ def register_tiles(work: Work, target: Target) -> tuple[RegisterTile, ...]:
 
 
 def _vector_axes(work: Work, target: Target) -> Iterator[tuple[str, int]]:
-    """The innermost axis of the output, any along which an operand is contiguous, and none if it is short."""
+    """The innermost axis of the output, any along which an operand is contiguous, and others if the first is short."""
     operands = [load for load in (*work.step.accesses, *work.epilogue.accesses) if load.role != "constant"]
     contiguous = [
         axis for axis in (*work.spatial, *work.reduced[-1:]) if any(a.strides.get(axis) == 1 for a in operands)
     ]
-    for axis in dict.fromkeys([*work.spatial[-1:], *contiguous]):
+    # Packing makes the weights' own axis contiguous. After a long sum, scattering the results costs little.
+    data = [load for load in work.step.accesses if load.role != "constant"]
+    packed = [axis for axis in work.spatial if all(axis not in load.strides for load in data)]
+    channels = packed[-1:] if work.constants and work.steps >= LONG_SUM else []
+    interleaved = [axis for axis in work.spatial[-2:-1] if 1 < work.store.strides.get(axis, 0) <= SHUFFLED_STRIDE]
+    for axis in dict.fromkeys([*work.spatial[-1:], *contiguous, *channels, *interleaved]):
         width = target.vector_bytes // work.element_bytes
         while width > 4 and work.extents[axis] <= width // 2 and axis in work.static:
             width //= 2
@@ -79,7 +85,10 @@ def _row_axes(work: Work, vector: str, exclude: set[str]) -> list[str]:
     others = [axis for axis in work.spatial if axis not in exclude]
     if not work.reduced:
         strided = [load for load in work.epilogue.accesses if load.strides.get(vector, 0) > 1]
-        return [axis for axis in others if any(load.strides.get(axis) == 1 for load in strided)][-1:]
+        loaded = [axis for axis in others if any(load.strides.get(axis) == 1 for load in strided)][-1:]
+        is_scattered = work.store.strides.get(vector, 0) > 1
+        stored = [axis for axis in others if is_scattered and work.store.strides.get(axis) == 1]
+        return list(dict.fromkeys([*loaded, *stored]))
     reusing = [axis for axis in others if any(axis not in load.strides for load in work.step.accesses)]
     return reusing[-2:] or others[-1:]
 
@@ -87,7 +96,7 @@ def _row_axes(work: Work, vector: str, exclude: set[str]) -> list[str]:
 def _row_counts(work: Work, axis: str, width: int) -> list[int]:
     extent = work.extents[axis] if axis in work.static else max(work.extents[axis], 64)
     if not work.reduced:
-        return [count for count in (1, 2, 4, 8, 16) if count <= min(extent, width)]
+        return [count for count in (1, 2, 3, 4, 8, 16) if count <= min(extent, width) and (count != 3 or extent == 3)]
     # Of the sizes that give one number of tiles, only the smallest is worth having.
     return sorted({math.ceil(extent / math.ceil(extent / count)) for count in range(1, min(extent, 16) + 1)})
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from tilewright.compiler.backend.emit.indices import Indices, lane_of
 from tilewright.compiler.backend.emit.writer import Operand, Writer, literal, stored_type, vector
@@ -11,15 +12,37 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Lane
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Load, Source
-from tilewright.compiler.ir.term import substitute
-
-SHUFFLED_STRIDE = 4  # Up to this stride, loading the whole span and shuffling beats a gather.
+from tilewright.compiler.ir.term import substitute, walk
+from tilewright.compiler.target import SHUFFLED_STRIDE
 
 
 def _split(offset: Dim) -> tuple[Dim, int]:
     """The varying part and the constant one, which becomes the instruction's displacement."""
     monomial, constant = dim.terms(offset)[-1]
     return (offset, 0) if monomial else (offset - constant, constant)
+
+
+def _columns(accesses: Iterable[Load]) -> dict[tuple[Source, Dim, Lane, Dim], dict[int, Load]]:
+    """Whole strided vectors, by all that they have in common, and then by the constant part of their offsets."""
+    columns: dict[tuple[Source, Dim, Lane, Dim], dict[int, Load]] = defaultdict(dict)
+    for access in accesses:
+        lane = lane_of(access.offset)
+        if lane is not None and lane.extent == lane.width and access.dtype is not DType.BOOL:
+            stride = dim.coefficient(access.offset, lane)
+            if stride is not None and stride != 1:
+                varying, constant = _split(access.offset - stride * lane)
+                columns[access.source, varying, lane, stride][constant] = access
+    return columns
+
+
+def _runs(places: Sequence[Load]) -> Iterator[list[Load]]:
+    """A few columns at a time that lie side by side."""
+    for waiting in _columns(places).values():
+        while waiting:
+            first = min(waiting)
+            neighbours = itertools.takewhile(waiting.__contains__, range(first, first + SHUFFLED_STRIDE))
+            if len(run := [waiting.pop(constant) for constant in list(neighbours)]) > 1:
+                yield run
 
 
 class Memory:
@@ -50,14 +73,32 @@ class Memory:
         stride = dim.coefficient(load.offset, lane)
         if stride == 1 and lane.extent == lane.width:
             return self._whole(load.source, load.offset - lane, lane.width)
-        if isinstance(stride, int) and (stride == -1 or 1 < stride <= SHUFFLED_STRIDE) and lane.extent == lane.width:
-            lowest = min(0, stride * (lane.width - 1))
-            span = self._whole(load.source, load.offset - stride * lane + lowest, abs(stride) * (lane.width - 1) + 1)
-            return self.out.shuffle(span, None, [n * stride - lowest for n in range(lane.width)])
+        if isinstance(stride, int) and isinstance(lane.extent, int):
+            is_reversed = stride == -1 and lane.extent == lane.width
+            if is_reversed or 1 < stride <= SHUFFLED_STRIDE:
+                return self._shuffled(load, lane, stride, lane.extent)
         zeros = Operand("zeroinitializer", stored_type(load.dtype), lane.width)
         where = self._lanes(load, lane, stride)
         name = f"llvm.masked.{'load' if stride == 1 else 'gather'}.{zeros.suffix}.{where.suffix}"
         return self.out.call(name, zeros, where, literal(load.dtype.size, "i32"), self.indices.mask(lane), zeros)
+
+    def _shuffled(self, load: Load, lane: Lane, stride: int, active: int) -> Operand:
+        """Whole vectors cover the span, and the last overlaps the one before: nothing beyond the span is read."""
+        lowest, span = min(0, stride * (active - 1)), abs(stride) * (active - 1) + 1
+        first, width = load.offset - stride * lane + lowest, min(lane.width, 1 << span.bit_length() - 1)
+        if width == 1:
+            return self.out.widen(self._whole(load.source, first, 1), lane.width)
+        starts = [min(start, span - width) for start in range(0, span, width)]
+        parts = self._joined([self._whole(load.source, first + start, width) for start in starts])
+        cells = (stride * min(n, active - 1) - lowest for n in range(lane.width))
+        return self.out.shuffle(parts, None, [n // width * width + n - starts[n // width] for n in cells])
+
+    def _joined(self, parts: list[Operand]) -> Operand:
+        """Vectors of one width, end to end, and then anything up to a power of two."""
+        while len(parts) > 1:
+            pairs = itertools.zip_longest(parts[::2], parts[1::2])
+            parts = [self.out.shuffle(a, b, range(2 * a.width)) for a, b in pairs]
+        return parts[0]
 
     def _whole(self, source: Source, offset: Dim, width: int) -> Operand:
         like = Operand("", stored_type(source.dtype), width)
@@ -76,17 +117,9 @@ class Memory:
 
     def transposed(self, loads: Iterable[Load]) -> dict[Load, Operand]:
         """Strided vectors that start at neighbouring elements: loaded by rows, and transposed in registers."""
-        columns: dict[tuple[Source, Dim, Lane, Dim], dict[int, Load]] = defaultdict(dict)
-        for load in loads:
-            lane = lane_of(load.offset)
-            if lane is not None and lane.extent == lane.width and load.dtype is not DType.BOOL:
-                stride = dim.coefficient(load.offset, lane)
-                if stride is not None and stride != 1:
-                    varying, constant = _split(load.offset - stride * lane)
-                    columns[load.source, varying, lane, stride][constant] = load
         found: dict[Load, Operand] = {}
-        for (source, varying, lane, stride), waiting in columns.items():
-            while waiting:
+        for (source, varying, lane, stride), waiting in _columns(loads).items():
+            while waiting and not (isinstance(stride, int) and 1 < stride <= SHUFFLED_STRIDE):
                 first, count = min(waiting), 1
                 while count < lane.width and all(first + n in waiting for n in range(2 * count)):
                     count *= 2
@@ -105,6 +138,27 @@ class Memory:
             pairs = list(zip(rows[::2], rows[1::2], strict=True))
             rows = [self.out.shuffle(a, b, range(parity, 2 * width, 2)) for parity in (0, 1) for a, b in pairs]
         return rows
+
+    def store_all(self, places: Sequence[Load], values: Iterable[Operand]) -> None:
+        """Strided vectors that start at neighbouring elements wait for each other, and are interleaved in registers."""
+        runs = {place: run for run in _runs(places) for place in run}
+        waiting: dict[Load, Operand] = {}
+        for place, value in zip(places, values, strict=True):
+            waiting[place] = value
+            if place not in runs:
+                self.store(place, value)
+            elif all(other in waiting for other in runs[place]):
+                self._interleave(runs[place][0], [waiting[other] for other in runs[place]])
+
+    def _interleave(self, first: Load, columns: list[Operand]) -> None:
+        (lane,), count = walk(first.offset, Lane), len(columns)
+        joined = self._joined([self.out.widen(column, lane.width) for column in columns])
+        rows = self.out.shuffle(joined, None, [c * lane.width + n for n in range(lane.width) for c in range(count)])
+        is_dense = dim.coefficient(first.offset, lane) == count
+        for n in range(1 if is_dense else lane.width):
+            where = self.pointer(first.source, substitute(first.offset, {lane: n}))
+            row = rows if is_dense else self.out.lanes(rows, n * count, count)
+            self.out.do(f"store {row}, {where}, align {first.dtype.size}")
 
     def store(self, place: Load, value: Operand) -> None:
         if place.dtype is DType.BOOL:

@@ -66,8 +66,7 @@ class _Function:
                     evaluated = zip(registers, self.elements.statement(values), strict=True)
                     self.elements.registers |= {r: self.out.widen(value, r.width) for r, value in evaluated}
                 case Store(places, values):
-                    for place, value in zip(places, self.elements.statement(values), strict=True):
-                        self.memory.store(place, value)
+                    self.memory.store_all(places, self.elements.statement(values))
                 case Prefetch(places, level):
                     self.elements.statement()
                     for place in places:
