@@ -42,6 +42,7 @@ class Advice:
     shapes: Shapes | None = None
     identity: Callable[[], str | None] = lambda: None
     still_holds: Callable[[Sequence[str]], bool] = lambda _: True
+    remarks: tuple[str, ...] = ()  # Lines about its plan, for people.
 
 
 Advisor = Callable[[Shapes], Advice]  # For the same tuned size, it gives the very same advice.

@@ -86,12 +86,13 @@ class CompiledModel:
         advisor: Advisor | None = None,
         on_miss: str = "compile",
         lazy: bool = False,
+        general: bool = True,
         weights: PackedWeights | None = None,
     ) -> None:
         if on_miss not in ("compile", "error"):
             raise InputError(f"on_miss must be 'compile' or 'error', not {on_miss!r}")
         self.model, self.target, self.threads, self.on_miss = model, target, threads, on_miss
-        self.numerics = numerics
+        self.numerics, self._general = numerics, general
         self.variants: tuple[Variant, ...] = ()
         self.compiles = 0
         self._advisor = advisor or default_advisor(target, threads)
@@ -134,10 +135,14 @@ class CompiledModel:
         """The one that `run` uses for these inputs."""
         return self._find(inputs)[0]
 
+    def samples_for(self, inputs: Mapping[str, Any]) -> list[Sample]:
+        """What each region of that variant runs on."""
+        return self._find(inputs)[1]
+
     def profile(self, inputs: Mapping[str, Any]) -> list[tuple[Launch, float]]:
         """The seconds that each launch of each region takes in one run."""
         timed: list[tuple[Launch, float]] = []
-        for sample in self._find(inputs)[1]:
+        for sample in self.samples_for(inputs):
             executable = sample.region.executable
             timed += zip(executable.launches, executable.profile(sample.inputs, sample.sizes), strict=True)
         return timed
