@@ -87,6 +87,9 @@ def _join(group: Group, tensor: Tensor) -> bool:
     members[tensor] = [axis for axis, _ in matches.values()]
     if any(_multiplies_words_of(tensor, member) for member in group.members):
         return False  # The product would take their quantizing along, and cut it off from the norm before it.
+    product = Contraction.within(tensor.body)
+    if product is not None and not is_constant(product.weight) and group.last.dtype is DType.I32:
+        return False  # Attention keeps its own tiles, and its result is quantized afterwards.
     narrows = len(group.members) > 1 and scales != group.scales
     longest = LONGEST_BAND if any(map(_is_depthwise, members)) else LONGEST_ROW
     if len(members) > MOST_STAGES or any(dim.value_of(t.size) > longest * points(a) for t, a in members.items()):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,10 +26,6 @@ class _Location:
     def __str__(self) -> str:
         kind = "" if self.kind == "model" else f"{self.kind}s/"
         return f"hf://{kind}{self.repository}{f'@{self.revision}' if self.revision else ''}/{self.path}"
-
-
-def is_remote(name: object) -> bool:
-    return isinstance(name, str | os.PathLike) and os.fsdecode(name).startswith("hf:/")
 
 
 def download(name: str) -> Path:
