@@ -32,6 +32,13 @@ class Port(Declaration):
     dtype: DType
 
 
+class Labels(NamedTuple):
+    """How an output is formatted: its rows become dicts with these keys, or its elements pick among these strings."""
+
+    values: tuple[int | str, ...]
+    is_map: bool
+
+
 class Header(NamedTuple):
     """What is known of a model without its nodes. `structure` is a digest of the graph without its weights' values."""
 
@@ -42,3 +49,4 @@ class Header(NamedTuple):
     initializers: tuple[str, ...]
     opsets: dict[str, int]
     structure: str
+    labels: dict[str, Labels]  # By output.

@@ -8,7 +8,7 @@ import sys
 
 import tilewright.session
 
-sys.modules["onnxruntime"] = tilewright.session  # In code of your own: import tilewright.session as ort
+tilewright.session.install()  # In code of your own: import tilewright.session as ort
 
 from magika import Magika  # noqa: E402
 

@@ -16,6 +16,7 @@ import tilewright
 
 OPSET = 21
 IR_VERSION = 10
+ML = "ai.onnx.ml"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def build(nodes, feeds, outputs, constants=None, opset=OPSET, symbolic=False):
         [numpy_helper.from_array(np.asarray(array), name) for name, array in (constants or {}).items()],
     )
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    if any(node.domain == ML for node in nodes):
+        imports.append(helper.make_opsetid(ML, 5 if any(node.op_type == "TreeEnsemble" for node in nodes) else 4))
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
 
 
@@ -103,6 +106,9 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     if isinstance(expected, list | tuple):
         for ours, theirs in zip(actual, expected, strict=True):
             assert_same(ours, theirs, rtol, atol)
+    elif isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        np.testing.assert_allclose([actual[key] for key in expected], list(expected.values()), rtol, atol)
     elif expected is None:
         assert actual is None
     else:

@@ -11,10 +11,13 @@ from tilewright.base.errors import InputError
 from tilewright.base.options import Precision, Records, SearchOptions, Strategy
 from tilewright.compiler.arguments import budget_seconds, check_by_input_name, target_named, thread_count
 from tilewright.compiler.frontend.load import OnnxModel, load
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.runtime.draws import same_draws
+from tilewright.compiler.runtime.outputs import Outputs
 from tilewright.db.location import Where
+from tilewright.interop.labels import labelled
 from tilewright.interop.sources import Source, resolve
 from tilewright.records.lookup import advisor
 
@@ -29,6 +32,14 @@ if TYPE_CHECKING:
 
 class Model(CompiledModel):
     """What `compile` returns. `run`, `explain`, `precision_error` and `compiles` are public."""
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Array] | None = None) -> Outputs:
+        """New arrays, in the order of the model's outputs. Those named in `out` are written there instead.
+
+        A classifier's string labels come as an array of objects, and what it passes through ZipMap as a list of dicts.
+        """
+        outputs = CompiledModel.run(self, inputs, out)
+        return labelled(outputs, self.model.labels) if self.model.labels else outputs
 
     def explain(self, stage: Stage = "summary", *, kernel: int | None = None) -> str:
         """What has been compiled so far. The summary says of each kernel whether it is tuned, and why.

@@ -98,6 +98,8 @@ def _spelled(of: TypeProto) -> str:
     match of.WhichOneof("value"):
         case "sequence_type":
             return f"seq({_spelled(of.sequence_type.elem_type)})"
+        case "map_type":
+            return f"map({type_name(of.map_type.key_type)},{_spelled(of.map_type.value_type)})"
         case "optional_type":
             return f"optional({_spelled(of.optional_type.elem_type)})"
     return f"tensor({type_name(of.tensor_type.elem_type)})"

@@ -18,7 +18,7 @@ from tilewright.compiler.frontend.storage import OWN_FILE, ByteSource, Storage, 
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.term import cached
 from tilewright.compiler.plain import Codec
-from tilewright.compiler.ports import Declaration, Header, Port
+from tilewright.compiler.ports import Declaration, Header, Labels, Port
 from tilewright.compiler.runtime import cache
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 
-_CODEC = Codec(Header, Port, Declaration, DType)
+_CODEC = Codec(Header, Labels, Port, Declaration, DType)
 _GENERIC_STEM = r"((en|de)coder_|decoder_with_past_)?model(_.*)?"
 
 
@@ -42,6 +42,7 @@ class OnnxModel:
         self.name, self.digest, self._source = name or header.graph_name or "model", digest, source
         self.inputs, self.outputs, self.listed_outputs = header.inputs, header.outputs, header.listed_outputs
         self.initializers, self.opsets, self.structure = header.initializers, header.opsets, header.structure
+        self.labels = header.labels
 
     @property
     def body(self) -> Body:
@@ -91,11 +92,12 @@ def load(
     source: ModelSource | OnnxModel,
     operators: custom.Definitions | None = None,
     initializers: Mapping[str, Array] | None = None,
+    folder: Path | None = None,
 ) -> OnnxModel:
     """Large weights stay where they are, in the file or the bytes, until something needs their content.
 
     `operators` are the users' own. Left out, they are those that this process has registered. `initializers` take the
-    place of the model's own of those names.
+    place of the model's own of those names. A model that comes as bytes has its external data in `folder`.
     """
     if isinstance(source, OnnxModel):
         return source
@@ -103,7 +105,7 @@ def load(
     if _is_proto(source):
         return _from_proto(source, *given)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _from_storage(ByteSource(bytes(source)), None, *given)
+        return _from_storage(ByteSource(bytes(source)), folder and folder / "model.onnx", *given)
     if not isinstance(source, str | os.PathLike):
         from tilewright.compiler.frontend.foreign import how_to_export
 
@@ -153,6 +155,7 @@ def _from_proto(proto: ModelProto, operators: custom.Definitions, replaced: Mapp
     """Through its bytes, which the caller cannot change later. One that has none, being over 2 GB, is never cached."""
     from google.protobuf.message import DecodeError, EncodeError
 
+    from tilewright.compiler.frontend.registry import ML
     from tilewright.compiler.frontend.wire import parse_without_weights
 
     with suppress(EncodeError, ValueError, DecodeError):
@@ -162,7 +165,8 @@ def _from_proto(proto: ModelProto, operators: custom.Definitions, replaced: Mapp
             return parse_without_weights(own.stream(), own.size)
 
         return _remembered(_Unparsed({OWN_FILE: own}, None, outline, operators, replaced))
-    source = _Unparsed({}, None, lambda: copy.deepcopy(proto) if replaced else proto, operators, replaced)
+    is_changed = replaced or any(entry.domain == ML for entry in proto.opset_import)
+    source = _Unparsed({}, None, lambda: copy.deepcopy(proto) if is_changed else proto, operators, replaced)
     return OnnxModel("", source.converted[0], None, source)
 
 

@@ -112,6 +112,8 @@ def _without_weights(value: Attribute) -> object:
             return value.dtype.value, value.shape, evaluate(value).tolist() if is_structure else None
         case Body():
             return value.digest
+        case (int() | float() | str(), *_):  # A forest has millions.
+            return list(value)
         case tuple():
             return [_without_weights(item) for item in value]
     return value

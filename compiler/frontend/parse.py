@@ -13,7 +13,10 @@ from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.frontend import custom, foreign
 from tilewright.compiler.frontend.convert import Converter, NodeContext, closed, opsets_of, text
 from tilewright.compiler.frontend.element_types import DTYPES, type_name
+from tilewright.compiler.frontend.labels import take_labels
 from tilewright.compiler.frontend.model import Body, structure_of
+from tilewright.compiler.frontend.registry import ML
+from tilewright.compiler.frontend.schemas import NEWEST_OPSET
 from tilewright.compiler.frontend.storage import OWN_FILE, ByteSource, Storage
 from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.frontend.wire import parse_without_weights
@@ -43,6 +46,14 @@ def convert(proto: ModelProto, weights: Initializers, operators: custom.Definiti
     if not proto.graph.output:
         raise ModelError("the model has no outputs")
     opsets = opsets_of(proto.opset_import)
+    labels = {}
+    if ML in opsets:
+        labels = take_labels(proto.graph)
+        opsets = {
+            "": NEWEST_OPSET,
+            **opsets,
+            ML: max(opsets[ML], 2),
+        }  # For the Identity and LabelEncoder that it writes.
     converter = Converter(weights, proto.functions, operators)
     body = converter.graph(proto.graph, NodeContext(opsets))
     converter.refuse_unsupported()
@@ -55,7 +66,7 @@ def convert(proto: ModelProto, weights: Initializers, operators: custom.Definiti
         if port.has_default and (port.kind != "tensor" or body.constants[port.name].dtype is not port.dtype):
             raise ModelError(f"the input {port.name!r} and its initializer have different types")
     name, structure = text(proto.graph.name), structure_of(body, opsets)
-    return Header(name, inputs, outputs, body.outputs, tuple(body.constants), dict(opsets), structure), body
+    return Header(name, inputs, outputs, body.outputs, tuple(body.constants), dict(opsets), structure, labels), body
 
 
 def replace_initializers(proto: ModelProto, arrays: Mapping[str, Array]) -> dict[str, Storage]:

@@ -10,6 +10,7 @@ Builder = Callable[..., Any]
 F = TypeVar("F", bound=Builder)
 
 MICROSOFT = "com.microsoft"  # The domain of ONNX Runtime's own operators.
+ML = "ai.onnx.ml"  # That of classical models.
 
 OPERATORS: dict[tuple[str, str], dict[int, Builder]] = {}
 

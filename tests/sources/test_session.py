@@ -1,5 +1,6 @@
 """`InferenceSession` answers as ONNX Runtime's does, and a library that was written for that one runs on it."""
 
+import functools
 import importlib
 import runpy
 import sys
@@ -174,12 +175,12 @@ def test_the_module_needs_no_import_of_its_own(monkeypatch):
     assert tilewright.session is ort
 
 
-def test_magika_tells_the_same_file_types(monkeypatch, capsys):
+def test_magika_tells_the_same_file_types(monkeypatch, request, capsys):
     """The example runs Google's library, unchanged, on Tilewright."""
     files = [ROOT / "tilewright/api.py", ROOT / "docs/search.svg", ROOT / "docs/usage.md"]
     expected = importlib.import_module("magika").Magika().identify_paths(files)
-    for name in [name for name in sys.modules if name.partition(".")[0] in ("magika", "onnxruntime")]:
-        monkeypatch.delitem(sys.modules, name)
+    for module in (onnxruntime, onnxruntime.capi.onnxruntime_inference_collection):
+        request.addfinalizer(functools.partial(setattr, module, "__class__", type(module)))
     monkeypatch.setattr(sys, "argv", ["drop_in.py", *map(str, files)])
     example = runpy.run_path(str(ROOT / "examples/drop_in.py"), run_name="__main__")
     assert isinstance(example["magika"]._onnx_session, ort.InferenceSession)

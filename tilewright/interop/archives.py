@@ -21,10 +21,17 @@ _HOW_TO_WRITE = "write it with numpy.savez(path, NAME=array, ...)"
 
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Array]:
-    """Tensors as they are, the items of a sequence as NAME/0, NAME/1, ..., and nothing for an absent optional."""
+    """Tensors as they are, the items of a sequence as NAME/0, NAME/1, ..., and nothing for an absent optional.
+
+    A classifier's dicts become a matrix with a column for each class, in sorted order, and its labels become text.
+    """
     arrays: dict[str, Array] = {}
     for name, value in values.items():
-        if isinstance(value, list):
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            arrays[name] = np.array([[row[key] for key in sorted(row)] for row in value], np.float32)
+        elif isinstance(value, np.ndarray) and value.dtype == object:
+            arrays[name] = value.astype(str)
+        elif isinstance(value, list):
             arrays |= {f"{name}/{position}": item for position, item in enumerate(value)}
         elif value is not None:
             arrays[name] = value
@@ -93,10 +100,10 @@ def _is_replaceable(path: Path) -> bool:
         return path.stat().st_size == 0  # As mktemp leaves it.
 
 
-def write(path: Path, arrays: Mapping[str, Array]) -> None:
+def write(path: Path, arrays: Mapping[str, Array], mode: int = 0o666) -> None:
     try:
         # numpy.savez takes names as keyword arguments, so it cannot write an array called "file".
-        with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        with replacing(path, mode=mode) as draft, zipfile.ZipFile(draft, "w") as archive:
             for name, array in arrays.items():
                 member = name.replace("\0", r"\0") + ".npy"  # A NUL would end the member's name.
                 with archive.open(member, "w", force_zip64=True) as file:

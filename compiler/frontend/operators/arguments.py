@@ -55,7 +55,7 @@ def require_choice(value: str, name: str, options: Iterable[str]) -> None:
         raise OperandError(f"{name} is {value!r}, but must be one of {', '.join(options)}")
 
 
-def require_count(items: Sequence[Dim], name: str, count: int) -> None:
+def require_count(items: Sequence[object], name: str, count: int) -> None:
     if len(items) != count:
         raise OperandError(f"{name} must have {count} elements, not {len(items)}")
 
