@@ -130,7 +130,7 @@ def TreeEnsembleClassifier(
         return best_label(scores, labels), transformed(scores, post_transform).cast(DType.F32)
     score = replace(ensemble, targets=np.zeros_like(ensemble.targets)).scores(x, 1, "SUM")
     score = narrow(_with_base(score, attributes), 1, 0, 1)
-    is_margin = (ensemble.weights < 0).any()
+    is_margin = bool((ensemble.weights < 0).any())
     scores = of_two_classes(score, post_transform, is_margin)
     return either_label(score > (0 if is_margin else 0.5), labels), scores.cast(DType.F32)
 
