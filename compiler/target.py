@@ -51,6 +51,7 @@ class InstructionSet:
     vector_bytes: int = 16
     vector_registers: int = 16
     has_fma: bool = True
+    temporaries: int = 0  # Registers that a step of a product takes beyond its operands.
 
 
 _SSE = frozenset({"sse4.2"})
@@ -63,12 +64,14 @@ INSTRUCTION_SETS = {
         "x86_64", _AVX512, frozenset({"avx512vnni", "avx512bf16"}), vector_bytes=64, vector_registers=32
     ),
     "avx2": InstructionSet("x86_64", _AVX2, frozenset({"avxvnni"}), vector_bytes=32),
-    "sse": InstructionSet("x86_64", _SSE, has_fma=False),
-    "neon": InstructionSet("aarch64", frozenset({"neon"}), frozenset({"dotprod"}), vector_registers=32),
+    # Its instructions overwrite an operand, so each product starts from a copy.
+    "sse": InstructionSet("x86_64", _SSE, has_fma=False, temporaries=3),
+    # Here no operand of a product comes straight from memory.
+    "neon": InstructionSet("aarch64", frozenset({"neon"}), frozenset({"dotprod"}), vector_registers=32, temporaries=2),
     # 128 bits are the least that the extension allows, so the code is right on every length. v0 is kept for masks.
-    "rvv": InstructionSet("riscv64", frozenset({"v"}), vector_registers=31),
+    "rvv": InstructionSet("riscv64", frozenset({"v"}), vector_registers=31, temporaries=1),
     # An engine maps any number of values to its machine's registers, of which x86 has 16.
-    "simd128": InstructionSet("wasm32", frozenset({"simd128"}), has_fma=False),
+    "simd128": InstructionSet("wasm32", frozenset({"simd128"}), has_fma=False, temporaries=1),
 }
 
 # Where nothing says otherwise: the least that CPUs with these instruction sets commonly have, by level.
@@ -111,6 +114,10 @@ class Target:
     @property
     def has_fma(self) -> bool:
         return INSTRUCTION_SETS[self.name].has_fma
+
+    @property
+    def temporaries(self) -> int:
+        return INSTRUCTION_SETS[self.name].temporaries
 
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -41,7 +41,7 @@ def default_point(space: Space) -> Point:
     knobs = [knob for knob in space.knobs if cycles > TINY_CYCLES or knob.startswith("registers")]
     knobs.sort(key=lambda knob: knob.startswith("depth"))  # Outer tiles first: they need no partial results.
     for knob in knobs * (2 if cycles > LARGE_CYCLES else 1):
-        point = _best_along(knob, point, len(space.knobs[knob]), lambda each: cost(space.schedule(each)))
+        point = _best_along(knob, point, space.promising(knob), lambda each: cost(space.schedule(each)))
     return point
 
 

@@ -44,11 +44,16 @@ def overlap(a: float, b: float) -> float:
 
 
 def live_registers(work: Work, points: Points, copies: int, target: Target) -> int:
-    """Accumulators, the operand with fewer values in a step, and one value of the other."""
+    """Accumulators, the operand with fewer values in a step, one value of the other, and temporaries."""
     if not work.reduced:
         return 0
     values = sorted(math.prod([points.get(axis, 1) for axis in load.strides]) for load in work.step.accesses)
-    return math.prod(points.values()) * copies + sum(values[:-1]) + 1 + (not target.has_fma or work.packs_lanes)
+    return math.prod(points.values()) * copies + sum(values[:-1]) + 1 + target.temporaries + work.temporaries
+
+
+def fits_registers(work: Work, points: Points, copies: int, target: Target) -> bool:
+    """With one to spare: LLVM's allocator seldom finds the one assignment that uses them all."""
+    return live_registers(work, points, copies, target) < target.vector_registers
 
 
 def stage_cycles(work: Work, plan: StageSchedule, spans: Mapping[str, int], target: Target) -> float:

@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilewright.compiler.schedule.instructions import live_registers, stage_cycles
+from tilewright.compiler.schedule.instructions import fits_registers, stage_cycles
 from tilewright.compiler.schedule.schedule import MOST_TILE_POINTS, StageSchedule, Tiles
 from tilewright.compiler.schedule.work import Work
 from tilewright.compiler.target import SHUFFLED_STRIDE, Target
 
-KEPT_TILES = 16
+PROMISING_TILES, KEPT_TILES = 16, 48
 LONG_SUM = 64
 WORST_KEPT = 2.0  # Tiles whose arithmetic alone takes this many times the best one's are not worth timing.
 
@@ -26,8 +26,8 @@ class RegisterTile(NamedTuple):
         return dict(self.points).get(axis, 1) * (self.width if axis == self.vector else 1)
 
 
-def register_tiles(work: Work, target: Target) -> tuple[RegisterTile, ...]:
-    """The most promising tiles that do not spill, in an order that puts similar ones side by side."""
+def register_tiles(work: Work, target: Target) -> tuple[tuple[RegisterTile, ...], tuple[RegisterTile, ...]]:
+    """Of the tiles that do not spill: the most promising, and the next best, for CPUs that the estimate misjudges."""
     costs = {
         tile: _cycles(work, tile, target)
         for vector, width in _vector_axes(work, target)
@@ -35,7 +35,11 @@ def register_tiles(work: Work, target: Target) -> tuple[RegisterTile, ...]:
     }
     best = sorted(costs, key=costs.__getitem__)[:KEPT_TILES]
     kept = [tile for tile in best if costs[tile] <= WORST_KEPT * costs[best[0]]]
-    return tuple(sorted(kept, key=lambda tile: (tile.vector, tile.size(tile.vector), tile.points)))
+    return _by_likeness(kept[:PROMISING_TILES]), _by_likeness(kept[PROMISING_TILES:])
+
+
+def _by_likeness(tiles: list[RegisterTile]) -> tuple[RegisterTile, ...]:
+    return tuple(sorted(tiles, key=lambda tile: (tile.vector, tile.size(tile.vector), tile.points)))
 
 
 def _vector_axes(work: Work, target: Target) -> Iterator[tuple[str, int]]:
@@ -71,7 +75,7 @@ def _tiles(work: Work, vector: str, width: int, target: Target) -> Iterator[Regi
     most = target.vector_registers if work.reduced else MOST_TILE_POINTS
     fitting = (counts for counts in itertools.product(*ranges.values()) if math.prod(counts) <= most)
     tiles = [dict(zip(ranges, counts, strict=True)) for counts in fitting]
-    tiles = [points for points in tiles if live_registers(work, points, 1, target) <= target.vector_registers] or [{}]
+    tiles = [points for points in tiles if fits_registers(work, points, 1, target)] or [{}]
     # A long sum of vectors needs enough of them side by side. Tiles that are far too small are not even estimated.
     is_long = vector in work.spatial and work.steps >= 16 and math.prod(work.extents.values()) > 2**20
     fewest = max(math.prod(points.values()) for points in tiles) / 3 if is_long else 0

@@ -12,7 +12,7 @@ from tilewright.compiler.ir.expr import Load
 from tilewright.compiler.ir.kernel import Kernel, Stage
 from tilewright.compiler.ir.term import walk
 from tilewright.compiler.schedule import access
-from tilewright.compiler.schedule.instructions import live_registers
+from tilewright.compiler.schedule.instructions import fits_registers
 from tilewright.compiler.schedule.registers import RegisterTile, register_tiles
 from tilewright.compiler.schedule.schedule import KNOBS, WHOLE, Schedule, StageSchedule, most_unroll
 from tilewright.compiler.schedule.work import Work, work_of
@@ -37,6 +37,7 @@ class Space:
         self._own_knobs: list[list[str]] = []
         self._stages: dict[tuple[int, ...], StageSchedule] = {}
         self.knobs: dict[str, Options] = {}
+        self._long_shots: dict[str, int] = {}
         for number, (stage, work) in enumerate(zip(kernel.stages, self._works, strict=True)):
             own = {f"{name}{number}": options for name, options in self._stage_knobs(number, stage, work).items()}
             self._own_knobs.append(list(own))
@@ -51,10 +52,11 @@ class Space:
         self.knobs["grain"] = (1, 2, 4) if has_tasks and names else (1, 16, 256) if has_tasks else (1,)
 
     def _stage_knobs(self, number: int, stage: Stage, work: Work) -> dict[str, Options]:
-        knobs: dict[str, Options] = {"registers": register_tiles(work, self.target), "order": _orders(work)}
+        promising, long_shots = register_tiles(work, self.target)
+        self._long_shots[f"registers{number}"] = len(long_shots)
+        knobs: dict[str, Options] = {"registers": promising + long_shots, "order": _orders(work)}
         if work.reduced:
-            windows = {math.prod(work.extents[axis] for axis in work.reduced[n:]) for n in range(len(work.reduced))}
-            knobs["unroll"] = tuple(sorted(n for n in {1, 2, 4, 8} | windows if n <= min(work.steps, 32)))
+            knobs["unroll"] = _unrolls(work)
             knobs["depth"] = _depths(work) if access.can_block_reduction(stage) else (WHOLE,)
             roles = {access.role(load) for load in self._packable[number]}
             knobs["pack"] = (False, True) if "input" in roles and len(work.step.accesses) > 1 else (False,)
@@ -63,6 +65,10 @@ class Space:
             knobs["fetch"] = (0, 1, 2) if is_large and len(work.step.accesses) > 1 else (0,)
             knobs["stream"] = (False, True) if "constant" in roles and work.steps > 32 else (False,)
         return knobs
+
+    def promising(self, knob: str) -> int:
+        """How many of a knob's options the estimate believes in. They come first."""
+        return len(self.knobs[knob]) - self._long_shots.get(knob, 0)
 
     def schedule(self, point: Mapping[str, int]) -> Schedule:
         """`point` holds the position of an option for each knob."""
@@ -81,10 +87,10 @@ class Space:
         if not work.reduced:
             return StageSchedule(tile, registers.vector, registers.width)
         points, across = dict(registers.points), registers.vector in work.reduced
-        available = self.target.vector_registers
         unroll = min(picked[f"unroll{number}"], most_unroll(math.prod(points.values())))
-        # LLVM starts the loads of an unrolled step during the one before, and spills unless a register is spare.
-        while unroll > 1 and live_registers(work, points, unroll if across else 1, self.target) >= available:
+        # Without FMA, LLVM sums each unrolled step into the registers of its products: a second set.
+        sets = 1 if self.target.has_fma else 2
+        while unroll > 1 and not fits_registers(work, points, unroll if across else sets, self.target):
             unroll //= 2
         # Copying pays only for an operand that is read by vectors: a broadcast does not care about layout.
         pack = tuple(
@@ -125,6 +131,14 @@ def _orders(work: Work) -> Options:
         orders.append(tuple(dict.fromkeys([*common, *own, *work.spatial])))
     orders.append(work.spatial[-1:] + work.spatial[:-1])
     return tuple(dict.fromkeys(orders))
+
+
+def _unrolls(work: Work) -> Options:
+    """A short window is unrolled whole or not at all: its last taps would hold on to the loads of the first."""
+    windows = {math.prod(work.extents[axis] for axis in work.reduced[n:]) for n in range(len(work.reduced))}
+    is_short = len(work.reduced) > 1 and work.extents[work.reduced[-1]] < 8
+    steps = {1} if is_short else {1, 2, 4, 8}
+    return tuple(sorted(n for n in steps | windows if n <= min(work.steps, 32)))
 
 
 def _depths(work: Work) -> Options:

@@ -64,7 +64,7 @@ class Work:
     static: frozenset[str]  # The axes whose extents are more than hints.
     granules: Mapping[str, int]
     element_bytes: int
-    packs_lanes: bool  # Its products need a register for the parts of each lane.
+    temporaries: int  # Registers for what passes between the instructions of a lane product.
     step: Part
     epilogue: Part
     store: Access
@@ -102,6 +102,7 @@ def work_of(stage: Stage) -> Work:
     inner = dict.fromkeys(() if stage.reduce is None else walk(stage.reduce.value))
     floats = [call.dtype.size for call in walk(stage.value, Call) if call.dtype.is_float]
     widest = max(4, stage.place.dtype.size, *floats, 0 if stage.reduce is None else stage.reduce.dtype.size)
+    forms = [LANE_PRODUCTS[term.op] for term in inner if isinstance(term, Call) and term.op in LANE_PRODUCTS]
     return Work(
         extents={axis.name: max(dim.value_of(axis.extent), 1) for axis in axes},
         spatial=tuple(axis.name for axis in stage.axes),
@@ -109,7 +110,7 @@ def work_of(stage: Stage) -> Work:
         static=frozenset(axis.name for axis in axes if isinstance(axis.extent, int)),
         granules={axis.name: access.granule(stage, axis) for axis in stage.axes},
         element_bytes=widest,
-        packs_lanes=any(isinstance(term, Call) and term.op in LANE_PRODUCTS and _cost(term) > 1 for term in inner),
+        temporaries=max((form.instructions - 1 for form in forms), default=0),
         step=part(inner),
         epilogue=part([term for term in walk(stage.value) if term not in inner]),
         store=accessed(stage.place),

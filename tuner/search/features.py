@@ -42,7 +42,7 @@ class Features:
             self._bytes / space.target.l2_bytes,
             weights / self._bytes,
             space.target.vector_bytes,
-            *((work.steps, len(work.reduced), len(work.spatial), work.packs_lanes) if work else (0,) * 4),
+            *((work.steps, len(work.reduced), len(work.spatial), work.temporaries) if work else (0,) * 4),
         )
 
     def of(self, schedule: Schedule, default: Array | None = None) -> Array:

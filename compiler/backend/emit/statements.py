@@ -62,9 +62,8 @@ class _Function:
     def _block(self, block: Block) -> None:
         for statement in block:
             match statement:
-                case Assign(registers, values):
-                    evaluated = zip(registers, self.elements.statement(values), strict=True)
-                    self.elements.registers |= {r: self.out.widen(value, r.width) for r, value in evaluated}
+                case Assign():
+                    self._assign(statement)
                 case Store(places, values):
                     self.memory.store_all(places, self.elements.statement(values))
                 case Prefetch(places, level):
@@ -80,6 +79,16 @@ class _Function:
                     self._while(statement)
                 case If():
                     self._branch(statement)
+
+    def _assign(self, assign: Assign) -> None:
+        """Accumulators settle in the order given. LLVM would load early or regroup sums, and spill to do so."""
+        assigned: Registers = {}
+        evaluated = zip(assign.registers, assign.values, self.elements.statement(assign.values), strict=True)
+        for register, value, operand in evaluated:
+            assigned[register] = self.out.widen(operand, register.width)
+            if register.width > 1 and register in value.variables:
+                self.out.settle(assigned[register])
+        self.elements.registers |= assigned
 
     def _test(self, condition: Expr) -> Operand:
         return next(self.elements.statement([condition]))

@@ -87,6 +87,11 @@ class Writer:
             return Operand("", "void")
         return self.value(instruction, like.scalar, like.width)
 
+    def settle(self, operand: Operand) -> None:
+        """The value is computed by this point, and LLVM's scheduler moves nothing across it. It is no instruction."""
+        self.declarations["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+        self.do(f"call void (...) @llvm.fake.use({operand})")
+
     def intrinsic(self, name: str, *arguments: Operand) -> Operand:
         return self.call(f"llvm.{name}.{arguments[0].suffix}", arguments[0], *arguments)
 
