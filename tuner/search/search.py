@@ -65,6 +65,9 @@ class Search:
     def next_batch(self, most: int = BATCH) -> Batch | None:
         while waiting := [task for task in self._tasks if not task.closed and not self._is_settled(task)]:
             task = max(waiting, key=lambda task: self._scheduler.urgency(task, is_patient=not self._early_stop))
+            if task.trusts_estimate and task.refutes_estimate:  # Then it misjudges this CPU, for other kernels too.
+                for other in self._tasks:
+                    other.trusts_estimate = False
             first = () if task.is_started or task.default.schedule in task.pending else (task.default,)
             if self._strategy == "model":
                 samples = [sample for other in self._tasks for sample in other.training_samples]

@@ -53,9 +53,7 @@ class ByOptuna:
 
     def __init__(self, task: Task, dice: random.Random) -> None:
         self._task, self._dice, self._told = task, dice, 0
-        self._knobs: dict[str, BaseDistribution] = {
-            knob: IntDistribution(0, size - 1) for knob, size in zip(task.space.knobs, task.sizes, strict=True)
-        }
+        self._knobs = self._distributions(map(len, task.space.knobs.values()))
         sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=dice.getrandbits(31))
         with _quiet():
             self._study = optuna.create_study(sampler=sampler)
@@ -68,11 +66,14 @@ class ByOptuna:
             self._told = len(self._task.timed)
             return _distinct(self._task, self._points(count), count)
 
+    def _distributions(self, sizes: Iterable[int]) -> dict[str, BaseDistribution]:
+        return {knob: IntDistribution(0, size - 1) for knob, size in zip(self._task.space.knobs, sizes, strict=True)}
+
     def _points(self, count: int) -> Iterator[Point]:
         """TPE repeats itself in a discrete space. Then the neighbours of its answer stand in, and last any point."""
         point = self._task.best.point
         for _ in range(count):
-            trial = self._study.ask(self._knobs)
+            trial = self._study.ask(self._distributions(self._task.sizes))
             # The trial that runs is added as a new one, since it may be another point's.
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
             yield (point := tuple(trial.params[knob] for knob in self._knobs))

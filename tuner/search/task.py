@@ -29,6 +29,7 @@ TrainingSample = tuple[str, float]  # A trial's features as the log keeps them, 
 
 MOST_RECALLED = 96  # Of a kernel's trials in the log, the fastest steer its search. All of them count as tried.
 LEAST_PROGRESS = 0.01  # A new best that gains less is kept, but is no sign that more is to come.
+REFUTING = 0.93  # Of the default's time.
 JUMP = 0.4  # How often a neighbour's knob takes any option, and not a similar one.
 
 
@@ -61,6 +62,7 @@ class Task:
         self.pending: set[Schedule] = set()  # Sent to a machine, and not yet noted.
         self.spent = self.fruitless = 0  # Trials that count towards settling: all, and those since the last progress.
         self.closed = False
+        self.trusts_estimate = True  # To say which register tiles are worth a trial.
         self.inherited: list[Schedule] = []
         self.training_samples: list[TrainingSample] = []  # Of this job.
         self._winner: Candidate | None = None
@@ -70,10 +72,16 @@ class Task:
     def space(self) -> Space:
         return Space(self.kernel, self.target, self.threads)
 
-    @cached_property
+    @property
     def sizes(self) -> tuple[int, ...]:
-        """Each knob's number of options."""
-        return tuple(map(len, self.space.knobs.values()))
+        """Each knob's number of options to draw from."""
+        knobs = self.space.knobs
+        return tuple(map(self.space.promising, knobs) if self.trusts_estimate else map(len, knobs.values()))
+
+    @property
+    def refutes_estimate(self) -> bool:
+        """Whether a schedule that the estimate finds slower than the default has proved clearly faster."""
+        return any(candidate.prior > 0 and relative < REFUTING for candidate, relative in self.timed)
 
     @cached_property
     def default(self) -> Candidate:
@@ -159,7 +167,8 @@ class Task:
         if trial.relative is not None:
             self.training_samples.append((encode(candidate.features), trial.relative))
             if is_best:
-                self.fruitless *= trial.relative > (1 - LEAST_PROGRESS) * self.relative
+                if trial.relative <= (1 - LEAST_PROGRESS) * self.relative:
+                    self.fruitless = 0
                 self._winner, self.relative = candidate, trial.relative
         if trial.status != "ok" and candidate.schedule == self.default.schedule:
             self.closed = True  # No candidate's output could be checked.
