@@ -50,6 +50,7 @@ def packed_weights(m):
 
 def bfloat16_product(m):
     """Of numbers that bfloat16 holds exactly."""
+    m.choices = Forced("bfloat16")
     rows, depth, columns, whole = m.extent(free=True), 31 + m.extent(), 15 + m.extent(), (np.float32, -99, 99)
     (a, x), (b, w) = m.operand(rows, depth, levels=whole), m.operand(depth, columns, fixed=True, levels=whole)
     return _product(a, b), x @ w
