@@ -7,9 +7,11 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from kernel_cases import Forced
 from onnx_models import assert_same, check_node, fixed, floats, integers, node_model, onnx_runtime, parse, reference
 
 import tilewright
+from tilewright.compiler.advice import Advice, default_advisor
 from tilewright.compiler.backend.emit import emit
 from tilewright.compiler.backend.jit import assembly
 from tilewright.compiler.config import Config
@@ -40,8 +42,8 @@ def levels(dtype, *shape, seed=0):
     return integers(int(limits.min), int(limits.max) + 1, *shape, dtype=dtype, seed=seed)
 
 
-def outputs(model, target, *all_feeds, precision="f32"):
-    compiled = CompiledModel(load(model), target=target, threads=1, numerics=Numerics(precision))
+def outputs(model, target, *all_feeds):
+    compiled = CompiledModel(load(model), target=target, threads=1)
     return [next(iter(compiled.run(feeds).values())) for feeds in all_feeds]
 
 
@@ -207,14 +209,31 @@ def test_bfloat16_rounds_the_factors_and_nothing_else(target, op, data, weights,
     model, feeds = node_model(op, x, fixed(w), **attributes)
     has_dot = "avx512bf16" in target.features and data != (1, 67)
     expected = onnx_runtime(*node_model(op, rounded(x) if has_dot else x, fixed(rounded(w)), **attributes))
-    assert_same(outputs(model, target, feeds, precision="bf16"), expected)
+    settings = {"target": target, "threads": 1, "numerics": Numerics("bf16")}
+    offered = CompiledModel(load(model), **settings).variant_for(feeds).offered
+    choices = {site: "bfloat16" for site, offer in offered.items() if "bfloat16" in offer.options}
+    advice = Advice(default_advisor(target, 1)({}).picker, choices)
+    compiled = CompiledModel(load(model), **settings, advisor=lambda _: advice)
+    assert_same(list(compiled.run(feeds).values()), expected)
 
 
 @pytest.mark.parametrize(("extras", "precision"), list(itertools.product([[], ["avx512bf16"]], ["f32", "bf16"])))
 def test_bfloat16_halves_the_weights_only_when_asked_for(extras, precision):
     target = with_features(any_target("avx512"), *extras)
-    launch = launches(placeholder("x", DType.F32, (24, 64)), constant(floats(64, 48)), target, precision=precision)[-1]
+    launch = launches(
+        placeholder("x", DType.F32, (24, 64)), constant(floats(64, 48)), target, Forced("bfloat16"), precision
+    )[-1]
     assert weight_bytes(launch) == 64 * 48 * (2 if precision == "bf16" else 4)
     text = code_of(launch, target)
     assert ("vdpbf16ps" in text) == (precision == "bf16" and bool(extras))
     assert "vaddps" not in text
+
+
+@pytest.mark.parametrize(
+    ("extras", "vendor", "rows", "size"),
+    [([], "amd", 1, 2), ([], "amd", 240, 4), (["avx512bf16"], "amd", 240, 2), (["avx512bf16"], "intel", 240, 4)],
+)
+def test_bfloat16_is_the_default_only_where_it_is_faster(extras, vendor, rows, size):
+    target = dataclasses.replace(with_features(any_target("avx512"), *extras), vendor=vendor)
+    launch = launches(placeholder("x", DType.F32, (rows, 64)), constant(floats(64, 48)), target, precision="bf16")[-1]
+    assert weight_bytes(launch) == 64 * 48 * size
