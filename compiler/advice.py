@@ -28,7 +28,7 @@ Picker = Callable[[Sequence["Kernel"]], Sequence[Pick]]
 
 @dataclass(frozen=True, eq=False)
 class Advice:
-    """Schedules and algorithm choices for inputs near one size. Code made on one advice never serves another.
+    """Schedules and algorithm choices for inputs near one size.
 
     `shapes` are the inputs' shapes that it was tuned at. Where one variant can serve both those and the inputs at hand,
     it is planned for those, so that the picker meets the very kernels that were tuned.
@@ -43,6 +43,10 @@ class Advice:
     identity: Callable[[], str | None] = lambda: None
     still_holds: Callable[[Sequence[str]], bool] = lambda _: True
     remarks: tuple[str, ...] = ()  # Lines about its plan, for people.
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.shapes is not None
 
 
 Advisor = Callable[[Shapes], Advice]  # For the same tuned size, it gives the very same advice.

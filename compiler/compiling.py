@@ -17,17 +17,36 @@ from tilewright.compiler.runtime.stopping import stopped_by
 # thread is halfway through a compile, its imports or a call into LLVM. Calls that find their variant never take it.
 # A fork takes locks in the reverse order of these hooks, so a module whose lock a compile needs is imported before.
 LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+WAITING: list[None] = []  # An item for each thread that waits for it. A compile in the background gives way to those.
+
+
+def _before_fork() -> None:
+    with _locked():
+        LOCK.acquire()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+os.register_at_fork(after_in_child=WAITING.clear)
 
 
 @contextmanager
 def compiling() -> Iterator[ExitStack]:
     """Gives a stack for what should end with the block."""
     try:
-        with LOCK, building_many(), _losing_no_interrupt(), ExitStack() as stack:
+        with _locked(), building_many(), _losing_no_interrupt(), ExitStack() as stack:
             yield stack
     except MemoryError:
         raise out_of_memory() from None
+
+
+@contextmanager
+def _locked() -> Iterator[None]:
+    with ExitStack() as waiting:
+        WAITING.append(None)
+        waiting.callback(WAITING.pop)
+        with LOCK:
+            waiting.close()
+            yield
 
 
 @contextmanager

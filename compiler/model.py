@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilewright.base.errors import InputError
+from tilewright.base.errors import InputError, TilewrightError
+from tilewright.compiler import background
 from tilewright.compiler.advice import Advice, Advisor, default_advisor
 from tilewright.compiler.compiling import compiling
 from tilewright.compiler.config import Config
@@ -19,6 +23,7 @@ from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.draws import RUN_NUMBER
 from tilewright.compiler.runtime.expectation import Expectation
+from tilewright.compiler.runtime.generality import is_made_for
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.limits import out_of_memory
 from tilewright.compiler.runtime.outputs import Outputs
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
 
 MOST_VARIANTS = 32  # Of those compiled on demand. The one that was used longest ago makes room.
 MOST_VARIANTS_UP_FRONT = 128
+HOT_SECONDS = 1.0  # Of running on a stand-in. A short program ends before a compile would pay.
 _OWN_GUARDS = "a variant must pass its guards on the call that it was traced for"
 
 
@@ -53,9 +59,17 @@ class _LateBuilder:
         self._builder = self._builder or builder.VariantBuilder(self._model, self._resources)
         return self._builder
 
-    def retrace(self, form: Form, advice: Advice, hints: Sizes, picks: bytes) -> list[CompiledRegion]:
+    def retrace(self, form: Form, advice: Advice, hints: Sizes, picks: bytes, general: bool) -> list[CompiledRegion]:
         with compiling() as scope:
-            return self.get(scope).retrace(form, advice, hints, picks)
+            return self.get(scope).retrace(form, advice, hints, picks, general)
+
+
+@dataclass
+class _Wish:
+    """For a variant that is made for some class of calls, which another has served for so many seconds."""
+
+    seconds: float = 0
+    is_granted: bool = False
 
 
 class _Case(NamedTuple):
@@ -65,6 +79,7 @@ class _Case(NamedTuple):
     sizes: Sizes
     advice: Advice
     variants: tuple[Variant, ...]
+    wish: _Wish | None
 
 
 class CompiledModel:
@@ -72,6 +87,9 @@ class CompiledModel:
 
     If that leaves nothing open, the model compiles at once, unless it is `lazy`. Otherwise it compiles when a call
     passes the guards of no variant, which `on_miss="error"` forbids.
+
+    What a call compiles is `general`, and so serves all later sizes. A variant that is specialized for sizes in much
+    use follows in the background. Without `general`, each call waits for the variant that is made for it.
     """
 
     def __init__(
@@ -94,7 +112,7 @@ class CompiledModel:
         self.model, self.target, self.threads, self.on_miss = model, target, threads, on_miss
         self.numerics, self._general = numerics, general
         self.variants: tuple[Variant, ...] = ()
-        self.compiles = 0
+        self.compiles = 0  # Those in the background do not count.
         self._advisor = advisor or default_advisor(target, threads)
         resources = Resources(Config(target, threads, numerics), weights or PackedWeights(), [])
         self._builder = _LateBuilder(model, resources)
@@ -102,6 +120,7 @@ class CompiledModel:
         self._runs = itertools.count()
         self._reader = Reader(model.inputs)
         self._cases: dict[Given, _Case] = {}
+        self._wishes: defaultdict[Hashable, _Wish] = defaultdict(_Wish)
         expectation = Expectation(model.inputs, {} if shapes is None else shapes, {} if inputs is None else inputs)
         self._signature = expectation.signature
         if on_miss == "error" and expectation.open_inputs:
@@ -119,17 +138,22 @@ class CompiledModel:
         try:
             arrays, given = self._reader.read(inputs)
             case = self._cases.get(given) or self._new_case(given)
-            done: Done = {RUN_NUMBER: next(self._runs)}
-            for variant in case.variants:
-                if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
-                    variant.last_used = self.compiles
-                    return outputs
-            for variant in self._after_miss(case, arrays, done):
-                if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
-                    return outputs
+            if case.wish is None:
+                return self._run(case, arrays, out)
+            if case.wish.seconds >= HOT_SECONDS and not case.wish.is_granted:
+                self._grant(case, case.wish, arrays)
+            start = time.perf_counter()
+            outputs = self._run(case, arrays, out)
+            case.wish.seconds += time.perf_counter() - start
         except MemoryError:
             raise out_of_memory() from None
-        raise AssertionError(_OWN_GUARDS)
+        return outputs
+
+    def settle(self, inputs: Mapping[str, Any]) -> None:
+        """Compile now what calls like this one would get after a while: the fastest variant for their sizes."""
+        arrays, given = self._reader.read(inputs)
+        case = self._cases.get(given) or self._new_case(given)
+        self._specialize(case, arrays)
 
     def variant_for(self, inputs: Mapping[str, Any]) -> Variant:
         """The one that `run` uses for these inputs."""
@@ -158,9 +182,48 @@ class CompiledModel:
         assert samples is not None
         return samples
 
+    def _run(self, case: _Case, arrays: list[Array], out: Mapping[str, Array] | None) -> Outputs:
+        done: Done = {RUN_NUMBER: next(self._runs)}
+        for variant in case.variants:
+            if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
+                variant.last_used = self.compiles
+                return outputs
+        for variant in self._after_miss(case, arrays, done):
+            if (outputs := variant.run(arrays, case.sizes, done, out)) is not None:
+                return outputs
+        raise AssertionError(_OWN_GUARDS)
+
+    def _grant(self, case: _Case, wish: _Wish, arrays: Sequence[Array]) -> None:
+        """The caller may change its arrays, which the trace needs only if shapes depend on data."""
+        reads = any(len(variant.legs) > 1 for variant in case.variants)
+        copies = [array.copy() for array in arrays] if reads else []
+
+        def specialize() -> None:
+            with suppress(TilewrightError):  # The variant that serves now goes on serving.
+                self._specialize(case, copies)
+
+        wish.is_granted = True
+        background.start(specialize)
+
+    def _specialize(self, case: _Case, arrays: Sequence[Array]) -> None:
+        form, sizes, advice = case.form, case.sizes, case.advice
+        done: Done = {}
+        with compiling() as scope:
+            known = [each for each in self._accepting(form, sizes, advice) if is_made_for(each, sizes, advice)]
+            if any(variant.serves(lambda _: arrays, sizes, done) for variant in known):
+                return
+            new = self._stored(form, sizes, advice, lambda _: arrays, done, general=False)
+            if new is None:
+                builder = self._builder.get(scope)
+                new = self._build(builder, builder.specializer(form, sizes, advice), lambda _: arrays, done)
+            self._add(new)
+
     def _find(self, inputs: Mapping[str, Any]) -> tuple[Variant, list[Sample]]:
         arrays, given = self._reader.read(inputs)
         case = self._cases.get(given) or self._new_case(given)
+        if case.wish is not None and case.advice.is_tuned:  # Whoever inspects a tuned model wants its tuned kernels.
+            self._specialize(case, arrays)
+            case = self._new_case(given)
         done: Done = {}
         for variant in itertools.chain(case.variants, self._after_miss(case, arrays, done)):
             if (samples := variant.samples(arrays, case.sizes, done)) is not None:
@@ -174,14 +237,18 @@ class CompiledModel:
         form, sizes = self._signature.match(given)
         ports = zip(self.model.inputs, given, strict=True)
         advice = self._advisor({port.name: shape for port, shape in ports if isinstance(shape, tuple)})
-        case = cases[given] = _Case(form, sizes, advice, tuple(self._accepting(form, sizes, advice)))
+        variants = tuple(self._accepting(form, sizes, advice))
+        wish = None
+        if variants and not is_made_for(variants[0], sizes, advice) and self._general and self.on_miss == "compile":
+            wish = self._wishes[form, advice, tuple([min(size, 2) for size in sizes])]
+        case = cases[given] = _Case(form, sizes, advice, variants, wish)
         return case
 
-    def _accepting(self, form: Form, sizes: Sizes, advice: Advice) -> Iterator[Variant]:
-        """Variants from up front serve even on other advice: their purpose is that no call waits for a compile."""
-        for variant in sorted(self.variants, key=lambda variant: variant.advice is not advice):
-            if (variant.advice is advice or variant.is_kept) and variant.form == form and variant.accepts(sizes):
-                yield variant
+    def _accepting(self, form: Form, sizes: Sizes, advice: Advice) -> list[Variant]:
+        """Best first. One on other advice stands in, so that no call waits for a compile."""
+        known = [variant for variant in self.variants if self._general or variant.is_kept or variant.advice is advice]
+        accepting = [variant for variant in known if variant.form == form and variant.accepts(sizes)]
+        return sorted(accepting, key=lambda each: (not is_made_for(each, sizes, advice), each.advice is not advice))
 
     def _advice(self, form: Form, sizes: Sizes) -> Advice:
         return self._advisor(self._tensor_shapes(form, sizes))
@@ -204,40 +271,75 @@ class CompiledModel:
             with compiling() as scope:
                 untried = [variant for variant in self._accepting(form, sizes, advice) if variant not in tried]
                 if not untried:
-                    new = self._stored(form, sizes, advice, lambda _: arrays, done)
-                    if new is None:
-                        builder = self._builder.get(scope)
-                        new = self._build(builder, builder.specializer(form, sizes, advice), lambda _: arrays, done)
+                    new = self._for_call(scope, case, lambda _: arrays, done)
+                    self.compiles += 1
                     self._add(new)
                     break
             tried.update(untried)
             yield from untried
         yield new
 
-    def _stored(self, form: Form, sizes: Sizes, advice: Advice, data: Data, done: Done) -> Variant | None:
+    def _for_call(self, scope: ExitStack, case: _Case, data: Data, done: Done) -> Variant:
+        """A tuned model starts on its tuned kernels. A general variant goes into the cache, ready for other sizes."""
+        form, sizes, advice = case.form, case.sizes, case.advice
+        others = [variant.advice for variant in self.variants if self._general]
+        for each in dict.fromkeys([advice, *others]):
+            if stored := self._stored(form, sizes, each, data, done, self._general):
+                return stored
+        builder = self._builder.get(scope)
+        is_first = not any(variant.form == form for variant in self.variants)
+        if not (advice.is_tuned and is_first):
+            general = self._generalize(builder, form, sizes, advice, data, done)
+            return general or self._build(builder, builder.specializer(form, sizes, advice), data, done)
+        if form.free:
+            self._generalize(builder, form, sizes, advice, data, done)
+        return self._build(builder, builder.specializer(form, sizes, advice), data, done)
+
+    def _stored(
+        self,
+        form: Form,
+        sizes: Sizes,
+        advice: Advice,
+        data: Data,
+        done: Done,
+        general: bool,
+    ) -> Variant | None:
         host.require_runnable(self.target)
-        for stored in self._store.find(form, sizes, advice):
+        for stored in self._store.find(form, sizes, advice, general):
             with suppress(InputError):  # The specializer meets it again, and learns which other sizes would.
                 if stored.serves(data, sizes, done):
                     return stored
         return None
 
+    def _generalize(
+        self, builder: VariantBuilder, form: Form, sizes: Sizes, advice: Advice, data: Data, done: Done
+    ) -> Variant | None:
+        """None if that fails. The model may need to know that some size is 1, or else it fails again when it does."""
+        if not self._general:
+            return None
+        try:
+            return self._build(builder, builder.specializer(form, sizes, advice, general=True), data, done)
+        except TilewrightError:
+            return None
+
     def _build(self, builder: VariantBuilder, specializer: Specializer, data: Data, done: Done) -> Variant:
-        variant = self._as_tuned(builder, *specializer.call) or specializer.specialize(data, done)
+        variant = self._as_tuned(builder, specializer) or specializer.specialize(data, done)
         _ = variant.legs[-1].linked
         builder.store(variant, self._store)
         return variant
 
-    def _as_tuned(self, builder: VariantBuilder, form: Form, sizes: Sizes, advice: Advice) -> Variant | None:
+    def _as_tuned(self, builder: VariantBuilder, specializer: Specializer) -> Variant | None:
         """The variant for the sizes that the advice was tuned at, if it serves these too."""
+        if specializer.general:
+            return None
+        form, sizes, advice = specializer.call
         hints = builder.tuned_sizes(form, sizes, advice)
-        if hints == sizes or any(known.advice is advice for known in self._accepting(form, hints, advice)):
+        if hints == sizes or any(is_made_for(known, hints, advice) for known in self._accepting(form, hints, advice)):
             return None
         variant = builder.without_data(form, hints, advice)
         return variant if variant and variant.accepts(sizes) else None
 
     def _add(self, variant: Variant) -> None:
-        self.compiles += 1
         variant.last_used = self.compiles
         on_demand = sorted((known for known in self.variants if not known.is_kept), key=lambda known: -known.last_used)
         dropped = on_demand[MOST_VARIANTS - 1 :]
@@ -256,7 +358,11 @@ class CompiledModel:
                     "narrower ranges in `shapes`, or ranges with a step",
                 )
             advice, data = self._advice(form, sizes), functools.partial(expectation.data, form, sizes)
-            if (variant := self._stored(form, sizes, advice, data, {})) is None:
+            general = self._general and not advice.is_tuned and not coverage.is_all_large
+            variant = self._stored(form, sizes, advice, data, {}, general)
+            if variant is None and general:
+                variant = self._generalize(self._builder.get(scope), form, sizes, advice, data, {})
+            if variant is None:
                 builder = self._builder.get(scope)
                 specializer = builder.specializer(form, sizes, advice)
                 try:
@@ -266,6 +372,7 @@ class CompiledModel:
                     coverage.cover(specializer.entrance)
                     return
             variant.is_kept = True
+            self.compiles += 1
             self._add(variant)
             self._cover(coverage, variant)
 
@@ -273,8 +380,8 @@ class CompiledModel:
             keep(sizes)
         for sizes in coverage.landmarks():
             advice = self._advice(form, sizes)
-            best = next(self._accepting(form, sizes, advice), None)
-            if best is not None and best.advice is not advice:
+            accepting = self._accepting(form, sizes, advice)
+            if accepting and accepting[0].advice is not advice:
                 keep(sizes)
         if not self.variants and (self.on_miss == "error" or not expectation.has_made_up_data):
             raise refusals[0]

@@ -27,7 +27,7 @@ from tilewright.compiler.runtime.signature import ANY_SIZE, Form
 from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes, Variant
 from tilewright.compiler.target import Target
 
-_MOST_OPEN_SIZES = 4  # Each triples the variants, since 0 and 1 get their own.
+_MOST_OPEN_SIZES = 4  # Each doubles the variants, since 0 gets its own. In a tuned model, so does 1.
 _MOST_SPECIAL_VALUES = 8  # A size that needs code of its own at more values than these needs it at every value.
 _MOST_FOR_SMALL_SIZES = 16  # Variants. Beyond that, the sizes that ask for them are given up.
 _BOUND_THEM = "give sizes or ranges in `shapes`, as in --shape NAME=1x1..64"
@@ -83,12 +83,12 @@ class AheadOfTime(CompiledModel):
                 _BOUND_THEM,
             )
 
-    def _stored(self, form: Form, sizes: Sizes, advice: Advice, data: Data, done: Done) -> None:
+    def _stored(self, form: Form, sizes: Sizes, advice: Advice, data: Data, done: Done, general: bool) -> None:
         """The cache holds no kernel's IR."""
 
     def _build(self, builder: VariantBuilder, specializer: Specializer, data: Data, done: Done) -> Variant:
         try:
-            variant = self._as_tuned(builder, *specializer.call) or specializer.specialize(_refuse_to_read, done)
+            variant = self._as_tuned(builder, specializer) or specializer.specialize(_refuse_to_read, done)
         except (InputError, ModelError) as error:
             if _is_from_a_read(error):
                 raise _unsupported(error.message) from None

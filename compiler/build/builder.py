@@ -24,8 +24,8 @@ class VariantBuilder:
     def __init__(self, model: OnnxModel, resources: Resources) -> None:
         self._model, self._regions = model, RegionCompiler(resources)
 
-    def specializer(self, form: Form, sizes: Sizes, advice: Advice) -> Specializer:
-        return Specializer(self._model, self._regions, form, sizes, advice)
+    def specializer(self, form: Form, sizes: Sizes, advice: Advice, general: bool = False) -> Specializer:
+        return Specializer(self._model, self._regions, form, sizes, advice, general)
 
     def tuned_sizes(self, form: Form, sizes: Sizes, advice: Advice) -> Sizes:
         """Those that the advice was tuned at, but where either is 0 or 1."""
@@ -50,10 +50,10 @@ class VariantBuilder:
         with suppress(RecursionError):  # Its sizes nest too deeply to be written down.
             cache.keep(variant, evidence, json.dumps(plain).encode())
 
-    def retrace(self, form: Form, advice: Advice, hints: Sizes, picks: bytes) -> list[CompiledRegion]:
+    def retrace(self, form: Form, advice: Advice, hints: Sizes, picks: bytes, general: bool) -> list[CompiledRegion]:
         """The graphs and programs behind a stored variant, under the picks that it was built with."""
         known = {key: Pick(Schedule.from_json(text), *rest) for key, (text, *rest) in json.loads(picks).items()}
-        regions = self.specializer(form, hints[: len(form.free)], advice).replay(hints).regions
+        regions = self.specializer(form, hints[: len(form.free)], advice, general).replay(hints).regions
         for region in regions:
             region.built_with.update(known)
         return regions

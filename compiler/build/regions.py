@@ -34,7 +34,7 @@ class CompiledRegion:
         """Native code is built on first use."""
         kernels = [kernel for kernel in distinct_kernels(self.program) if kernel.key not in self.built_with]
         shared, config = self.resources, self.resources.config
-        if self.advice.shapes is None:  # Nothing was tuned, so the picker will ask for most of these, one by one.
+        if not self.advice.is_tuned:  # The picker will ask for most of these, one by one.
             default_schedules(kernels, config.target, config.threads)
         advised = zip(kernels, self.advice.picker(kernels) if kernels else (), strict=True)
         picks = self.built_with | {kernel.key: pick for kernel, pick in advised}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from tilewright.base.errors import InputError, ModelError
 from tilewright.compiler.advice import Advice
 from tilewright.compiler.build.regions import RegionCompiler
+from tilewright.compiler.frontend.caches import growing_axes
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.frontend.model import Value, tensors_in
 from tilewright.compiler.frontend.trace import Region, TensorType, trace
@@ -19,6 +21,7 @@ from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Input, Tensor
 from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.runtime.generality import GeneralVariant
 from tilewright.compiler.runtime.signature import Form, Free, disagreements, label_of
 from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes, Variant, Wiring
 
@@ -26,9 +29,12 @@ from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes
 class Specializer:
     """Used once. If it fails, its `entrance` still tells which other sizes would fail alike."""
 
-    def __init__(self, model: OnnxModel, regions: RegionCompiler, form: Form, sizes: Sizes, advice: Advice) -> None:
+    def __init__(
+        self, model: OnnxModel, regions: RegionCompiler, form: Form, sizes: Sizes, advice: Advice, general: bool
+    ) -> None:
         self._model, self._regions, self._form, self._advice = model, regions, form, advice
-        self.call = form, sizes, advice
+        self.call, self.general = (form, sizes, advice), general
+        self._least_size = guards.GENERAL if general else guards.SPECIALIZED
         self._hints = self._sizes = sizes
         self.names, self.twins = _name_sizes(form.free, sizes)
         self._known = self.names
@@ -42,6 +48,11 @@ class Specializer:
     def entrance(self) -> Entrance:
         return Entrance(self.twins, self.names, tuple(g for g in self._recorded if g.names.issubset(self.names)))
 
+    @property
+    def has_free_sizes(self) -> bool:
+        """Among the inputs, or from the reads so far."""
+        return bool(self._known)
+
     def specialize(self, data: Data, done: Done) -> Variant:
         """The last region gets no native code yet."""
         return self._trace(lambda leg, _: self._run(leg, data(leg), done))
@@ -54,7 +65,8 @@ class Specializer:
         """`advance` gives the sizes that are known after a leg that reads so many."""
         with guards.recording() as self._recorded:
             try:
-                traced = trace(self._model, self._input_types(), lambda region: self._observe(region, advance))
+                observe = functools.partial(self._observe, advance=advance)
+                traced = trace(self._model, self._input_types(), observe, self._least_size)
                 last = traced.regions[-1]
                 self._add_leg(last)
             except InputError as error:
@@ -66,13 +78,15 @@ class Specializer:
         self._place_guards()
         results = {tensor: position for position, tensor in enumerate(last.gives)}
         positions = {name: _positions_of(value, results) for name, value in traced.outputs.items()}
-        return Variant(self._form, self._advice, self.twins, tuple(self._legs), positions, self._sizes)
+        kind = GeneralVariant if self.general and self.has_free_sizes else Variant
+        return kind(self._form, self._advice, self.twins, tuple(self._legs), positions, self._sizes)
 
     def _input_types(self) -> dict[str, TensorType | list[TensorType] | None]:
-        earlier = dict(self.twins)
+        earlier, may_be_empty = dict(self.twins), self._cache_lengths()
         symbols: list[Dim] = []
         for position, (name, hint) in enumerate(zip(self.names, self._hints, strict=True)):
-            symbols.append(symbols[earlier[position]] if position in earlier else guards.free_size(name, hint))
+            least = 0 if position in may_be_empty else self._least_size
+            symbols.append(symbols[earlier[position]] if position in earlier else guards.free_size(name, hint, least))
         free = iter(symbols)
         inputs: dict[str, TensorType | list[TensorType] | None] = {}
         for port, patterns in zip(self._model.inputs, self._form.patterns, strict=True):
@@ -82,6 +96,17 @@ class Specializer:
                 ]
                 inputs[port.name] = types if port.holds_sequence else types[0]
         return inputs
+
+    def _cache_lengths(self) -> set[int]:
+        """The free sizes that, with all their twins, only ever say how long a cache is."""
+        axes = growing_axes(self._model.body) if self.general else {}
+        growing = {
+            patterns[0][axes[port.name]]
+            for port, patterns in zip(self._model.inputs, self._form.patterns, strict=True)
+            if patterns and port.name in axes and -len(patterns[0]) <= axes[port.name] < len(patterns[0])
+        }
+        lengths = {position for position, free in enumerate(self._form.free) if free in growing}
+        return lengths - {first for position, first in self.twins if position not in lengths}
 
     def _observe(self, region: Region, advance: Callable[[Leg, int], Sizes]) -> Array:
         start, known = len(self._labels) + sum(len(leg.wiring.results) for leg in self._legs), len(self._sizes)

@@ -21,6 +21,7 @@ from typing import TypeVar
 
 from tilewright.base import processes
 from tilewright.base.errors import InputError
+from tilewright.compiler import background
 from tilewright.compiler.ir.term import building_many
 from tilewright.compiler.runtime import cache
 from tilewright.compiler.runtime.limits import default_threads
@@ -32,6 +33,8 @@ PATIENCE = 0.3  # Seconds of jobs before any worker starts: about what its impor
 _MOST_WORKERS = 7
 _JOBS_PER_WORKER = 4
 _LONGEST_WAIT = 30  # Seconds for a worker's job, after which the compile goes on alone.
+_POLL_MILLISECONDS = 50
+_BACKGROUND_NICENESS = 10  # A tenth of a busy core.
 _TICKET = struct.Struct("3q")  # A job's number, and its offset and length in the file of jobs.
 _MOST_TICKETS = select.PIPE_BUF // _TICKET.size  # These are written at once, and every pipe holds them.
 
@@ -41,10 +44,13 @@ _WORKERS: ContextVar[_CompileWorkers | None] = ContextVar("workers", default=Non
 
 @contextmanager
 def hired() -> Iterator[None]:
-    """Inside, `spread` may start workers. They end with the outermost such block."""
+    """Inside, `spread` may start workers. They end with the outermost such block.
+
+    A compile in the background leaves its jobs to a single one, which yields its core to the running model.
+    """
     with ExitStack() as stack:
         if _WORKERS.get() is None:
-            pool = _CompileWorkers(_allowed_workers())
+            pool = _CompileWorkers(_allowed_workers(), background.is_current())
             stack.callback(_WORKERS.reset, _WORKERS.set(pool))
             stack.callback(pool.dismiss)
         yield
@@ -65,8 +71,9 @@ def _do(job: Callable[[], T]) -> T:
 
 
 class _CompileWorkers:
-    def __init__(self, most: int) -> None:
-        self._most, self._seconds_alone = most, 0.0
+    def __init__(self, most: int, is_background: bool) -> None:
+        self._most = min(most, 1) if is_background else most
+        self._is_background, self._seconds_alone = is_background, 0.0
         self._workers: list[subprocess.Popen[bytes]] = []
         self._resources = ExitStack()
 
@@ -91,7 +98,7 @@ class _CompileWorkers:
         results: dict[int, T] = {}
         try:
             self._post(jobs)
-            while (ticket := _take(self._tickets)) is not None:
+            while not self._is_background and (ticket := _take(self._tickets)) is not None:
                 results[ticket[0]] = _do(jobs[ticket[0]])
             self._await(len(jobs) - len(results))
         except (OSError, RecursionError):  # The disk is full, or a kernel is too deep to be sent.
@@ -123,6 +130,8 @@ class _CompileWorkers:
         )
         self._workers.append(self._resources.enter_context(worker))
         self._resources.callback(worker.kill)
+        if self._is_background:
+            os.setpriority(os.PRIO_PROCESS, worker.pid, os.nice(0) + _BACKGROUND_NICENESS)
 
     def _post(self, jobs: Sequence[Callable[[], object]]) -> None:
         tickets = [_TICKET.pack(n, self._jobs.tell(), self._jobs.write(pickle.dumps(j))) for n, j in enumerate(jobs)]
@@ -133,12 +142,16 @@ class _CompileWorkers:
         poll = select.poll()
         for worker in self._workers:
             poll.register(worker.stdout or -1, select.POLLIN)
+        deadline = time.monotonic() + _LONGEST_WAIT
         while jobs > 0:
-            ready = poll.poll(_LONGEST_WAIT * 1000)
-            if not ready or not os.read(ready[0][0], 1):
+            stop_if_asked()
+            ready = poll.poll(_POLL_MILLISECONDS)
+            if ready and os.read(ready[0][0], 1):
+                jobs -= 1
+                deadline = time.monotonic() + _LONGEST_WAIT
+            elif ready or time.monotonic() > deadline:
                 self.dismiss()
                 return
-            jobs -= 1
 
 
 def serve(jobs: int, tickets: int) -> None:

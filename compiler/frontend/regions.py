@@ -14,7 +14,17 @@ from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.dim import Dims, Loaded, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import Load
-from tilewright.compiler.ir.graph import Graph, Input, Repeat, Result, Routine, Tensor, ancestors, placeholder
+from tilewright.compiler.ir.graph import (
+    Graph,
+    Input,
+    RaggedLength,
+    Repeat,
+    Result,
+    Routine,
+    Tensor,
+    ancestors,
+    placeholder,
+)
 from tilewright.compiler.ir.term import Term, substitute, variables, walk
 
 
@@ -36,8 +46,8 @@ Observer = Callable[[Region], Array]
 
 
 class Cutter:
-    def __init__(self, inputs: Iterable[Tensor], observe: Observer) -> None:
-        self.observe = observe
+    def __init__(self, inputs: Iterable[Tensor], observe: Observer, least_size: int) -> None:
+        self.observe, self.least_size = observe, least_size
         self.regions: list[Region] = []
         self.pending: Counter[Tensor] = Counter()  # The nodes yet to be traced, and tensors yet to run, that read it.
         self._origins: dict[Tensor, tuple[str, ...]] = {}
@@ -49,7 +59,7 @@ class Cutter:
 
     def add(self, tensor: Tensor) -> None:
         """Learn of a tensor, once, and after its operands."""
-        if _counters(tensor.shape):
+        if not all(isinstance(counter, RaggedLength) for counter in _counters(tensor.shape)):
             raise guards.UndecidableError("a shape changes from step to step of a loop")
         if not tensor.is_constant and tensor not in self._available:
             self.pending.update(tensor.operands)
@@ -71,7 +81,8 @@ class Cutter:
             names = tuple(self._fresh(f"read{len(self.regions)}_{n}") for n in range(guards.concrete(tensor.size)))
             region = self._cut(self._handed_on(tensor), tensor, names)
             self._available |= dict.fromkeys(region.gives)
-            self._sizes[tensor] = tuple(map(guards.free_size, names, self.observe(region).ravel().tolist()))
+            hints = zip(names, self.observe(region).ravel().tolist(), strict=True)
+            self._sizes[tensor] = tuple(guards.free_size(name, hint, self.least_size) for name, hint in hints)
         return self._sizes[tensor]
 
     def finish(self, outputs: Iterable[Tensor]) -> tuple[Region, ...]:
@@ -83,7 +94,7 @@ class Cutter:
         primitive = tensor.primitive
         if isinstance(primitive, Input):
             return frozenset([tensor])
-        found = _counters(primitive)
+        found = _counters((primitive, tensor.shape))
         found.update(*[self._loop_variables.get(operand, ()) for operand in tensor.operands])
         if isinstance(primitive, Result) and isinstance(primitive.of, Repeat):
             found -= {primitive.of.step, *primitive.of.states}

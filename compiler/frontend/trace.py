@@ -20,8 +20,10 @@ from tilewright.compiler.ir.dim import Dims, value_of
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Check, OperandError
 from tilewright.compiler.ir.graph import Tensor, ancestors, placeholder
+from tilewright.compiler.ir.guards import SPECIALIZED
 from tilewright.compiler.ir.term import Term, substitute, transform, walk
 from tilewright.compiler.ports import Port
+from tilewright.compiler.runtime.stopping import stop_if_asked
 
 __all__ = ["Region", "TensorType", "Trace", "trace"]
 
@@ -46,16 +48,22 @@ class Trace:
     outputs: dict[str, Value]
 
 
-def trace(model: OnnxModel, inputs: Mapping[str, TensorType | list[TensorType] | None], observe: Observer) -> Trace:
+def trace(
+    model: OnnxModel,
+    inputs: Mapping[str, TensorType | list[TensorType] | None],
+    observe: Observer,
+    least_size: int = SPECIALIZED,
+) -> Trace:
     """Call this inside `guards.recording()`. An input with a default is a constant unless it is among `inputs`.
 
     `observe` is given each region but the last, in order. It runs it, and returns the content of its `read`.
+    Those elements become free sizes, from `least_size` up.
     """
     given = {port.name: _placeholder(port, inputs.get(port.name)) for port in model.inputs if port.name in inputs}
     for port in model.inputs:
         if port.name not in given and not port.has_default and port.kind != "optional":
             raise InputError(f"the input {port.name!r} is missing")
-    cutter = Cutter([tensor for value in given.values() for tensor in tensors_in(value)], observe)
+    cutter = Cutter([tensor for value in given.values() for tensor in tensors_in(value)], observe, least_size)
     tracer = _Tracer(cutter)
     try:
         with values.reading(tracer.read):
@@ -94,6 +102,7 @@ class _Tracer:
         for name in body.captures:
             self._bind(scope, body, name, outer[name])
         for node in body.nodes:
+            stop_if_asked()
             results = self._blamed(node, [scope[name] if name else None for name in node.inputs], scope)
             for name, value in zip(node.outputs, results, strict=False):
                 self._bind(scope, body, name, value)

@@ -16,7 +16,7 @@ import numpy as np
 
 from tilewright.compiler.ir import guards
 from tilewright.compiler.ir.arithmetic import Arithmetic, Number
-from tilewright.compiler.ir.dim import Axis, Dim, Dims, Index, Symbol
+from tilewright.compiler.ir.dim import Axis, Dim, Dims, Index, Symbol, least, value_of
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.expr import Const, Expr, OperandError, Reduce, Source, as_expr, call, const
 from tilewright.compiler.ir.loops import Block, Buffer
@@ -81,7 +81,7 @@ class Tensor(Source, Arithmetic):
     def broadcast_at(self, indices: Dims) -> Expr:
         """The element that broadcasting puts at these indices of a larger tensor."""
         own = indices[len(indices) - self.rank :]
-        return self[[0 if extent == 1 else index for index, extent in zip(own, self.shape, strict=True)]]
+        return self[[_broadcast_index(index, extent) for index, extent in zip(own, self.shape, strict=True)]]
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no truth value; test `is None` for an absent one")
@@ -216,16 +216,25 @@ def axes_of(shape: Dims, prefix: str = "i") -> Dims:
 
 
 def checked_shape(shape: Iterable[Dim]) -> Dims:
-    """Decide which extents are 0 or 1. From then on a symbolic extent is at least 2, and `extent == 1` is exact."""
-    extents = [extent if isinstance(extent, Index) else int(extent) for extent in shape]
-    decided = tuple(e if isinstance(e, int) or guards.at_most(2, e) else guards.concrete(e) for e in extents)
+    """Decide which extents are 0. A symbolic one may still be 1: where that changes a meaning, ask `guards.same`."""
+    decided = tuple(extent if isinstance(extent, RaggedLength) else guards.extent(extent) for extent in shape)
     if any(isinstance(extent, int) and extent < 0 for extent in decided):
         raise OperandError(f"the shape {list(decided)} has a negative size")
     return decided
 
 
 def placeholder(name: str, dtype: DType, shape: Iterable[Dim]) -> Tensor:
-    return Tensor(dtype, checked_shape(shape), Input(name, next(_SERIALS)))
+    """A free size stays as it is, so that of a cache may be 0."""
+    extents = tuple(extent if isinstance(extent, Symbol) else checked_shape([extent])[0] for extent in shape)
+    return Tensor(dtype, extents, Input(name, next(_SERIALS)))
+
+
+class RaggedLength(Symbol):
+    """The length of a slice that changes from step to step of a loop. It exists only while that step is traced."""
+
+    @staticmethod
+    def fresh() -> RaggedLength:
+        return RaggedLength(f"length{next(_SERIALS)}", None, 0)
 
 
 def loop_counter() -> Symbol:
@@ -281,10 +290,31 @@ def broadcast_shape(*shapes: Dims) -> Dims:
     result: list[Dim] = []
     for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         extents = sorted((extent for extent in column if extent != 1), key=lambda extent: isinstance(extent, Index))
-        if not all(guards.same(extent, extents[0]) for extent in extents[1:]):
+        extents.sort(key=lambda extent: value_of(extent) == 1)
+        if not all(_broadcasts(extent, extents[0]) for extent in extents[1:]):
             raise OperandError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
         result.append(extents[0] if extents else 1)
     return tuple(reversed(result))
+
+
+def _broadcasts(extent: Dim, full: Dim) -> bool:
+    """A run-time size that has been seen to broadcast may be 1 or full. Any other is taken to be always full."""
+    if value_of(extent) == 1 and value_of(full) > 1:
+        return guards.same((extent - 1) * (full - extent), 0)
+    if guards.same(extent, full):
+        return True
+    for size in (extent, full):  # The refusal holds only while neither is 1.
+        guards.same(size, 1)
+    return False
+
+
+def _broadcast_index(index: Dim, extent: Dim) -> Dim:
+    """Along a run-time size that broadcasts, the stride is 0 or 1 at run time."""
+    if value_of(extent) != 1:
+        return index
+    if isinstance(index, Axis) and extent != 1 and value_of(index.extent) == 1 and guards.same(index.extent, extent):
+        return index
+    return index * least(extent - 1, 1)
 
 
 def elementwise(function: Callable[..., Expr], *operands: Tensor | Expr | Number) -> Tensor:

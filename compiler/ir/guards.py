@@ -17,6 +17,9 @@ from tilewright.compiler.ir.term import variables
 
 LARGEST_SYMBOL = 2**31 - 1  # Larger values are sentinels such as "to the end", and would overflow index arithmetic.
 
+# The least value of a free size. Specialized code has no axis of length 1, so its loops and indices are the plainest.
+GENERAL, SPECIALIZED = 1, 2
+
 
 class UndecidableError(Exception):
     """A decision was needed about something that varies within one run, such as a loop's counter."""
@@ -56,12 +59,20 @@ def recording() -> Iterator[dict[Guard, None]]:
         _RECORDED.reset(token)
 
 
-def free_size(name: str, hint: int) -> Dim:
-    """A size that arrives at run time. Sizes 0 and 1 change what operators mean, so each gets code of its own."""
+def free_size(name: str, hint: int, least: int = SPECIALIZED) -> Dim:
+    """A size that arrives at run time. Each value below `least` gets code of its own."""
     raw = Symbol(name, hint, -math.inf)
-    if at_most(2, raw) and at_most(raw, LARGEST_SYMBOL):
-        return Symbol(name, hint, 2)
+    if at_most(least, raw) and at_most(raw, LARGEST_SYMBOL):
+        return Symbol(name, hint, least)
     return concrete(raw)
+
+
+def extent(size: Dim) -> Dim:
+    """The size as the length of an axis: a number if it is 0, and in specialized code also if it is 1."""
+    if not isinstance(size, Index):
+        return int(size)
+    is_general = any(isinstance(symbol, Symbol) and symbol.low < SPECIALIZED for symbol in size.variables)
+    return size if at_most(GENERAL if is_general else SPECIALIZED, size) else concrete(size)
 
 
 def at_most(left: Dim, right: Dim) -> bool:

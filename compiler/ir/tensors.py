@@ -81,7 +81,7 @@ def assemble(shape: Iterable[Dim], pieces: Sequence[tuple[Tensor, Callable[[Dims
     placed = tuple(Piece(piece, place(piece.axes)) for piece, place in pieces if piece.size != 0)
     if len(placed) == 1 and placed[0].tensor.shape == extents and placed[0].place == placed[0].tensor.axes:
         return placed[0].tensor
-    return Tensor(dtype, extents, Assemble(placed)) if placed else full(extents, 0, dtype)
+    return Tensor(dtype, extents, Assemble(placed)) if placed and 0 not in extents else full(extents, 0, dtype)
 
 
 def shifted(starts: Dims) -> Callable[[Dims], Dims]:

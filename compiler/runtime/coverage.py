@@ -12,38 +12,41 @@ from tilewright.base.errors import InputError
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Least, Quotient, Sum, Symbol
 from tilewright.compiler.ir.dtype import Array
-from tilewright.compiler.ir.guards import LARGEST_SYMBOL
+from tilewright.compiler.ir.guards import LARGEST_SYMBOL, SPECIALIZED
 from tilewright.compiler.runtime.signature import ANY_SIZE, Extent, Free
 from tilewright.compiler.runtime.variant import Entrance, Sizes
 
-MOST_COMBINATIONS = 2**24  # Every guard is checked at every one.
+_MOST_COMBINATIONS = 2**24  # Up to so many, every guard is checked at every one.
+_LARGEST_GRID = 2**28
 _MOST_LANDMARKS = 256
-_MOST_SAMPLES, _MOST_SAMPLED_COMBINATIONS = 2048, 2**20
+_LEAST_SAMPLES, _MOST_SAMPLES, _MOST_SAMPLED_COMBINATIONS = 8, 2048, 2**20
 _USUAL_SIZE = 64  # Where nothing is known of a size. Few operators still meet a special case there.
 
 
 class SizeCoverage:
     """A grid with an axis for each range. Sizes that have the same name and the same range move together.
 
-    An axis for `ANY_SIZE` holds a sample of sizes. A variant that serves one of them mostly serves all around it.
+    An axis for `ANY_SIZE` holds a sample of sizes, and so do long ranges if their combinations are too many. A variant
+    that serves one of them mostly serves all around it.
     """
 
     def __init__(self, free: Sequence[Free], extents: Sequence[Extent]) -> None:
         keys = [(each.name or each, extent) for each, extent in zip(free, extents, strict=True)]
         axes = {key: key[1] for key in keys if isinstance(key[1], range)}
         ranges = [r for r in axes.values() if r is not ANY_SIZE]
-        if any(r[-1] > LARGEST_SYMBOL for r in ranges) or math.prod(map(len, ranges)) > MOST_COMBINATIONS:
-            raise InputError(
-                f"the ranges in `shapes` hold more than {MOST_COMBINATIONS} combinations, or absurd sizes",
-                "narrower ranges, or ranges with a step",
-            )
-        room = _MOST_SAMPLED_COMBINATIONS / math.prod(map(len, ranges))
-        sample = _sample(int(room ** (1 / (len(axes) - len(ranges))))) if len(axes) > len(ranges) else None
-        self._samples = [sample if r is ANY_SIZE else None for r in axes.values()]
+        if any(r[-1] > LARGEST_SYMBOL for r in ranges):
+            raise InputError(f"a range in `shapes` goes beyond {LARGEST_SYMBOL}", "narrower ranges")
+        self.is_all_large = bool(axes) and all(r[0] >= SPECIALIZED for r in axes.values())  # No size can be 0 or 1.
+        whole = _whole_ranges(ranges)
+        room = _MOST_SAMPLED_COMBINATIONS / math.prod(map(len, whole))
+        count = int(room ** (1 / max(len(axes) - len(whole), 1)))
+        self._samples = [None if r is not ANY_SIZE and r in whole else _sample(r, count) for r in axes.values()]
         ticks = [
             np.arange(r.start, r.stop, r.step) if s is None else s
             for r, s in zip(axes.values(), self._samples, strict=True)
         ]
+        if math.prod(map(len, ticks)) > _LARGEST_GRID:
+            raise InputError(f"`shapes` has too many independent ranges: {len(ticks)}", "fixed sizes for some of them")
         along = dict(zip(axes, np.ix_(*ticks), strict=True))
         self._open = np.ones([len(each) for each in ticks], bool)
         self._values = [along[key] if key in along else np.array(key[1]) for key in keys]
@@ -80,10 +83,19 @@ class SizeCoverage:
         return tuple(int(np.broadcast_to(values, self._open.shape)[tuple(point)]) for values in self._values)
 
 
-def _sample(count: int) -> Array:
-    """About this many sizes: the special cases first, then those that models commonly take, then the smallest."""
-    telling = [0, 1, _USUAL_SIZE, *(2**n for n in range(1, 16)), *range(12), *range(0, 1024, 32), *range(_MOST_SAMPLES)]
-    return np.array(sorted(list(dict.fromkeys(telling))[: max(count, 8)]))
+def _whole_ranges(ranges: Sequence[range]) -> list[range]:
+    """Those that are not sampled: all, or else the ones that are no longer than their share of the combinations."""
+    if math.prod(map(len, ranges)) <= _MOST_COMBINATIONS:
+        return list(ranges)
+    return [each for each in ranges if len(each) ** len(ranges) <= _MOST_SAMPLED_COMBINATIONS]
+
+
+def _sample(sizes: range, count: int) -> Array:
+    """About this many: the ends and the special cases first, then what models commonly take, then the smallest."""
+    ends = () if sizes is ANY_SIZE else (sizes[0], sizes[-1])
+    common = (*(2**n for n in range(1, 16)), *range(12), *range(0, 1024, 32))
+    telling = [size for size in (*ends, 0, 1, _USUAL_SIZE, *common, *sizes[:_MOST_SAMPLES]) if size in sizes]
+    return np.array(sorted(list(dict.fromkeys(telling))[: max(count, _LEAST_SAMPLES)]))
 
 
 def _evaluate(size: Dim, named: Mapping[str, Array]) -> Array:

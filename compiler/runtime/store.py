@@ -23,6 +23,7 @@ from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.guards import Guard
 from tilewright.compiler.plain import Codec
 from tilewright.compiler.runtime import cache, mapping
+from tilewright.compiler.runtime.generality import GeneralVariant
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.library import Binary
 from tilewright.compiler.runtime.memory import HUGE_PAGE, Arena
@@ -62,10 +63,19 @@ class StoredVariant(NamedTuple):
     picks: bytes  # Encoded, since only an explanation reads them.
 
 
-# Gives the graphs and programs behind a stored variant, from its hints and its picks.
-Retrace = Callable[[Form, Advice, Sizes, bytes], Sequence["CompiledRegion"]]
+class _Listed(NamedTuple):
+    """What a family's index says of a variant."""
 
-_CODEC = Codec(StoredVariant, Entrance, Wiring, Image, Binary, Listing, Guard, DType, Symbol, Sum, Quotient, Least)
+    entrance: Entrance
+    is_general: bool
+
+
+# Gives the graphs and programs behind a stored variant, from its hints, its picks, and whether it is general.
+Retrace = Callable[[Form, Advice, Sizes, bytes, bool], Sequence["CompiledRegion"]]
+
+_CODEC = Codec(
+    StoredVariant, _Listed, Entrance, Wiring, Image, Binary, Listing, Guard, DType, Symbol, Sum, Quotient, Least
+)
 
 
 class VariantCache:
@@ -76,22 +86,27 @@ class VariantCache:
         self._linked: WeakValueDictionary[Image, Linked] = WeakValueDictionary()
         self._latest = xxhash.xxh3_128_hexdigest(f"the facts of the latest family of {digest}".encode())
 
-    def find(self, form: Form, sizes: Sizes, advice: Advice) -> Iterator[Variant]:
-        """Those that accept these sizes, the newest first. A caller who takes none will compile: that is logged."""
+    def find(self, form: Form, sizes: Sizes, advice: Advice, general: bool) -> Iterator[Variant]:
+        """Those that accept these sizes: specialized ones, and then `general` ones, the newest first.
+
+        A caller who takes none will compile: that is logged.
+        """
         facts = self._facts(form, advice)
         index = _index(_family(facts)) if facts else {}
         reason = "no stored variant serves these sizes"
-        for key, entrance in reversed(index.items()):
-            if not entrance.accepts(sizes):
+        newest_first = reversed(index.items())
+        for key, (entrance, is_general) in sorted(newest_first, key=lambda item: item[1].is_general):
+            if not entrance.accepts(sizes) or (is_general and not general):
                 continue
             content = cache.MODELS.read(key)
             stored: StoredVariant | None = None if content is None else _CODEC.decode(content)
             if stored is not None and not advice.still_holds(stored.evidence):
                 reason = f"the cache differs in {_RECORDS}"
-            elif stored is None or (legs := self._legs(stored, form, advice)) is None:
+            elif stored is None or (legs := self._legs(stored, form, advice, is_general)) is None:
                 reason = "its stored variant is damaged, or has made room for another"
             else:
-                yield Variant(form, advice, entrance.twins, legs, stored.positions, stored.hints)
+                kind = GeneralVariant if is_general else Variant
+                yield kind(form, advice, entrance.twins, legs, stored.positions, stored.hints)
         _LOG.info("compiling %r: %s", self._name, reason if index else self._why_no_family(facts))
 
     def keep(self, variant: Variant, evidence: list[str], picks: bytes) -> None:
@@ -111,8 +126,9 @@ class VariantCache:
         key, family = xxhash.xxh3_128_hexdigest(content), _family(facts)
         entries = {**large, key: memoryview(content)}
         if all(shelf.holds(name, entry) or shelf.write(name, entry) for name, entry in entries.items()):
-            others = [(other, entrance) for other, entrance in _index(family).items() if other != key]
-            shelf.write(family, _CODEC.encode(dict([*others, (key, variant.entrance)][-_MOST_IN_FAMILY:])))
+            others = [(other, listed) for other, listed in _index(family).items() if other != key]
+            listed = _Listed(variant.entrance, isinstance(variant, GeneralVariant))
+            shelf.write(family, _CODEC.encode(dict([*others, (key, listed)][-_MOST_IN_FAMILY:])))
             cache.CODE.put(self._latest, json.dumps(facts).encode())
         shelf.trim(key)
 
@@ -143,12 +159,13 @@ class VariantCache:
         changed = [name for name, fact in facts.items() if latest.get(name) != fact]
         return f"the cache differs in {' and '.join(changed)}" if changed else "it has made room for other models"
 
-    def _legs(self, stored: StoredVariant, form: Form, advice: Advice) -> tuple[Leg, ...] | None:
+    def _legs(self, stored: StoredVariant, form: Form, advice: Advice, is_general: bool) -> tuple[Leg, ...] | None:
         sizes = {name: size for image in stored.images for name, size in image.weights}
         read = functools.partial(_load_weights, stored.small_weights)
         if (blocks := self._resources.weights.restore(sizes, read)) is None:
             return None
-        regions = functools.cache(functools.partial(self._retrace, form, advice, stored.hints, stored.picks))
+        retrace = functools.partial(self._retrace, form, advice, stored.hints, stored.picks, is_general)
+        regions = functools.cache(retrace)
         legs = []
         for number, (wiring, image) in enumerate(zip(stored.wirings, stored.images, strict=True)):
             own = {name: blocks[name] for name, _ in image.weights}
@@ -161,7 +178,7 @@ def _family(facts: Mapping[str, str]) -> str:
     return cache.digest(*facts.values())
 
 
-def _index(family: str) -> dict[str, Entrance]:
+def _index(family: str) -> dict[str, _Listed]:
     content = cache.MODELS.read(family)
     return {} if content is None else dict(_CODEC.decode(content))
 

@@ -115,7 +115,7 @@ def test_concurrent_callers_get_their_own_results(embedding):
 
 def test_the_manifest_tells_the_sizes_that_are_served(folder):
     manifest = json.loads((folder / "export.json").read_text())
-    assert {"2 <= batch, 2 <= length <= 100", "batch == 1, length == 1"} <= set(manifest["variants"])
+    assert "1 <= batch, 1 <= length <= 100" in manifest["variants"]
     assert manifest["outputs"][0] == {"name": "y", "type": "float32", "shape": ["batch", "length", 24]}
 
 
@@ -212,15 +212,15 @@ def test_a_slice_to_the_end_is_no_overflow(tmp_path):
         check(model, graph, {"x": floats(n)})
 
 
-def test_strides_give_free_sizes_a_floor_instead_of_a_variant_for_each_small_size(tmp_path):
-    layers = " ".join(f"x{n + 1} = MaxPool<kernel_shape=[1, 1], strides=[2, 2]>(x{n})" for n in range(3))
+def test_unpadded_windows_give_free_sizes_a_floor_instead_of_a_variant_for_each_small_size(tmp_path):
+    layers = " ".join(f"x{n + 1} = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x{n})" for n in range(3))
     graph = parse(f"g (float[1, 1, h, w] x0) => (float[1, 1, a, b] x3) {{ {layers} }}")
     assert "1 variant, " in (summary := tilewright.export(graph, tmp_path).summary)
-    assert "It serves 'h' from 9 up and 'w' from 9 up." in summary
+    assert "It serves 'h' from 8 up and 'w' from 8 up." in summary
     model = tilewright.load(tmp_path)
-    check(model, graph, {"x0": floats(1, 1, 9, 301)})
+    check(model, graph, {"x0": floats(1, 1, 8, 301)})
     with pytest.raises(TilewrightError, match="not exported for"):
-        model.run({"x0": floats(1, 1, 8, 301)})
+        model.run({"x0": floats(1, 1, 7, 301)})
 
 
 def test_the_variant_that_was_tuned_nearest_is_preferred():

@@ -45,7 +45,7 @@ def test_free_sizes_share_code_and_may_be_one_or_zero():
     for number, (m, k, n) in enumerate([(5, 7, 19), (33, 2, 3), (1, 4, 6), (3, 0, 2), (0, 2, 3)]):
         a, b = floats(m, k), floats(k, n, seed=1)
         assert_close(model.run({"a": a, "b": b})["out"], (a[:, :, None] + b).min(1, initial=np.inf))
-        assert model.compiles == max(number, 1)
+        assert model.compiles == max(number - 1, 1)
 
 
 def test_an_einstein_string_with_a_constant_and_an_epilogue_is_one_kernel():

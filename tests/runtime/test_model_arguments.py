@@ -174,7 +174,7 @@ def test_a_pinned_shape_compiles_at_once_statically_and_others_follow_it(pin):
         ({"shapes": {"x": (1,)}}, "rank 2"),
         *(({"shapes": {"x": bad}}, "is no shape") for bad in (5, "1x2", (1, -2), (1, 2.0), (1, None), (1, range(0)))),
         ({"shapes": {"x": (10**9, 10**9)}}, "'x'"),
-        ({"shapes": {"x": (range(10**5), range(10**5))}}, "combinations"),
+        ({"shapes": {"x": (range(2**40), range(5))}}, "goes beyond"),
         ({"shapes": {"x": (1, range(10**30))}}, "shape"),
         ({"on_miss": "ignore"}, "on_miss must be"),
         ({"on_miss": "error"}, r"lacks them for 'x' \[rows, columns\]"),

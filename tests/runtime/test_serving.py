@@ -21,7 +21,7 @@ def test_many_threads_share_one_model_and_compile_each_variant_once():
     model = compiled(LAYERS, {"w": W})
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(lambda seed: check_layers(model, [150, 1, 33, 80][seed % 4], seed), range(200)))
-    assert model.compiles == 2
+    assert model.compiles == 1
 
 
 def test_many_threads_share_a_model_with_regions():
@@ -33,7 +33,7 @@ def test_many_threads_share_a_model_with_regions():
 
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(call, range(200)))
-    assert model.compiles == 3
+    assert model.compiles == 2
 
 
 def test_a_forked_child_runs_and_compiles_while_its_parents_threads_do():

@@ -27,18 +27,18 @@ def check_negate(model, *shape):
     np.testing.assert_array_equal(model.run({"x": floats(*shape)})["y"], -floats(*shape))
 
 
-def test_one_variant_serves_all_sizes_from_two_up():
+def test_one_variant_serves_all_sizes_from_one_up():
     model = compiled(NEGATE)
     assert model.compiles == 0
-    for shape in itertools.product([5, 2, 300, 17], [3, 64, 2, 1001]):
+    for shape in itertools.product([1, 5, 2, 300, 17], [1, 3, 64, 2, 1001]):
         check_negate(model, *shape)
     assert model.compiles == 1
-    for shape in [(1, 5), (1, 9), (0, 5), (0, 8), (4, 4)]:
+    for shape in [(0, 5), (0, 1), (4, 4)]:
         check_negate(model, *shape)
-    assert model.compiles == 3
+    assert model.compiles == 2
 
 
-def test_a_decoder_with_a_growing_cache_compiles_for_its_first_steps_only():
+def test_a_decoder_with_a_growing_cache_compiles_once():
     model = compiled("""g (float[past, 4] cache, float[1, 4] token) => (float[total, 4] grown, float[1, 4] mixed) {
         grown = Concat<axis = 0>(cache, token)
         scores = Gemm<transB = 1>(token, grown)
@@ -49,7 +49,7 @@ def test_a_decoder_with_a_growing_cache_compiles_for_its_first_steps_only():
         cache, mixed = model.run({"cache": cache, "token": token}).values()
         np.testing.assert_allclose(mixed, token @ cache.T @ cache, rtol=1e-4, atol=1e-4)
     np.testing.assert_array_equal(cache, floats(40, 1, 4)[:, 0])
-    assert model.compiles == 3
+    assert model.compiles == 1
 
 
 def test_a_second_compile_finds_its_schedules_and_code_in_the_cache(monkeypatch):
@@ -61,7 +61,7 @@ def test_a_second_compile_finds_its_schedules_and_code_in_the_cache(monkeypatch)
 
 def test_variants_are_bounded_and_one_in_use_stays(monkeypatch):
     monkeypatch.setattr(runtime, "MOST_VARIANTS", 3)
-    model = compiled(NEGATE)
+    model = compiled(NEGATE, general=False)
     for shape in [(0, 0), (0, 1), (1, 0), (0, 5), (5, 0)]:
         check_negate(model, 4, 4)
         check_negate(model, *shape)
@@ -75,7 +75,7 @@ def test_a_count_that_depends_on_data_is_one_more_size():
     for length in rng.integers(2, 12, 60):
         x = (rng.random(length) < 0.3).astype(np.float32)
         np.testing.assert_array_equal(model.run({"x": x})["y"], np.nonzero(x))
-    assert model.compiles == 3  # For none, one and more.
+    assert model.compiles == 2  # For none, and for some.
 
 
 def test_variants_that_part_after_a_read_compile_and_run_their_common_region_once(monkeypatch):
@@ -119,7 +119,7 @@ def test_every_size_in_the_ranges_is_compiled_up_front():
         check_negate(model, *shape)
     with pytest.raises(InputError, match=r"nothing was compiled for the inputs 'x' \[2, 0\]"):
         check_negate(model, 2, 0)
-    assert model.compiles == compiles == 6
+    assert model.compiles == compiles == 2
 
 
 def test_sizes_outside_the_ranges_compile_on_demand_and_evict_none_from_up_front(monkeypatch):
@@ -200,8 +200,8 @@ def test_a_run_uses_the_advice_nearest_to_its_size_at_the_sizes_that_were_tuned(
         x = np.ones((rows, 8), np.float32)
         assert model.run({"x": x})["y"].tolist() == [[8]] * rows
         assert model.variant_for({"x": x}).advice is advisor.advice[nearest]
-    assert model.compiles == 2
-    assert advisor.hints == {10: {10}, 100: {100}}
+    assert model.compiles == 1  # The first stood in for the second.
+    assert advisor.hints == {10: {7, 10}, 100: {100}}  # The general variant is planned for the first call.
     assert model.run({"x": np.ones((1, 8), np.float32)})["y"].tolist() == [[8]]
 
 

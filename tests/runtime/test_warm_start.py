@@ -101,7 +101,7 @@ def test_a_model_that_is_overwritten_before_it_is_parsed_says_so(path):
     overwrite_last_row(path)
     check(model)
     with pytest.raises(ModelError, match="overwritten"):
-        check(model, rows=ROWS[:1])
+        check(model, rows=ROWS[:0])
 
 
 def test_external_data_that_has_gone_is_reported(path):
@@ -136,7 +136,7 @@ def test_each_cold_compile_logs_its_reason(path, caplog, monkeypatch):
     caplog.set_level("INFO", "tilewright")
     assert "compiling 'lookup': the cache holds no model with these bytes" in reason()
     assert not reason()
-    assert "no stored variant serves these sizes" in reason(ROWS[:1])
+    assert "no stored variant serves these sizes" in reason(ROWS[:0])
     assert "differs in the thread count\n" in reason(threads=1)
     assert "differs in its records\n" in reason(threads=1, records="ignore")
     entries()[0].unlink()
@@ -186,7 +186,7 @@ def test_variants_that_part_after_a_read_come_back_and_explain_themselves(traces
         return model
 
     cold, warm = start(), start()
-    assert len(traces) == warm.compiles == 3
+    assert len(traces) == warm.compiles == 2
     assert [warm.explain(stage) for stage in ("summary", "loops")] == [cold.explain(s) for s in ("summary", "loops")]
     assert len(warm.profile({"x": floats(4)})) == len(cold.profile({"x": floats(4)}))
 
@@ -195,7 +195,7 @@ def test_ranges_come_back_whole(path, traces):
     for _ in range(2):
         model = check(path, shapes={"i": (range(9),)}, on_miss="error")
         check(model, rows=ROWS[:1])
-        assert len(traces) == model.compiles == 3
+        assert len(traces) == model.compiles == 2
 
 
 def test_stored_and_new_variants_share_one_copy_of_a_weight(path):

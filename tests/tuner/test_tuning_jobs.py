@@ -113,7 +113,7 @@ def test_a_run_takes_the_schedules_tuned_nearest_to_its_size(db, rigged):
     free = compiled_from(db)
     for rows, result in [(7, small), (60, large), (4, small), (100, large)]:
         assert {str(pick.schedule) for pick in picks(free, rows)} == schedules(result)
-    assert free.compiles == 2
+    assert len(free.variants) == 2
     assert {str(pick.schedule) for pick in picks(compiled_from(db, shapes={"x": (100, 48)}), 100)} == schedules(large)
 
 

@@ -14,7 +14,7 @@ from tilewright.compiler.ir.tensors import axis_number, reshape
 
 def scalar(x: Tensor, name: str) -> Tensor:
     """The tensor at rank 0. Exporters write single values at rank 1 too."""
-    if x.size != 1:
+    if not guards.same(x.size, 1):
         raise OperandError(f"{name} must be a single value, but has the shape {list(x.shape)}")
     return reshape(x, ()) if x.rank else x
 

@@ -1,4 +1,4 @@
-"""Runs a step repeatedly: as a native loop where every step has the same shapes, or else unrolled."""
+"""Runs a step repeatedly: as a native loop where all steps give the same shapes, or else unrolled."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.compiler.frontend import limits, values
 from tilewright.compiler.frontend.model import Value
+from tilewright.compiler.frontend.operators import ragged
 from tilewright.compiler.frontend.subgraph import counting
 from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim, Dims, Symbol
@@ -87,15 +88,17 @@ class _NativeLoop:
         if len(initial) < len(start.states):
             raise guards.UndecidableError("only tensors can be carried through a native loop")
         inputs = [placeholder("state", x.dtype, x.shape) for x in initial]
-        with counting() as counter:
+        with counting() as counter, ragged.collecting() as lengths:
             outcome = step(counter, inputs)
-        states = []
-        for state, value, update in zip(inputs, initial, outcome.states, strict=True):
+        updates = []
+        for state, update in zip(inputs, outcome.states, strict=True):
             if not isinstance(update, Tensor) or not is_like(state, update):
                 raise guards.UndecidableError("a state changes its shape")
-            states.append((state, value, _reshaped(update, state)))
+            updates.append(_reshaped(update, state))
         first, further = (constant(True) if each.proceed is None else each.proceed for each in (start, outcome))
-        return _NativeLoop(counter, states, outcome.records, first, further)
+        further, *results = ragged.without_lengths([further, *updates, *outcome.records], lengths)
+        states = list(zip(inputs, initial, results, strict=False))
+        return _NativeLoop(counter, states, results[len(states) :], first, further)
 
     def run(self, limit: Tensor) -> StepResult:
         ends_early = not all(values.simplified(x) is constant(True) for x in (self.first, self.further))

@@ -8,7 +8,7 @@ from tilewright.compiler.frontend import values
 from tilewright.compiler.frontend.operators import arguments
 from tilewright.compiler.frontend.operators.arguments import distinct_axes, require_choice, require_count
 from tilewright.compiler.frontend.registry import operator
-from tilewright.compiler.ir import dim
+from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, full
@@ -17,7 +17,7 @@ from tilewright.compiler.ir.tensors import concat, narrow, pad, spliced
 
 def _reflected(index: Dim, extent: Dim) -> Dim:
     period = 2 * extent - 2
-    return 0 if extent == 1 else dim.least(index % period, period - index % period)
+    return 0 if guards.same(extent, 1) else dim.least(index % period, period - index % period)
 
 
 # The index inside an axis whose element appears at an index outside it.

@@ -24,6 +24,7 @@ from tilewright.compiler.ir.graph import Tensor, compute, full, reduction
 
 _SIMPLE = 4096  # Scales that are fractions with denominators up to this are taken to mean those fractions.
 _FINE = 2**24  # Positions that come from data are held in these parts of a cell.
+_LONGEST_CHECKED = 2**18  # Up to this size, a scale's rounding is compared with its fraction's.
 
 Position = tuple[Dim, Dim]  # A numerator and a positive denominator.
 
@@ -62,10 +63,23 @@ def _by_scale(axis: int, size: Dim, scale: float) -> _Stretch:
     simple = Fraction(scale).limit_denominator(_SIMPLE)
     if simple == scale:
         return _Stretch(axis, size, size * simple.numerator // simple.denominator, *simple.as_integer_ratio())
-    # Exporters rely on this product being rounded to float32: 10 * 0.7 must give 7.
-    length = int(np.float32(scale) * np.float32(guards.concrete(size)))
     meant = simple if np.float32(float(simple)) == scale else Fraction(scale).limit_denominator(_FINE)
-    return _Stretch(axis, size, length, *meant.as_integer_ratio())
+    return _Stretch(axis, size, _scaled_length(size, scale, meant), *meant.as_integer_ratio())
+
+
+def _scaled_length(size: Dim, scale: float, meant: Fraction) -> Dim:
+    """Exporters rely on the product being rounded to float32: 10 * 0.7 must give 7.
+
+    That is mostly the exact product with the fraction that was meant. Where it is not, the length is read.
+    """
+    if isinstance(size, int):
+        return int(np.float32(scale) * np.float32(size))
+    sizes = np.arange(_LONGEST_CHECKED + 1)
+    rounded = np.floor(np.float32(scale) * sizes.astype(np.float32))
+    is_exact = np.array_equal(rounded, sizes * meant.numerator // meant.denominator)
+    if is_exact and guards.at_most(size, _LONGEST_CHECKED):
+        return size * meant.numerator // meant.denominator
+    return values.sizes(full((), as_expr(size, DType.F32) * scale))[0]
 
 
 def _ratio(up: Dim, down: Dim) -> tuple[Dim, Dim]:

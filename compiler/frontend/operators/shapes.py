@@ -53,8 +53,8 @@ def Flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @operator()
 def Squeeze(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
-    gone = distinct_axes(axes, x.rank) or [n for n, extent in enumerate(x.shape) if extent == 1]
-    if any(x.shape[n] != 1 for n in gone):
+    gone = distinct_axes(axes, x.rank) or [n for n, extent in enumerate(x.shape) if guards.same(extent, 1)]
+    if not all(guards.same(x.shape[n], 1) for n in gone):
         raise OperandError(f"cannot squeeze the axes {gone} of {list(x.shape)}: not all have size 1")
     kept = [n for n in range(x.rank) if n not in gone]
     return compute(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tilewright.compiler.frontend import values
 from tilewright.compiler.frontend.operators.arguments import distinct_axes, require_count
+from tilewright.compiler.frontend.operators.ragged import ragged_slice
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim
@@ -43,13 +44,13 @@ def Slice(
 def slice_by_inputs(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
-    return Slice(
-        x,
-        starts=values.sizes(starts),
-        ends=values.sizes(ends),
-        axes=() if axes is None else values.integers(axes),
-        steps=() if steps is None else values.integers(steps),
-    )
+    chosen, strides = (() if each is None else values.integers(each) for each in (axes, steps))
+    try:
+        return Slice(x, starts=values.sizes(starts), ends=values.sizes(ends), axes=chosen, steps=strides)
+    except guards.UndecidableError:
+        if (starts.shape, ends.shape) != ((1,), (1,)) or len(chosen) > 1 or strides not in ((), (1,)):
+            raise
+    return ragged_slice(x, axis_number(chosen[0] if chosen else 0, x.rank), starts[0], ends[0])
 
 
 def _span(start: Dim, end: Dim, step: int, extent: Dim) -> tuple[Dim, Dim, int]:
