@@ -175,9 +175,14 @@ def _contiguous(load: Load, order: list[Axis], reduced: tuple[Axis, ...]) -> Exp
     def permuted(i: Dims) -> Dims:
         return tuple(i[n] for n in permutation)
 
-    if isinstance(source.primitive, Assemble) and not any(reduce_in(p.tensor.body) for p in source.primitive.pieces):
+    if isinstance(source.primitive, Assemble) and not _has_sums(source.primitive):
         return _rearranged(source.primitive, permuted(source.shape), permuted)[permuted(load.indices)]
     return transpose(source, permutation)[permuted(load.indices)]
+
+
+def _has_sums(assemble: Assemble) -> bool:
+    """A reduction has chosen its own order, and would have to scatter its results."""
+    return any(reduce_in(piece.tensor.body) is not None for piece in assemble.pieces)
 
 
 def _group_size(load: Load, position: int, group: Axis) -> int:
