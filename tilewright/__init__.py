@@ -13,6 +13,7 @@ from tilewright.base.system import require_supported_system
 
 __all__ = [
     "Cluster",
+    "Generator",
     "InferenceSession",
     "Model",
     "TilewrightError",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from tilewright.api import Model, compile, tune, tune_targets
     from tilewright.compiler.runtime.exported import load
     from tilewright.interop.exporting import export
+    from tilewright.interop.generation.generator import Generator
     from tilewright.session import InferenceSession
     from tilewright.tuner.cluster.settings import Cluster
     from tilewright.tuning_log import TuningLog
@@ -37,6 +39,7 @@ else:
     _MODULES = ("notation", "onnx_backend", "session")
     _HOMES = {
         "Cluster": "tuner.cluster.settings",
+        "Generator": "interop.generation.generator",
         "InferenceSession": "session",
         "TuningLog": "tuning_log",
         "export": "interop.exporting",

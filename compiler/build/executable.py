@@ -81,6 +81,7 @@ class Executable:
             symbols=tuple(self.symbols),
             faults=tuple((number, launch.faults) for number, launch in enumerate(self.launches) if launch.faults),
             may_never_end=_may_never_end(self.program.steps),
+            in_place=self.program.in_place,
         )
         return Linked(image, self.blocks, self._arenas)
 
@@ -182,6 +183,9 @@ class _Steps:
     def write(self, steps: Sequence[Step], launch: Callable[[Launch], None]) -> None:
         for step in steps:
             match step:
+                case Launch(carries=(source, result)):
+                    with self.script.unless_equal(self.addresses[source], self.addresses[result]):
+                        launch(step)
                 case Launch():
                     launch(step)
                 case Copy():

@@ -153,6 +153,16 @@ class ScriptWriter:
         for jump in exits:
             self._body[jump + 1] = len(self._body) - jump
 
+    @contextmanager
+    def unless_equal(self, left: Word, right: Word) -> Iterator[None]:
+        difference = self.compute(
+            Op.MULTIPLY_ADD, self.compute(Op.LEAST, left, right), -1, self.compute(Op.GREATEST, left, right)
+        )
+        jump = len(self._body)
+        self._body += _instruction(Op.JUMP, 0, self._number(0), self._number(difference))
+        yield
+        self._body[jump + 1] = len(self._body) - jump
+
     def finish(self, arenas: list[Arena], scratch: Word | None = None) -> Script:
         """For a script that imports nothing. `arenas` holds those that are idle."""
         return Script(self.assemble(scratch), {}, driver_binary(), arenas)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tilewright.compiler.frontend.model import Body, Node
 
 # The positions of past keys and values, which grow along their last axis but one.
-_CACHES = {"Attention": (4, 5), "MultiHeadAttention": (6, 7)}
+_CACHES = {"GroupQueryAttention": (3, 4), "Attention": (4, 5), "MultiHeadAttention": (6, 7)}
 _PAST_AXIS = -2
 
 

@@ -7,6 +7,7 @@ a vector. Operators that are no index expression, such as sorting, are written i
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -85,6 +86,29 @@ class If(Statement):
     condition: Expr
     then: Block
     otherwise: Block
+
+
+class Template(Statement):
+    """A kernel whose statements are written only when the passes are over, which then have little to traverse.
+
+    Its operands are among its fields: tensors and a routine's outputs in a graph, and buffers when it is written.
+    """
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def tasks(self) -> Dim:
+        raise NotImplementedError
+
+    @property
+    def carries(self) -> tuple[Source, Source] | None:
+        """An operand and an output, if it has nothing to do where the caller gives one array for both."""
+        return None
+
+    def write(self, code: Builder, task: Dim) -> None:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,13 @@ def _shift(direction: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, count: direction(a, np.where(count < 0, 8 * a.itemsize, count).astype(a.dtype))
 
 
+def _half_dot(a: Array, b: Array, c: Array) -> Any:
+    """Unsigned bytes times signed ones. Each half of `c` takes two of the products, whose sum must fit 16 bits."""
+    a, b, c = (np.ascontiguousarray(word[..., None]) for word in np.broadcast_arrays(a, b, c))
+    products = a.view(np.uint8).astype(np.int16) * b.view(np.int8)
+    return (products[..., ::2] + products[..., 1::2] + c.view(np.int16)).view(np.int32)[..., 0]
+
+
 @dataclass(frozen=True)
 class LaneProduct:
     """`op(a, b)` reads each 32-bit operand as several narrow numbers, and sums their products.
@@ -86,6 +93,7 @@ BASIC: dict[str, Callable[..., Any]] = {
     "smaller": lambda a, b: np.where(b < a, b, a),
     "fma": lambda a, b, c: a * b + c,  # Rounds once or twice, whichever is faster on the target.
     **LANE_PRODUCTS,
+    "half_dot": _half_dot,  # On the targets that have "quad_product", for whole vectors.
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,

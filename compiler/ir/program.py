@@ -22,6 +22,7 @@ class Launch:
     """One call of a kernel, with a value for each of its buffers and sizes.
 
     A "constant" buffer is bound to a tensor, whose content `ir.evaluate` gives. Status `n` means `faults[n - 1]`.
+    One that `carries` a value from one storage to another is left out where the two are the same memory.
     """
 
     kernel: Kernel
@@ -29,6 +30,7 @@ class Launch:
     sizes: Dims
     faults: tuple[str, ...]
     origins: tuple[str, ...]
+    carries: tuple[Storage, Storage] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,31 @@ class Program:
     @property
     def launches(self) -> list[Launch]:
         return list(_launches(self.steps))
+
+    @property
+    def in_place(self) -> tuple[tuple[int, int], ...]:
+        """The inputs and outputs, by position, for which a caller may give one array: the input is not read again."""
+        inputs, outputs = ({each: n for n, each in enumerate(side)} for side in (self.inputs, self.outputs))
+        pairs: list[tuple[int, int]] = []
+        later: set[object] = set()
+        for step in reversed(self.steps):
+            if isinstance(step, Launch) and step.carries is not None:
+                source, target = step.carries
+                if source in inputs and target in outputs and source not in later:
+                    pairs.append((inputs[source], outputs[target]))
+            later.update(_used(step))
+        return tuple(pairs)
+
+
+def _used(step: Step) -> Iterator[object]:
+    match step:
+        case Launch():
+            yield from step.buffers
+        case Copy():
+            yield from (step.source, step.target)
+        case Loop():
+            yield step.proceed
+            yield from (each for inner in step.body for each in _used(inner))
 
 
 def _launches(steps: Sequence[Step]) -> Iterator[Launch]:

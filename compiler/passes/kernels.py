@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -9,10 +10,10 @@ from typing import TypeVar
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Check, Const, Expr, Load, Reduce, Repaired
+from tilewright.compiler.ir.expr import Check, Const, Expr, Load, Reduce, Repaired, Source
 from tilewright.compiler.ir.graph import Graph, Routine, Tensor, constant
 from tilewright.compiler.ir.kernel import Kernel, Repair, Stage
-from tilewright.compiler.ir.loops import Buffer
+from tilewright.compiler.ir.loops import Buffer, Builder, Template
 from tilewright.compiler.ir.program import Launch, Storage
 from tilewright.compiler.ir.term import Term, replaced, substitute, transform, walk
 from tilewright.compiler.passes.canonical import canonical_stage
@@ -61,10 +62,27 @@ class KernelMaker:
         )
         return self._launch(stages[0].axes if alone else (), stages, None, origins)
 
-    def for_routine(self, routine: Routine, results: Sequence[Tensor]) -> Launch:
+    def for_routine(self, routine: Routine, results: Sequence[Tensor]) -> list[Launch]:
         outputs = dict(zip(routine.outputs, results, strict=True))
-        body = self._resolved(substitute(routine.body, outputs), {})
-        return self._launch((), (), Routine(routine.name, (), routine.task, body), results, results)
+        body = substitute(routine.body, outputs)
+        if templates := [statement for statement in body if isinstance(statement, Template)]:
+            return [self._for_template(template, results) for template in templates]
+        whole = Routine(routine.name, (), routine.task, self._resolved(body, {}))
+        return [self._launch((), (), whole, results, results)]
+
+    def _for_template(self, template: Template, results: Sequence[Tensor]) -> Launch:
+        buffers: dict[Tensor, Buffer] = {}
+        for tensor in walk(template, Tensor):
+            role = "constant" if tensor.is_constant else "output" if tensor in results else "input"
+            number = sum(buffer.role == role for buffer in buffers.values())
+            buffers[tensor] = Buffer(tensor.dtype, tensor.shape, f"{_STEMS[role]}{number}", role)
+        anonymous = substitute(template, buffers)
+        symbols = tuple(walk(anonymous, Symbol))
+        kernel = _written(*substitute((anonymous, symbols), _renamed(symbols)))
+        bound: dict[Source, Storage | Tensor] = {t: t if t.is_constant else self.storage(t) for t in buffers}
+        source, target = (bound[each] for each in template.carries) if template.carries else (None, None)
+        carries = (source, target) if isinstance(source, Storage) and isinstance(target, Storage) else None
+        return Launch(kernel, tuple(bound.values()), symbols, (), self.graph.origins_of(*results), carries)
 
     def _resolved(self, root: T, scratch: Mapping[Tensor, Buffer]) -> T:
         def resolve(load: Term) -> Expr | None:
@@ -94,10 +112,20 @@ class KernelMaker:
         routine = transform(routine, arguments.anonymous)
         buffers = tuple(arguments.buffers.values())
         symbols = walk((shared, stages, routine, buffers, repairs), Symbol)
-        sizes = {symbol: Symbol(f"n{n}", symbol.hint or 0, 0) for n, symbol in enumerate(symbols)}
-        kernel = Kernel(*substitute((buffers, tuple(symbols), shared, stages, routine, repairs), sizes))
+        kernel = Kernel(*substitute((buffers, tuple(symbols), shared, stages, routine, repairs), _renamed(symbols)))
         bound = tuple(tensor if tensor.is_constant else self.storage(tensor) for tensor, _ in arguments.buffers)
         return Launch(kernel, bound, tuple(symbols), tuple(arguments.faults), self.graph.origins_of(*origins))
+
+
+def _renamed(symbols: Sequence[Symbol]) -> dict[Symbol, Symbol]:
+    return {symbol: Symbol(f"n{n}", symbol.hint or 0, 0) for n, symbol in enumerate(symbols)}
+
+
+@functools.lru_cache(maxsize=64)  # A model repeats its layers.
+def _written(template: Template, sizes: tuple[Symbol, ...]) -> Kernel:
+    task, code = Axis("task", template.tasks), Builder()
+    template.write(code, task)
+    return Kernel(tuple(walk(template, Buffer)), sizes, (), (), Routine(template.name, (), task, code.block))
 
 
 def _unrepaired(term: Term) -> Expr | None:

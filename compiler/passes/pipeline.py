@@ -11,6 +11,7 @@ from tilewright.compiler.ir.program import Program
 from tilewright.compiler.ir.verify import verify
 from tilewright.compiler.passes.bands import fuse_by_bands
 from tilewright.compiler.passes.choices import Choices
+from tilewright.compiler.passes.composites import expand_composites
 from tilewright.compiler.passes.directions import split_directions
 from tilewright.compiler.passes.formats.narrowing import narrow_formats
 from tilewright.compiler.passes.fuse import fuse
@@ -28,6 +29,7 @@ from tilewright.compiler.passes.views import sink_views, sink_views_into_pieces
 from tilewright.compiler.passes.winograd import use_winograd
 
 PASSES: dict[str, Transformation] = {
+    "expand composites": expand_composites,
     "widen halves": rules(widen_halves),
     "split directions": rules(split_directions),
     "fold constants": rules(sink_views, fold_constants),

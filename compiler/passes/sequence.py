@@ -112,7 +112,7 @@ class _Sequencer:
                 if isinstance(whole, Repeat):
                     return self._loop(whole, inside)
                 results = [Tensor(out.dtype, out.shape, Result(whole, n)) for n, out in enumerate(whole.outputs)]
-                return [self.kernels.for_routine(whole, results)]
+                return [*self.kernels.for_routine(whole, results)]
         group = self.groups.get(tensor)
         unread = _is_generated(tensor) and tensor not in self.read
         if group is None or group.last is not tensor or tensor.size == 0 or unread:

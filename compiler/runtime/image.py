@@ -22,6 +22,7 @@ class Image(NamedTuple):
     symbols: tuple[str, ...]  # The sizes that a run must be given.
     faults: tuple[tuple[int, tuple[str, ...]], ...]  # The messages of each launch that has some.
     may_never_end: bool
+    in_place: tuple[tuple[int, int], ...]  # The inputs and outputs, by position, that may be one array.
 
 
 class Linked:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tilewright.base.errors import InputError
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.inputs import Shape, require_known
+from tilewright.compiler.runtime.memory import address_of
 
 Outputs = dict[str, Any]  # An array, a list of arrays for a sequence, or None for an empty optional.
 ArrayType = tuple[Shape, np.dtype[Any]]
@@ -41,26 +42,40 @@ def in_order(outputs: Outputs, names: Sequence[str]) -> list[Any]:
 
 
 class Destinations:
-    """The caller's arrays for some outputs. Code writes straight into those that suit it, and the rest get a copy."""
+    """The caller's arrays for some outputs. Code writes straight into those that suit it, and the rest get a copy.
+
+    `in_place` has the positions of the operands and results that may be one array.
+    """
 
     def __init__(
-        self, out: Mapping[str, Array], positions: Positions, types: Sequence[ArrayType], operands: Sequence[Array]
+        self,
+        out: Mapping[str, Array],
+        positions: Positions,
+        types: Sequence[ArrayType],
+        operands: Sequence[Array],
+        in_place: Sequence[tuple[int, int]] = (),
     ) -> None:
         if not isinstance(out, Mapping):
             raise InputError(f"`out` must be a dict of arrays by output name, not a {type(out).__name__}")
         require_known(out, positions, "output")
         self._out, self._positions = out, positions
-        direct: dict[int, Array] = {}
+        places: list[int] = []
         for name, array in out.items():
             position = positions[name]
             if not isinstance(position, int):
                 raise InputError(f"the output {name!r} is no tensor, so it cannot be written to `out`")
             _check(name, array, *types[position])
-            if array.flags.carray and not any(np.may_share_memory(array, operand) for operand in operands):
-                direct[position] = array
-        for (first, a), (second, b) in itertools.combinations(out.items(), 2):
-            if np.shares_memory(a, b):
-                raise InputError(f"the `out` arrays for {first!r} and {second!r} overlap")
+            places.append(position)
+        names, arrays = list(out), list(out.values())
+        direct = {place: array for place, array in zip(places, arrays, strict=True) if array.flags.carray}
+        updated = {operand for operand, place in in_place if _is_same(operands[operand], direct.get(place))}
+        others = [operand for n, operand in enumerate(operands) if n not in updated]
+        for a, b in _near_pairs([*arrays, *others]):
+            if b < len(arrays):
+                if np.shares_memory(arrays[a], arrays[b]):
+                    raise InputError(f"the `out` arrays for {names[a]!r} and {names[b]!r} overlap")
+            elif a < len(arrays):
+                direct.pop(places[a], None)
         self.results = [direct[n] if n in direct else np.empty(*kind) for n, kind in enumerate(types)]
 
     def deliver(self) -> Outputs:
@@ -77,6 +92,23 @@ class Destinations:
             elif id(value) in given:
                 outputs[name] = np.array(value)
         return outputs
+
+
+def _is_same(operand: Array, result: Array | None) -> bool:
+    if operand is result:
+        return True
+    return result is not None and operand.shape == result.shape and address_of(operand) == address_of(result)
+
+
+def _near_pairs(arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The positions of those whose spans of memory overlap, the lower first. A decoder has hundreds for each token."""
+    if len(set(map(id, arrays))) == len(arrays) and all(array.flags.owndata for array in arrays):
+        return
+    reaching: list[tuple[int, int]] = []
+    for (low, high), n in sorted((byte_bounds(array), n) for n, array in enumerate(arrays) if array.size):
+        reaching = [(end, other) for end, other in reaching if end > low]
+        yield from ((min(n, other), max(n, other)) for _, other in reaching)
+        reaching.append((high, n))
 
 
 def _check(name: str, array: object, shape: Shape, dtype: np.dtype[Any]) -> None:

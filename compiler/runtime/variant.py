@@ -205,7 +205,7 @@ class Variant:
         if draws:
             symbols = layout.symbols_in(done)
         if out is not None:
-            destinations = Destinations(out, self.positions, types, operands)
+            destinations = Destinations(out, self.positions, types, operands, last.linked.image.in_place)
             last.linked.call((*operands, *destinations.results, symbols))
             return destinations.deliver()
         results = [np.empty(shape, dtype) for shape, dtype in types]

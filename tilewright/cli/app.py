@@ -18,7 +18,7 @@ from tilewright.cli.output import tell
 BAD_INPUT = 2
 
 # Each is a module here, with a function of its name or else a group of commands named `app`.
-_COMMANDS = ("tune", "run", "bench", "explain", "export", "db", "serve", "worker", "submit")
+_COMMANDS = ("tune", "run", "generate", "bench", "explain", "export", "db", "serve", "worker", "submit")
 _COMPLETE_ALONE = ("serve",)  # Without arguments, the others print their help.
 
 

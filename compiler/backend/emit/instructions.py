@@ -24,6 +24,10 @@ def operate(out: Writer, op: str, dtype: DType, operands: list[Operand]) -> Oper
         return out.select(*operands)
     if op in LANE_PRODUCTS:
         return _lane_product(out, op, *operands)
+    if op == "half_dot":
+        a, b, total = operands
+        halves = out.binary("add", out.convert("bitcast", total, "i16", 2 * a.width), _byte_products(out, a, b))
+        return out.convert("bitcast", halves, a.scalar, a.width)
     return _on_floats(out, op, operands) if dtype.is_float else _on_integers(out, op, dtype.is_signed, operands)
 
 
@@ -100,11 +104,15 @@ def _lane_product(out: Writer, op: str, a: Operand, b: Operand, total: Operand |
     return out.call(f"llvm.{intrinsic.format(bits=32 * a.width)}", a, total, *parts)
 
 
+def _byte_products(out: Writer, a: Operand, b: Operand) -> Operand:
+    """Summed by pairs, in 16 bits."""
+    quarters = [out.convert("bitcast", x, "i8", 4 * a.width) for x in (a, b)]
+    return out.call(f"llvm.x86.{_BYTE_PRODUCTS[a.width]}", Operand("", "i16", 2 * a.width), *quarters)
+
+
 def _pairwise_product(out: Writer, op: str, a: Operand, b: Operand) -> Operand:
     if op == "quad_product":
-        ones = literal(1, "i16", 2 * a.width)
-        quarters = [out.convert("bitcast", x, "i8", 4 * a.width) for x in (a, b)]
-        halves = [out.call(f"llvm.x86.{_BYTE_PRODUCTS[a.width]}", ones, *quarters), ones]
+        halves = [_byte_products(out, a, b), literal(1, "i16", 2 * a.width)]
     else:
         halves = [out.convert("bitcast", x, "i16", 2 * a.width) for x in (a, b)]
     intrinsic = "wasm.dot" if op == "wasm_pair_product" else f"x86.{_PAIR_PRODUCTS[a.width]}"

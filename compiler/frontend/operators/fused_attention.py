@@ -17,6 +17,7 @@ from tilewright.compiler.frontend.operators.attention import (
     weights_of,
     windowed,
 )
+from tilewright.compiler.frontend.operators.caches import overwritten
 from tilewright.compiler.frontend.operators.fused_integers import MatMulIntegerToFloat
 from tilewright.compiler.frontend.operators.layers import (
     fitting,
@@ -198,10 +199,9 @@ def _causal(scores: Tensor, earlier: Dim) -> Tensor:
 
 def _overwritten(buffer: Tensor, new: Tensor, start: Dim) -> Tensor:
     capacity = shaped("a past key or value", buffer, *new.shape[:2], None, new.shape[3])[2]
-    end = start + new.shape[2]
-    if start < 0 or end > capacity:
+    if start < 0 or start + new.shape[2] > capacity:
         raise OperandError("past_sequence_length does not fit the cache")
-    return tensors.concat([tensors.narrow(buffer, 2, 0, start), new, tensors.narrow(buffer, 2, end, capacity - end)], 2)
+    return overwritten(buffer, new, start)
 
 
 def _of_own_beam(cache: Tensor, indirection: Tensor | None, earlier: Dim) -> Tensor:

@@ -11,12 +11,14 @@ from tilewright.compiler.frontend.operators.attention import (
     key_positions,
     mixed,
     per_sequence,
+    query_positions,
     scores_of,
     soft_capped,
     split_heads,
     weights_of,
     windowed,
 )
+from tilewright.compiler.frontend.operators.caches import cached
 from tilewright.compiler.frontend.operators.layers import (
     fitting,
     looked_up,
@@ -31,8 +33,9 @@ from tilewright.compiler.frontend.operators.normalization import RMSNormalizatio
 from tilewright.compiler.frontend.operators.quantization import saturated
 from tilewright.compiler.frontend.operators.rotary import rotated
 from tilewright.compiler.frontend.registry import MICROSOFT, operator
-from tilewright.compiler.ir import dim, tensors
-from tilewright.compiler.ir.dim import Dim, Dims
+from tilewright.compiler.ir import dim, guards, tensors
+from tilewright.compiler.ir.composites import CachedAttention, Sight, composite
+from tilewright.compiler.ir.dim import Dim, Dims, Index
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
 from tilewright.compiler.ir.graph import Tensor, compute, elementwise, full, reduction
@@ -51,21 +54,6 @@ class _Span:
             return first.checked(fits, "seqlens_k does not fit the cache")
 
         return _Span(elementwise(checked, self.start, self.end), self.end)
-
-
-def _cached(past: Tensor | None, new: Tensor, start: Tensor, end: Tensor, capacity: Dim) -> Tensor:
-    """Each sequence's cache: the past up to its `start`, what is new up to its `end`, then zeros."""
-    batch, heads, length, width = new.shape
-    old = full((batch, heads, 0, width), 0, new.dtype) if past is None else past
-    kept = shaped("a past key or value", old, batch, heads, None, width)[2]
-
-    def element(i: Dims) -> Expr:
-        first, last = (limit[i[0], 0, 0, 0] for limit in (start, end))
-        earlier = old[*i[:2], dim.least(i[2], kept - 1), i[3]]
-        fresh = new[*i[:2], (-first + i[2]).as_index(length), i[3]]
-        return (first > i[2]).where(earlier, (last > i[2]).where(fresh, 0))
-
-    return compute((batch, heads, capacity, width), element)
 
 
 def _evicted(tokens: Tensor, capacity: Dim, window: int) -> Tensor:
@@ -169,15 +157,14 @@ def GroupQueryAttention(
         span = _Span(start - origin, end - origin).within(kept, capacity)
         attention_bias = None if attention_bias is None else _from(attention_bias, 3, origin, reach)
     else:
-        capacity, reach = total if total >= kept else kept, total
+        capacity, reach = dim.greatest(total, kept), total
         span = _Span(start, end).within(kept, capacity)
     first = span.end if k.shape[2] == 0 else span.start
     last = first + k.shape[2] if query_seqlens is None else span.end
-    caches = [_cached(past_key, _stored(k, k_scale), first, last, capacity)]
-    caches.append(_cached(past_value, _stored(v, v_scale), first, last, capacity))
+    caches = [cached(past_key, _stored(k, k_scale), first, last, capacity)]
+    caches.append(cached(past_value, _stored(v, v_scale), first, last, capacity))
     k, v = (_restored(tensors.narrow(x, 2, 0, reach), by) for x, by in zip(caches, (k_scale, v_scale), strict=True))
-    if sliding_window_cache:
-        caches = [_from(x, 2, _evicted(end, kept, local_window_size) - origin, kept) for x in caches]
+    v = (query_positions(reach) < span.end).where(v, 0)  # A shared buffer may hold anything there.
 
     scores = soft_capped(scores_of(q, k, scale or None), softcap)
     if attention_bias is not None:
@@ -186,8 +173,15 @@ def GroupQueryAttention(
     seen = windowed(seen, span.start, local_window_size - 1, 0 if causal else -1)
     sink = full([num_heads], 0, seen.dtype) if head_sink is None and smooth_softmax == 1 else head_sink
     weights = weights_of(seen, None if sink is None else per_channel("head_sink", narrowed(sink, seen), seen))
-    y = narrowed(join_heads(mixed(weights, v)), q)
-    return y, *caches, narrowed(weights if qk_output == 2 else seen.eq(MASKED).where(0, scores), q)
+    y = join_heads(mixed(weights, v))
+    if attention_bias is None and k_scale is None and v_scale is None and y.dtype is DType.F32:
+        sinks = None if sink is None else narrowed(sink, seen)
+        sight = Sight(span.start, span.end, reach, local_window_size - 1, bool(causal))
+        factor = scale or dim.value_of(q.shape[3]) ** -0.5
+        y = composite(y, CachedAttention(widened(q), caches[0], caches[1], sinks, sight, factor, softcap))
+    if sliding_window_cache:
+        caches = [_from(x, 2, _evicted(end, kept, local_window_size) - origin, kept) for x in caches]
+    return narrowed(y, q), *caches, narrowed(weights if qk_output == 2 else seen.eq(MASKED).where(0, scores), q)
 
 
 @operator(domain=MICROSOFT)
@@ -253,7 +247,8 @@ def _by_head(query: Tensor, key: Tensor | None, value: Tensor | None, heads: tup
     if key is None or value is None:
         width = share("features", query.shape[-1], sum(heads))
         query, key, value = split_features("packed query", query, [count * width for count in heads])
-    return list(map(split_heads, ("query", "key", "value"), (query, key, value), heads))
+    parts = map(split_heads, ("query", "key", "value"), (query, key, value), heads)
+    return [tensors.narrow(x, 3, 0, guards.concrete(x.shape[3])) if isinstance(x.shape[3], Index) else x for x in parts]
 
 
 def _turned(x: Tensor, cos: Tensor | None, sin: Tensor | None, positions: Tensor, interleaved: int) -> Tensor:

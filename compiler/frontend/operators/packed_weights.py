@@ -7,10 +7,13 @@ from tilewright.compiler.frontend.operators.layers import narrowed, per_channel,
 from tilewright.compiler.frontend.operators.products import matmul, transposed
 from tilewright.compiler.frontend.registry import MICROSOFT, operator
 from tilewright.compiler.ir import dim, tensors
+from tilewright.compiler.ir.composites import BlockProduct, composite
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, OperandError
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full
+
+_BYTE_ACCURACY = 4
 
 # What the sixteen codes of bitsandbytes stand for: 4-bit floats, and quantiles of the normal distribution.
 _FP4 = [sign * magnitude / 12 for sign in (1, -1) for magnitude in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
@@ -52,7 +55,7 @@ def MatMulNBits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` only permits a loss of precision."""
+    """`accuracy_level` permits a loss of precision, which is taken only where it allows bytes."""
     refuse(weight_prepacked=weight_prepacked)
     if bits not in (2, 4, 8) or block_size < 8 or block_size % 8:
         raise OperandError(f"blocks of {block_size} weights of {bits} bits are not supported")
@@ -65,6 +68,9 @@ def MatMulNBits(
         zeros = narrowed(tensors.reshape(zero_points, factors.shape), wide)
     else:
         zeros = narrowed(unpacked("zero_points", zero_points, N, blocks, bits), wide)
+    form = BlockProduct(
+        wide, b, tensors.reshape(scales, factors.shape), None if zero_points is None else zeros, bits, block_size
+    )
     factors, zeros = transposed(factors), transposed(zeros)
     if g_idx is not None and shaped("g_idx", g_idx, None)[0] < K:
         raise OperandError(f"g_idx must have at least {K} elements")
@@ -74,6 +80,8 @@ def MatMulNBits(
         return (levels[i[1], i[0]] - zeros[block, i[1]]) * factors[block, i[1]]
 
     y = matmul(wide, compute((K, N), weight))
+    if accuracy_level == _BYTE_ACCURACY and g_idx is None and wide.dtype is DType.F32 and K:
+        y = composite(y, form)
     return narrowed(y if bias is None else y + per_channel("the bias", narrowed(bias, y), y, y.rank - 1), a)
 
 

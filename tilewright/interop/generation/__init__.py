@@ -1,0 +1,1 @@
+"""Generating text with a decoder, from the folder that an exporter wrote."""
