@@ -1,4 +1,4 @@
-"""A text model compiled once without shapes: how often it compiles, and its speed beside a compile for each size."""
+"""A text model without shapes: how many requests wait for a compile, and its speed beside a compile for each size."""
 
 import argparse
 import random
@@ -28,7 +28,7 @@ def resized(samples: dict[str, Array], size: Size) -> dict[str, Array]:
 
 
 def served_sizes() -> list[Size]:
-    """The smallest sizes are among them, since a size of 1 gets code of its own."""
+    """The smallest sizes are among them, since a size of 1 is where compilers want code of its own."""
     corners = [(1, 1), (2, 1), (1, 2), (2, 2)]
     others = [(batch, length) for batch in range(1, LARGEST_BATCH + 1) for length in range(3, LONGEST + 1)]
     generator = random.Random(0)
@@ -55,14 +55,19 @@ def main() -> None:
     build = partial(tilewright.compile, db=given.db, threads=given.threads, records="prefer" if given.db else "ignore")
 
     free = build(given.model)
+    waited = []
     for size in served_sizes():
+        before = free.compiles
         free.run(resized(samples, size))
+        waited.append(free.compiles > before)
     print_machine()
-    print(f"{given.model.stem} served {SERVED_COUNT} batch and length pairs with {free.compiles} compiles.\n")
+    print(f"{given.model.stem} served {SERVED_COUNT} batch and length pairs.", end=" ")
+    print(f"After the first, {sum(waited[1:])} requests waited for a compile.\n")
 
     rows, ratios = [], []
     for size in TIMED_SIZES:
         inputs = resized(samples, size)
+        free.settle(inputs)  # Nothing is to compile in the background while it is timed.
         times = race([free, build(given.model, inputs=inputs)], inputs, given.rounds, given.seconds)
         ratios.append(Spread.of(free_time / static_time for free_time, static_time in times))
         medians = [show_seconds(statistics.median(column)) for column in zip(*times, strict=True)]

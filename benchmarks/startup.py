@@ -1,9 +1,10 @@
-"""From the start of a process to its first answer, with a warm cache, beside ONNX Runtime."""
+"""From the start of a process to its first answer, with an empty cache and with a warm one, beside ONNX Runtime."""
 
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from argparse import ArgumentParser
 from pathlib import Path
@@ -27,14 +28,20 @@ ENGINES = {
 }
 
 
-def first_answer_seconds(engine: str, model: Path, threads: int) -> float:
+def first_answer_seconds(engine: str, model: Path, threads: int, **variables: str) -> float:
     command = [sys.executable, "-c", PROGRAM.format(ENGINES[engine]), str(model), str(threads)]
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"} | variables
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"}) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         assert process.stdout is not None
         if not process.stdout.readline():
             sys.exit(f"{engine} failed on {model}")
         return time.perf_counter() - start
+
+
+def cold_seconds(model: Path, threads: int) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        return first_answer_seconds("compile", model, threads, TILEWRIGHT_CACHE=cache)
 
 
 def main() -> None:
@@ -43,8 +50,9 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", metavar="NAME", help="left out, all that the folder holds")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--cold-rounds", type=int, default=3)
     given = parser.parse_args()
-    rows, ratios = [], []
+    rows, ratios, cold_ratios = [], [], []
     for name in given.models or sorted(path.stem for path in given.folder.glob("*.onnx")):
         times: dict[str, list[float]] = {engine: [] for engine in ENGINES}
         for _ in range(1 + given.rounds):
@@ -53,10 +61,17 @@ def main() -> None:
         warm = {engine: seconds[1:] for engine, seconds in times.items()}  # The first round fills the caches.
         ratio = Spread.of(ours / theirs for ours, theirs in zip(warm["compile"], warm["onnxruntime"], strict=True))
         ratios.append(ratio.median)
-        rows.append([name, *(show_seconds(statistics.median(seconds)) for seconds in warm.values()), ratio])
+        medians = {engine: statistics.median(seconds) for engine, seconds in warm.items()}
+        cold = statistics.median(
+            cold_seconds(given.folder / f"{name}.onnx", given.threads) for _ in range(given.cold_rounds)
+        )
+        cold_ratios.append(cold / medians["onnxruntime"])
+        rows.append([name, *map(show_seconds, medians.values()), ratio, show_seconds(cold), f"{cold_ratios[-1]:.1f}x"])
     print_machine("onnxruntime")
-    print_table(["Model", "`compile`", "`InferenceSession`", "ONNX Runtime", "`compile` over ONNX Runtime"], rows)
-    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {max(ratios):.2f}x.")
+    warm_headers = ["`compile`", "`InferenceSession`", "ONNX Runtime", "`compile` over ONNX Runtime"]
+    print_table(["Model", *warm_headers, "Cold `compile`", "Cold over ONNX Runtime"], rows)
+    for label, found in (("Warm", ratios), ("Cold", cold_ratios)):
+        print(f"{label}: geometric mean {statistics.geometric_mean(found):.2f}x, worst {max(found):.2f}x.")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 MOST_VARIANTS = 32  # Of those compiled on demand. The one that was used longest ago makes room.
 MOST_VARIANTS_UP_FRONT = 128
 HOT_SECONDS = 1.0  # Of running on a stand-in. A short program ends before a compile would pay.
+_NODES_PER_KERNEL = 3  # A guess, which only decides when the compile's workers start.
 _OWN_GUARDS = "a variant must pass its guards on the call that it was traced for"
 
 
@@ -52,16 +53,17 @@ class _LateBuilder:
         self._model, self._resources = model, resources
         self._builder: VariantBuilder | None = None
 
-    def get(self, compile_scope: ExitStack) -> VariantBuilder:
+    def get(self, compile_scope: ExitStack, generates_code: bool = True) -> VariantBuilder:
         from tilewright.compiler.build import builder, workers  # noqa: PLC0415 - a warm start does without
 
-        compile_scope.enter_context(workers.hired())
+        expected_jobs = self._model.body.size // _NODES_PER_KERNEL if generates_code else 0
+        compile_scope.enter_context(workers.hired(expected_jobs))
         self._builder = self._builder or builder.VariantBuilder(self._model, self._resources)
         return self._builder
 
     def retrace(self, form: Form, advice: Advice, hints: Sizes, picks: bytes, general: bool) -> list[CompiledRegion]:
         with compiling() as scope:
-            return self.get(scope).retrace(form, advice, hints, picks, general)
+            return self.get(scope, generates_code=False).retrace(form, advice, hints, picks, general)
 
 
 @dataclass
@@ -177,7 +179,8 @@ class CompiledModel:
         form, sizes = self._signature.match(given)
         done: Done = {}
         with compiling() as scope:
-            specializer = self._builder.get(scope).specializer(form, sizes, advice or self._advice(form, sizes))
+            builder = self._builder.get(scope, generates_code=False)
+            specializer = builder.specializer(form, sizes, advice or self._advice(form, sizes))
             samples = specializer.specialize(lambda _: arrays, done).samples(arrays, sizes, done)
         assert samples is not None
         return samples

@@ -43,8 +43,10 @@ _WORKERS: ContextVar[_CompileWorkers | None] = ContextVar("workers", default=Non
 
 
 @contextmanager
-def hired() -> Iterator[None]:
+def hired(expected_jobs: int = 0) -> Iterator[None]:
     """Inside, `spread` may start workers. They end with the outermost such block.
+
+    Those that the `expected_jobs` are worth start now, and are ready by the time that the model has been traced.
 
     A compile in the background leaves its jobs to a single one, which yields its core to the running model.
     """
@@ -53,6 +55,7 @@ def hired() -> Iterator[None]:
             pool = _CompileWorkers(_allowed_workers(), background.is_current())
             stack.callback(_WORKERS.reset, _WORKERS.set(pool))
             stack.callback(pool.dismiss)
+            pool.hire(expected_jobs)
         yield
 
 
@@ -84,15 +87,19 @@ class _CompileWorkers:
         return result
 
     def gather(self, jobs: int) -> bool:
-        """Starts as many workers as are worth it, and tells whether there are any."""
+        """Whether there are workers for these jobs, now that any more that are worth it have started."""
+        if self._seconds_alone >= PATIENCE:
+            self.hire(jobs)
+        return bool(self._workers) and jobs > 1
+
+    def hire(self, jobs: int) -> None:
         wanted = min(self._most, jobs // _JOBS_PER_WORKER)
-        if self._seconds_alone >= PATIENCE and len(self._workers) < wanted and cache.CODE.is_writable:
+        if len(self._workers) < wanted and cache.CODE.is_writable:
             try:
                 while len(self._workers) < wanted:
                     self._start_worker()
             except OSError:
                 self.dismiss()
-        return bool(self._workers) and jobs > 1
 
     def share(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         results: dict[int, T] = {}
@@ -159,12 +166,13 @@ def serve(jobs: int, tickets: int) -> None:
     processes.die_with_parent()
     poll = select.poll()
     poll.register(tickets, select.POLLIN)
-    while poll.poll():
-        if (ticket := _take(tickets)) is not None:
-            _, offset, length = ticket
-            with suppress(Exception), building_many():  # The parent meets the same error, and reports it.
-                pickle.loads(os.pread(jobs, length, offset))()
-            os.write(sys.stdout.fileno(), b".")
+    with building_many():
+        while poll.poll():
+            if (ticket := _take(tickets)) is not None:
+                _, offset, length = ticket
+                with suppress(Exception):  # The parent meets the same error, and reports it.
+                    pickle.loads(os.pread(jobs, length, offset))()
+                os.write(sys.stdout.fileno(), b".")
 
 
 def _take(tickets: int) -> tuple[int, ...] | None:

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tilewright.compiler.ir.term import Term, Variable, cached, variables
+from tilewright.compiler.ir.term import Term, Variable, cached, memoized, variables
 
 if TYPE_CHECKING:
     from tilewright.compiler.ir.expr import Expr
@@ -189,11 +189,16 @@ class Sum(Index):
         return total
 
     def rebuild(self, *fields: Any) -> Dim:
-        total: dict[Monomial, int] = {}
-        for factors, coefficient in fields[0]:
-            for monomial, weight in terms(factors[0] if len(factors) == 1 else product(factors)):
-                total[monomial] = total.get(monomial, 0) + weight * coefficient
-        return from_terms(total)
+        return _expanded(fields[0])
+
+
+@memoized
+def _expanded(products: tuple[tuple[Dims, int], ...]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for factors, coefficient in products:
+        for monomial, weight in terms(factors[0] if len(factors) == 1 else product(factors)):
+            total[monomial] = total.get(monomial, 0) + weight * coefficient
+    return from_terms(total)
 
 
 def terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -298,6 +303,7 @@ def is_size(dim: Dim) -> bool:
     return all(isinstance(variable, Symbol) for variable in variables(dim))
 
 
+@memoized
 def provably_at_most(left: Dim, right: Dim) -> bool:
     """True only if `left <= right` at every size. Records no guard."""
     slack = right - left
@@ -307,6 +313,7 @@ def provably_at_most(left: Dim, right: Dim) -> bool:
     return smallest is not None and bounds(smallest)[0] >= 0
 
 
+@memoized
 def extreme(dim: Dim, upper: bool) -> Dim | None:
     """A bound in terms of sizes, which numeric bounds cannot give: that `i < n`, whatever `n` is."""
     if not isinstance(dim, Index):
@@ -347,6 +354,7 @@ def _floor(dividend: float, divisor: float) -> float:
     return (0 if dividend >= 0 else -1) if math.isinf(divisor) else dividend // divisor
 
 
+@memoized
 def _add(left: Dim, right: Dim, sign: int) -> Dim:
     if right == 0:
         return left
@@ -356,6 +364,7 @@ def _add(left: Dim, right: Dim, sign: int) -> Dim:
     return from_terms(total)
 
 
+@memoized
 def _multiply(left: Dim, right: Dim) -> Dim:
     if right == 1:
         return left
@@ -381,6 +390,7 @@ def _multiples(dividend: Dim, divisor: Dim) -> Dim:
     return from_terms(found)
 
 
+@memoized
 def _divide(dividend: Dim, divisor: Dim) -> Dim:
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor

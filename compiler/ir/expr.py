@@ -14,7 +14,7 @@ from tilewright.compiler.ir import dim, guards, ops
 from tilewright.compiler.ir.arithmetic import Arithmetic, Number
 from tilewright.compiler.ir.dim import Axis, Dim, Dims, Index, Loaded
 from tilewright.compiler.ir.dtype import Array, DType
-from tilewright.compiler.ir.term import Variable, cached
+from tilewright.compiler.ir.term import Variable, cached, memoized
 
 _INDEX_BITS = 31  # Of a position along one axis, to judge whether a product of positions fits in 64 bits.
 
@@ -205,6 +205,7 @@ def call(op: str, *operands: Expr | Number, dtype: DType | None = None) -> Expr:
     return _simplified(DType.BOOL if op in ops.COMPARISONS else dtype or common, op, (*conditions, *values))
 
 
+@memoized
 def _simplified(dtype: DType, op: str, operands: tuple[Expr, ...]) -> Expr:
     known = [operand for operand in operands if isinstance(operand, Const)]
     if len(known) == len(operands):

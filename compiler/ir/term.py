@@ -15,11 +15,14 @@ import weakref
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, dataclass_transform, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, dataclass_transform, overload
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _RARE_COLLECTIONS = 200_000  # New objects between two runs of the cycle collector.
+_REMEMBERED_CALLS = 2**14
+_NO_VARIABLES: frozenset[Term] = frozenset()
 
 _CREATING = threading.RLock()
 os.register_at_fork(before=_CREATING.acquire, after_in_parent=_CREATING.release, after_in_child=_CREATING.release)
@@ -29,15 +32,35 @@ os.register_at_fork(before=_CREATING.acquire, after_in_parent=_CREATING.release,
 _LIVING: dict[Hashable, weakref.ref[Any]] = {}
 
 
+_MEMOS: list[Any] = []  # Every `memoized` function.
+_BUILDS: list[None] = []  # An item for each `building_many` block that is open.
+
+
 @contextmanager
 def building_many() -> Iterator[None]:
     """Python's cycle collector would visit each new term again and again, for a fifth of a compile."""
     usual = gc.get_threshold()
     gc.set_threshold(usual[0] and max(usual[0], _RARE_COLLECTIONS))
+    _BUILDS.append(None)
     try:
         yield
     finally:
+        _BUILDS.pop()
+        for memo in () if _BUILDS else _MEMOS:
+            memo.cache_clear()
         gc.set_threshold(*usual)
+
+
+def memoized(function: Callable[P, T]) -> Callable[P, T]:
+    """Remembers results only within `building_many`, since a term may hold on to a whole model."""
+    memo = functools.lru_cache(_REMEMBERED_CALLS)(function)
+    _MEMOS.append(memo)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> T:
+        return (memo if _BUILDS else function)(*arguments, **keywords)
+
+    return cast("Callable[P, T]", call)
 
 
 class cached(Generic[T]):  # noqa: N801 - reads as a decorator
@@ -105,7 +128,11 @@ class Term(metaclass=_Interned):
     @cached
     def variables(self) -> frozenset[Term]:
         """Every `Variable` in this term."""
-        return frozenset().union(*[child.variables for child in self.children])
+        found = _NO_VARIABLES
+        for child in self.children:
+            own = child.variables
+            found = own if found <= own else found if own <= found else found | own
+        return found
 
     @cached
     def sort_key(self) -> str:
@@ -127,7 +154,11 @@ class Variable(Term):
     @property
     def variables(self) -> frozenset[Term]:
         # Not cached: a term that held itself would outlive its last user.
-        return frozenset((self,)).union(*[child.variables for child in self.children])
+        return self._inner_variables | {self}
+
+    @cached
+    def _inner_variables(self) -> frozenset[Term]:
+        return variables(self.children)
 
 
 def _terms_in(fields: Iterable[Any]) -> list[Term]:
@@ -142,7 +173,13 @@ def _terms_in(fields: Iterable[Any]) -> list[Term]:
 
 def map_terms(field: Any, change: Callable[[Any], Any]) -> Any:
     if type(field) is tuple:
-        return tuple([change(item) if isinstance(item, Term) else map_terms(item, change) for item in field])
+        mapped = []
+        for item in field:  # A comprehension would be one more call.
+            if type(item) is tuple:
+                mapped.append(map_terms(item, change))
+            else:
+                mapped.append(change(item) if isinstance(item, Term) else item)
+        return tuple(mapped)
     return change(field) if isinstance(field, Term) else field
 
 

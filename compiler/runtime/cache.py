@@ -22,6 +22,7 @@ import xxhash
 
 from tilewright.base import files
 from tilewright.base.errors import InputError
+from tilewright.compiler.ir.term import memoized
 
 DEFAULT_MEGABYTES = 8192
 CHUNK_BYTES = 256 << 10  # Read and hashed at a time, so that the hash finds it in L2.
@@ -56,6 +57,7 @@ def _installation() -> str:
 _LOADED = _installation()
 
 
+@memoized
 def is_as_loaded() -> bool:
     """The compiler is imported late. After an upgrade, what it makes must not be stored under the old keys."""
     with suppress(OSError):

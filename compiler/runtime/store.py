@@ -9,7 +9,10 @@ from __future__ import annotations
 import functools
 import json
 import logging
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 
 _MOST_IN_FAMILY = 256
 _LEAST_MAPPED_BYTES = HUGE_PAGE  # Less is read in a moment.
+_LEAST_DEFERRED_BYTES = 32 << 20
 _RECORDS = "its records"
 
 _LOG = logging.getLogger("tilewright")
@@ -91,6 +95,7 @@ class VariantCache:
 
         A caller who takes none will compile: that is logged.
         """
+        finish_writes()
         facts = self._facts(form, advice)
         index = _index(_family(facts)) if facts else {}
         reason = "no stored variant serves these sizes"
@@ -110,11 +115,12 @@ class VariantCache:
         _LOG.info("compiling %r: %s", self._name, reason if index else self._why_no_family(facts))
 
     def keep(self, variant: Variant, evidence: list[str], picks: bytes) -> None:
-        """The index is written last. Of two processes that write it at once one may lose, and compiles again later."""
+        """Many weights are written by a thread, so that the first answer does not wait for the disk."""
         self._linked.update({leg.linked.image: leg.linked for leg in variant.legs})
-        facts, shelf = self._facts(variant.form, variant.advice), cache.MODELS
+        facts = self._facts(variant.form, variant.advice)
         weights = {name: block.contents[name] for leg in variant.legs for name, block in leg.linked.blocks.items()}
-        if not facts or sum(content.size for content in weights.values()) >= shelf.room or not cache.is_as_loaded():
+        size = sum(content.size for content in weights.values())
+        if not facts or size >= cache.MODELS.room or not cache.is_as_loaded():
             return
         large = {name: content.data for name, content in weights.items() if content.size >= LARGE_BYTES}
         small = {name: content.tobytes() for name, content in weights.items() if name not in large}
@@ -123,11 +129,22 @@ class VariantCache:
         content = _CODEC.encode(
             StoredVariant(wirings, images, variant.positions, small, variant.hints, evidence, picks)
         )
-        key, family = xxhash.xxh3_128_hexdigest(content), _family(facts)
+        listed = _Listed(variant.entrance, isinstance(variant, GeneralVariant))
+        write = functools.partial(self._write, facts, listed, content, large)
+        finish_writes()
+        if size >= _LEAST_DEFERRED_BYTES:
+            with suppress(RuntimeError):  # There may be no more threads to be had.
+                return _Writer(target=write, name="tilewright-cache", daemon=False).start()
+        return write()
+
+    def _write(
+        self, facts: Mapping[str, str], listed: _Listed, content: bytes, large: Mapping[str, memoryview]
+    ) -> None:
+        """The index is written last. Of two processes that write it at once one may lose, and compiles again later."""
+        key, family, shelf = xxhash.xxh3_128_hexdigest(content), _family(facts), cache.MODELS
         entries = {**large, key: memoryview(content)}
         if all(shelf.holds(name, entry) or shelf.write(name, entry) for name, entry in entries.items()):
-            others = [(other, listed) for other, listed in _index(family).items() if other != key]
-            listed = _Listed(variant.entrance, isinstance(variant, GeneralVariant))
+            others = [(other, known) for other, known in _index(family).items() if other != key]
             shelf.write(family, _CODEC.encode(dict([*others, (key, listed)][-_MOST_IN_FAMILY:])))
             cache.CODE.put(self._latest, json.dumps(facts).encode())
         shelf.trim(key)
@@ -172,6 +189,19 @@ class VariantCache:
             linked = self._linked[image] = self._linked.get(image) or Linked(image, own, self._resources.arenas)
             legs.append(Leg(wiring, functools.partial(_nth, regions, number), linked))
         return tuple(legs)
+
+
+class _Writer(threading.Thread):
+    pass
+
+
+def finish_writes() -> None:
+    for thread in threading.enumerate():
+        if isinstance(thread, _Writer) and thread.is_alive():
+            thread.join()
+
+
+os.register_at_fork(before=finish_writes)  # Or a child would compile what its parent has not stored yet.
 
 
 def _family(facts: Mapping[str, str]) -> str:
