@@ -27,8 +27,8 @@ class Numerics:
                 f"max_error must be a number of 0 or more, not {self.max_error!r}",
                 "0.02 for a relative error of 2%, or 0 for the plain algorithms alone",
             )
-        if self.is_plain and self.precision != "f32":
-            raise InputError(f"max_error=0 forbids the rounding of precision={self.precision!r}", "leave one out")
+        if self.max_error is not None and self.precision != "f32":
+            raise InputError(f"max_error cannot bound the rounding of precision={self.precision!r}", "leave one out")
 
     @property
     def is_plain(self) -> bool:

@@ -136,6 +136,7 @@ class Circumstances:
     target: str
     cpu: str
     host: str
+    max_error: float | None = None
 
     @property
     def machine(self) -> str:
@@ -150,6 +151,8 @@ class Circumstances:
         keywords |= {"threads": self.threads, "target": self.target.rpartition("-")[0]}
         if self.precision != "f32":
             keywords["precision"] = self.precision
+        if self.max_error is not None:
+            keywords["max_error"] = self.max_error
         arguments = [repr(self.path), *(f"{name}={value!r}" for name, value in keywords.items())]
         return f"model = tilewright.compile({', '.join(arguments)})"
 

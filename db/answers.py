@@ -12,7 +12,7 @@ from typing import Any
 
 from tilewright.base.text import show_gain
 from tilewright.db.account import Account, Circumstances, JobOutcome, Speedup, kernel_gain, show_speedup
-from tilewright.db.rows import Status, Verdict
+from tilewright.db.rows import Accuracy, Status, Verdict
 
 SHOWN_DIGEST = 10  # In characters, where people read one.
 
@@ -196,7 +196,7 @@ class KernelTime:
 
 @dataclass(frozen=True)
 class TimedPlan:
-    """A whole model at one size, untuned and tuned. Its slowest kernel comes first."""
+    """A whole model at one size, untuned and tuned. Its slowest kernel comes first. Only a lossy one has an `error`."""
 
     id: int
     created_at: datetime
@@ -213,7 +213,10 @@ class TimedPlan:
     speedup_low: float | None
     speedup_high: float | None
     outcome: JobOutcome
+    error: float | None
+    weights: str | None
     circumstances: Circumstances
+    accuracy: Accuracy | None
     kernels: tuple[KernelTime, ...]
 
     @property

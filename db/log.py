@@ -17,7 +17,17 @@ from typing import Any, TypeVar
 from tilewright.db import sqlite_file
 from tilewright.db.formats import require_readable
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import PLAN_SLOT, KernelPattern, Plan, PlannedKernel, Record, Setting, TargetRow, Trial
+from tilewright.db.rows import (
+    PLAN_SLOT,
+    Accuracy,
+    KernelPattern,
+    Plan,
+    PlannedKernel,
+    Record,
+    Setting,
+    TargetRow,
+    Trial,
+)
 from tilewright.db.statements import Row, Statements
 
 T = TypeVar("T")
@@ -105,7 +115,7 @@ class Log:
         return found
 
     def plans(self, structure: str, setting: Setting) -> list[Plan]:
-        """The newest plan for each size of a model, newest first."""
+        """The newest plan for each size and accuracy of a model, newest first."""
         with self._reading() as log:
             newest: dict[tuple[object, ...], Row] = {}
             for row in log.rows(_PLANS, structure=structure, **vars(setting)):
@@ -127,7 +137,7 @@ class Log:
 def _decoded(decode: Callable[[Row], T], rows: Iterable[Row]) -> list[T]:
     decoded = []
     for row in rows:
-        with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        with suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
             decoded.append(decode(row))
     return decoded
 
@@ -195,6 +205,7 @@ def _plan(row: Row, kernels: Iterable[Row]) -> Plan:
         tuple(_decoded(_planned_kernel, kernels)),
         _times(row["before_samples"]),
         _times(row["after_samples"]),
+        None if row.get("weights") is None else Accuracy.of(row["error"], row["weights"], json.loads(row["accuracy"])),
     )
 
 

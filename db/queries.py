@@ -7,9 +7,10 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from sqlalchemy import ColumnElement, Connection, Double, func, select
 
@@ -32,7 +33,8 @@ from tilewright.db.answers import (
 )
 from tilewright.db.errors import LogError
 from tilewright.db.filters import Conditions, Filter, ambiguous_kernel, kernels_named, model_ids
-from tilewright.db.rows import Shapes, Status, Verdict
+from tilewright.db.front import bound_for
+from tilewright.db.rows import Accuracy, Shapes, Status, Verdict
 from tilewright.db.selections import current_plans
 
 T = TypeVar("T")
@@ -141,16 +143,23 @@ def _bare_plans(connection: Connection, where: Filter, limit: int | None = None)
     chosen = select(schema.jobs.c.id).where(*_on_jobs(connection, replace(where, since=None, until=None)))
     newest = current_plans(*where.on_dates(table.c.created_at), table.c.job_id.in_(chosen.correlate(None)))
     query = views.PLANS.join(schema.jobs, schema.jobs.c.id == table.c.job_id).where(table.c.id.in_(newest))
-    query = query.add_columns(*schema.jobs.c["path", "cpu", "host"], schema.targets.c.description)
+    query = query.add_columns(*schema.jobs.c["path", "cpu", "host"], schema.targets.c.description, table.c.accuracy)
     found = []
     for row in _typed(connection, query.order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit), dict):
         path, cpu, host, description = (row.pop(name) or "" for name in ("path", "cpu", "host", "description"))
         shapes = _read_shapes(row["shapes"])
-        setting = row["threads"], precision_of(description), row["target"], cpu, host
+        row["accuracy"] = accuracy = _read_accuracy(row)
+        setting = row["threads"], precision_of(description), row["target"], cpu, host, accuracy and bound_for(accuracy)
         circumstances = Circumstances(path or f"{row['model']}.onnx", [shapes or {}], *setting)
         row["shapes"] = "(unreadable)" if shapes is None else show_shapes(shapes) if shapes else ""
         found.append(TimedPlan(**row, circumstances=circumstances, kernels=()))
     return found
+
+
+def _read_accuracy(row: Mapping[str, Any]) -> Accuracy | None:
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        return Accuracy.of(row["error"], row["weights"], json.loads(row["accuracy"]))
+    return None
 
 
 def tunings(connection: Connection, where: Filter, limit: int | None, codegen: int) -> Iterator[Tuning]:

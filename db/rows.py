@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 Status = Literal["ok", "crashed", "timeout", "memory", "wrong", "error"]
 Verdict = Literal["unconfirmed", "confirmed", "rejected"]
 Shapes = dict[str, tuple[int, ...]]
 
 # Of a model's plans in one setting that agree in these columns, the newest replaces the others.
-PLAN_SLOT = ("shapes", "symbolic")
+PLAN_SIZE = ("shapes", "symbolic")
+PLAN_SLOT = (*PLAN_SIZE, "weights", "error")
 
 
 @dataclass(frozen=True)
@@ -114,9 +116,47 @@ class PlannedKernel:
     interval: tuple[float, float] | None = field(default=None, compare=False)
 
 
+class LayerFormat(NamedTuple):
+    """`seconds` are per run, before any schedule was tuned. `share` is its part of the plan's squared error."""
+
+    name: str
+    format: str
+    seconds: float
+    share: float
+
+
+class Accuracy(NamedTuple):
+    """A lossy plan's `error`, which holds only for the `weights` of this digest.
+
+    It was sought within `bound`, on the `samples` of this digest, by the user's `metric` if that has a name. The search
+    is `settled` if it had time for every format.
+    """
+
+    error: float
+    weights: str
+    bound: float
+    samples: str
+    metric: str
+    settled: bool
+    layers: tuple[LayerFormat, ...]
+
+    def details(self) -> dict[str, Any]:
+        """What has no column of its own."""
+        return {name: value for name, value in self._asdict().items() if name not in PLAN_SLOT}
+
+    @staticmethod
+    def of(error: float, weights: str, details: Mapping[str, Any]) -> Accuracy:
+        layers = (LayerFormat(str(a), str(b), float(c), float(d)) for a, b, c, d in details["layers"])
+        sought = float(details["bound"]), str(details["samples"]), str(details["metric"]), bool(details["settled"])
+        return Accuracy(float(error), str(weights), *sought, tuple(layers))
+
+
 @dataclass(frozen=True)
 class Plan:
-    """How to compile one model at one size, and the samples of whole runs, untuned and tuned, that confirmed it."""
+    """How to compile one model at one size, and the samples of whole runs, untuned and tuned, that confirmed it.
+
+    Only one whose `choices` give layers a lossy format has an `accuracy`.
+    """
 
     shapes: Shapes
     symbolic: bool
@@ -124,3 +164,4 @@ class Plan:
     kernels: tuple[PlannedKernel, ...]
     before: tuple[float, ...]
     after: tuple[float, ...]
+    accuracy: Accuracy | None = None

@@ -172,6 +172,9 @@ plans = Table(
     Column("before_seconds", Double),  # The median of the samples
     Column("after_seconds", Double),  # That, times the median ratio within a round
     *_interval(),
+    Column("error", Double),  # These three are null unless the plan is lossy
+    Column("weights", Text),
+    Column("accuracy", Text),
     Index(None, "job_id"),
     Index(None, "model_id", "target_id", "threads", "codegen"),
 )

@@ -13,7 +13,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from tilewright.db.account import UNFINISHED
-from tilewright.db.rows import PLAN_SLOT
+from tilewright.db.rows import PLAN_SIZE
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
 
 Query: TypeAlias = "Select[*tuple[Any, ...]]"
@@ -50,8 +50,7 @@ def _count_trials(*conditions: ColumnElement[bool]) -> ColumnElement[int]:
 def _is_newest(*alike: str) -> ColumnElement[bool]:
     """Of the plans for the same size that share these columns."""
     later = plans.alias()
-    same = [later.c[name] == plans.c[name] for name in alike]
-    same += [later.c[name].is_not_distinct_from(plans.c[name]) for name in PLAN_SLOT]
+    same = [later.c[name] == plans.c[name] for name in (*alike, *PLAN_SIZE)]
     return ~select(later.c.id).where(*same, later.c.created_at > plans.c.created_at).correlate(plans).exists()
 
 
@@ -138,6 +137,7 @@ PLANS = select(
     _plan_speedup.label("speedup"),
     *plans.c["speedup_low", "speedup_high"],
     _plan_outcome.label("outcome"),
+    *plans.c["error", "weights"],
 ).select_from(plans.join(models).join(targets))
 
 PLAN_KERNELS = select(

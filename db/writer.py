@@ -19,7 +19,7 @@ from tilewright.db.dates import now
 from tilewright.db.errors import LogError
 from tilewright.db.location import Location
 from tilewright.db.log import Log
-from tilewright.db.rows import KernelRow, Machine, ModelRow, Plan, TargetRow, Trial, Verdict
+from tilewright.db.rows import Accuracy, KernelRow, Machine, ModelRow, Plan, TargetRow, Trial, Verdict
 from tilewright.db.schema import jobs, kernels, model_kernels, models, plan_kernels, plans, records, targets, trials
 from tilewright.db.statements import json_text, storable, storable_name
 from tilewright.db.upgrade import make_current, open_to_write
@@ -132,6 +132,7 @@ class JobLog(Log):
                 before_seconds=statistics.median(plan.before) if plan.before else None,
                 after_seconds=_seconds_after(plan),
                 **_interval(bounds_of(plan.before, plan.after)),
+                **_loss(plan.accuracy),
             )
             for entry in plan.kernels:
                 place = {"plan_id": plan_id, "kernel_id": self._kernel_ids[entry.key], "launches": entry.launches}
@@ -154,6 +155,12 @@ class JobLog(Log):
 
     def _record_of(self, kernel: str) -> dict[str, int]:
         return {"kernel_id": self._kernel_ids[kernel], **self._setting}
+
+
+def _loss(accuracy: Accuracy | None) -> dict[str, object]:
+    if accuracy is None:
+        return {}
+    return {"error": accuracy.error, "weights": accuracy.weights, "accuracy": json_text(accuracy.details())}
 
 
 def _seconds_after(plan: Plan) -> float | None:

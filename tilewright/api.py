@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tilewright.base.errors import InputError
 from tilewright.base.options import Precision, Records, SearchOptions, Strategy
 from tilewright.compiler.arguments import budget_seconds, check_by_input_name, target_named, thread_count
-from tilewright.compiler.frontend.load import OnnxModel, load
+from tilewright.compiler.frontend.load import ModelSource, OnnxModel, load
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import Numerics
@@ -23,10 +23,12 @@ from tilewright.records.lookup import advisor
 
 if TYPE_CHECKING:
     from tilewright.inspect.explanation import Stage
+    from tilewright.interop.samples import SampleSource
     from tilewright.notation.schedules import Schedules
     from tilewright.tuner.cluster.connection import Connection
     from tilewright.tuner.cluster.settings import Cluster
     from tilewright.tuner.events import Progress
+    from tilewright.tuner.plan.errors import Metric
     from tilewright.tuner.report import FleetReport, Report
 
 
@@ -89,7 +91,8 @@ def compile(
         threads: Left out, as many as this process has physical cores.
         target: A narrower instruction set than this CPU's widest: "avx512", "avx2", "sse" or "neon".
         precision: "bf16" rounds the operands of products to bfloat16, which is faster on some CPUs and less exact.
-        max_error: 0 forbids every rewrite that goes beyond reordering a sum.
+        max_error: Take the fastest plan that `tune` has measured within this error. 0 forbids every rewrite that goes
+            beyond reordering a sum.
         records: "require" fails unless the model is tuned for this CPU and thread count. "ignore" opens no log.
         on_miss: "error" forbids `run` to compile for sizes that nothing was compiled for.
         schedule: Text as `explain("schedules")` prints it, in place of the log's. For several kernels, a list.
@@ -126,6 +129,9 @@ def tune(
     threads: int | None = None,
     target: str | None = None,
     precision: Precision = "f32",
+    max_error: float | None = None,
+    samples: SampleSource | None = None,
+    metric: Metric | None = None,
     trials: int | None = None,
     seed: int = 0,
     strategy: Strategy = "model",
@@ -141,6 +147,9 @@ def tune(
     Args:
         budget: Wall-clock time, as "90s", "2m", "1h30m" or a number of seconds.
         shapes: A size for each free dimension, or several: `(1, 128)`, `(1, [16, 128])` or `[(1, 16), (8, 128)]`.
+        max_error: Also search for cheaper number formats, whose error on `samples` stays within this bound.
+        samples: Real inputs: a folder of .npz files, or dicts of arrays. They also give the shapes to tune for.
+        metric: `metric(got, exact)` gives the error of one sample's outputs, in place of their relative norm.
         trials: Stop after this many, if the budget lasts that long.
         seed: Of the search's random choices.
         strategy: "model" lets a cost model pick what is timed. "optuna" and "random" are baselines without one.
@@ -160,7 +169,8 @@ def tune(
     _check_progress(progress)
     options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
     options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}
-    options |= {"numerics": Numerics(precision), "forgotten": _forgotten, "name": name}
+    options |= {"numerics": Numerics(precision, max_error), "forgotten": _forgotten, "name": name, "metric": metric}
+    options["samples"] = _samples(model, samples)
     if cluster is not None:
         from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
@@ -199,8 +209,15 @@ def tune_targets(
     _check_progress(progress)
     from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
+    options["samples"] = _samples(model, options.get("samples"))
     tune_one = functools.partial(tune, model, shapes=shapes, inputs=inputs, **options)
     return fleet.tune_targets(tune_one, cluster, targets, budget_seconds(budget), progress)
+
+
+def _samples(model: ModelSource, samples: SampleSource | None) -> list[Mapping[str, Any]] | None:
+    from tilewright.interop.samples import read_samples  # noqa: PLC0415 - only tuning reads samples
+
+    return None if samples is None else read_samples(load(model).inputs, samples)
 
 
 def _check_progress(progress: object) -> None:

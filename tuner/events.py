@@ -14,7 +14,7 @@ BUSY = "The machine is busy with other work. Times are noisy, so small gains may
 @dataclass(frozen=True)
 class PhaseStarted:
     elapsed: float
-    phase: str  # "profiling", "searching" or "confirming"
+    phase: str  # "profiling", "narrowing", "searching" or "confirming"
     detail: str
     target: str = ""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,12 +15,13 @@ from tilewright.base.errors import InputError, TilewrightError
 from tilewright.base.options import Strategy
 from tilewright.base.text import show_shapes
 from tilewright.compiler.frontend import custom
-from tilewright.compiler.frontend.load import ModelSource, load
+from tilewright.compiler.frontend.load import ModelSource, OnnxModel, load
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.target import Target
 from tilewright.db.location import Location, Where
-from tilewright.db.rows import Machine, ModelRow, Shapes
+from tilewright.db.rows import Machine, ModelRow, Plan, Shapes
 from tilewright.db.writer import JobLog, open_job
+from tilewright.records import bounds
 from tilewright.records.setting import setting_of, target_row
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.events import BUSY, Notice, PhaseStarted, Progress
@@ -31,15 +34,19 @@ from tilewright.tuner.measure.runner import Runner, Setup
 from tilewright.tuner.measure.worker import WorkerError
 from tilewright.tuner.plan import results
 from tilewright.tuner.plan.contests import Contests
+from tilewright.tuner.plan.errors import Metric
+from tilewright.tuner.plan.formats import FormatSearch, Goal
 from tilewright.tuner.plan.workload import Workload
 from tilewright.tuner.report import Interrupted, Report, Stop
+from tilewright.tuner.samples import Inputs, Samples, typical
 from tilewright.tuner.search.search import Search
 from tilewright.tuner.search.task import Task
 from tilewright.tuner.search.transfer import recalled_tasks
 from tilewright.tuner.search.trials import Trials
 from tilewright.tuner.sizes import sizes_to_tune
 
-ALGORITHMS_SHARE = 0.35  # Of the budget, at most.
+FORMATS_SHARE = 0.6  # Of the budget, at most.
+ALGORITHMS_SHARE = 0.35  # Of what is left then, at most.
 MOST_TRAINING_SAMPLES = 2000
 
 _ENDINGS: dict[Stop, str] = {
@@ -47,6 +54,9 @@ _ENDINGS: dict[Stop, str] = {
     "trials": "The search stopped at its limit of trials. Another job goes on from here.",
     "interrupted": "The job was interrupted. Every finished trial is kept, and another job goes on from here.",
 }
+
+
+_NOTHING_FASTER = "No number format within the error bound is faster{}, so the model stays in float32."
 
 
 class TuningError(TilewrightError):
@@ -74,6 +84,8 @@ def tune(
     name: str | None = None,
     shapes: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
+    samples: Sequence[Inputs] | None = None,
+    metric: Metric | None = None,
     seed: int = 0,
     trials: int | None = None,
     strategy: Strategy = "model",
@@ -95,14 +107,18 @@ def tune(
     clock = Budget(budget, time.monotonic() if started is None else started)
     operators, progress = custom.registered(), progress or (lambda _: None)
     location, model = Location.of(db), load(source, operators)
-    options = _Options(sizes_to_tune(model, shapes or {}, inputs or {}), trials, seed, strategy, early_stop, force)
+    parts, goal = _goal(model, numerics, samples, metric)
+    inputs = inputs or (typical(model, samples) if samples else {})
+    options = _Options(sizes_to_tune(model, shapes or {}, inputs), trials, seed, strategy, early_stop, force)
     name = model.name if name is None else _checked_name(name)
     portable = bytes(source) if isinstance(source, memoryview) else source
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) and submission is None else ""
     subject, machine = ModelRow(model.structure, name, path), machine or this_machine()
     rows = subject, target_row(target, numerics.precision)
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
-    setup = Setup(KernelBench, ModelBench, portable, operators, dict(inputs or {}), target, threads, numerics, symbolic)
+    setup = Setup(
+        KernelBench, ModelBench, portable, operators, dict(inputs), target, threads, numerics, symbolic, parts
+    )
     with (
         closing(open_runner(setup, clock, progress)) as runner,
         open_job(
@@ -111,17 +127,32 @@ def tune(
             threads=threads,
             codegen=codegen,
             budget=budget,
-            options=asdict(options),
+            options=asdict(options) | {"max_error": numerics.max_error},
             machine=machine,
             submission=submission,
         ) as log,
     ):
-        job = _Job(log, runner, clock, setup, options, progress)
+        job = _Job(log, runner, clock, setup, options, model.structure, goal, progress)
         try:
-            job.run(model.structure, forgotten)
+            job.run(forgotten)
         except KeyboardInterrupt:
             raise Interrupted(job.report(subject, machine, location, interrupted=True)) from None
         return job.report(subject, machine, location, interrupted=False)
+
+
+def _goal(
+    model: OnnxModel, numerics: Numerics, samples: Sequence[Inputs] | None, metric: Metric | None
+) -> tuple[Samples, Goal] | tuple[None, None]:
+    if not numerics.max_error:
+        if samples is not None or metric is not None:
+            raise InputError("samples and a metric serve an error bound, and none is given", "--max-error 0.02")
+        return None, None
+    if metric is not None and not callable(metric):
+        raise InputError(f"`metric` must be a function of two dicts of outputs, not a {type(metric).__name__}")
+    if not model.weights_digest:
+        raise InputError("a lossy plan cannot be bound to a ModelProto of over 2 GB", "save it, and give its path")
+    parts = Samples.split(model, samples)
+    return parts, Goal(float(numerics.max_error), metric, model.weights_digest, parts.digest)
 
 
 def _checked_name(name: object) -> str:
@@ -138,10 +169,13 @@ class _Job:
         budget: Budget,
         setup: Setup,
         options: _Options,
+        structure: str,
+        goal: Goal | None,
         progress: Progress,
     ) -> None:
         self._log, self._budget, self._options, self._progress = log, budget, options, progress
-        self._target, self._precision = setup.target, setup.numerics.precision
+        self._target, self._numerics = setup.target, setup.numerics
+        self._structure, self._goal, self._symbolic = structure, goal, setup.symbolic
         self._setting = setting_of(setup.target, setup.threads, setup.numerics.precision)
         self._watch = ContentionMonitor(lambda: progress(Notice(budget.elapsed, BUSY)))
         self._contests = Contests(runner, budget, self._watch)
@@ -153,9 +187,9 @@ class _Job:
         self._stopped: Stop = "budget"
         self._early_ending = ""
 
-    def run(self, structure: str, forgotten: dict[str, int] | None) -> None:
+    def run(self, forgotten: dict[str, int] | None) -> None:
         try:
-            self._profile(structure)
+            self._profile()
             self._search(forgotten)
             self._confirm()
         except WorkerError as error:
@@ -166,6 +200,7 @@ class _Job:
 
     def report(self, model: ModelRow, machine: Machine, location: Location, *, interrupted: bool) -> Report:
         stopped = "interrupted" if interrupted else self._stopped
+        lossy = bounds.within(self._plans(), self._goal.weights, self._goal.bound) if self._goal else []
         return Report(
             model=model.name,
             target=self._target.name,
@@ -176,33 +211,64 @@ class _Job:
             trials=self._trials.count,
             failures=self._trials.failures,
             interrupted=interrupted,
-            results=tuple(results.result_of(workload, self._tasks) for workload in self._workloads),
+            results=tuple(
+                results.result_of(each, self._tasks, self._at(each.shapes, lossy)) for each in self._workloads
+            ),
             notes=(*(note for each in self._workloads for note in each.notes), *self._trials.notes, *self._notes),
             stopped=stopped,
             ending=_ENDINGS.get(stopped, self._early_ending),
             busy=self._watch.busy,
             target_key=self._setting.target,
-            precision=self._precision,
+            precision=self._numerics.precision,
+            max_error=self._numerics.max_error,
             cpu=machine.cpu,
             host=machine.host,
             path=model.path,
             job=self._log.job_id,
         )
 
-    def _profile(self, structure: str) -> None:
-        plans, sizes = self._log.plans(structure, self._setting), self._options.sizes
+    def _profile(self) -> None:
+        sizes = self._options.sizes
         for number, shapes in enumerate(sizes):
             self._announce("profiling", show_shapes(shapes))
             workload = Workload(self._contests, self._budget, shapes)
             self._workloads.append(workload)
-            for plan in plans:
-                if plan.shapes == shapes and plan.symbolic == (len(sizes) > 1):
-                    workload.resume(plan, self._target)
-            if self._options.force:
-                workload.reopen_choices()
+            if number == 0 and self._goal is not None:
+                self._search_formats(self._goal)
+            self._resume(workload)
             seconds = ALGORITHMS_SHARE * self._budget.left / (len(sizes) - number)
             workload.choose_algorithms(end=self._budget.elapsed + seconds)
             self._add_tasks(workload, weight=1 / len(sizes))
+
+    def _search_formats(self, goal: Goal) -> None:
+        """Each mixture goes into the log as a plan. The job then goes on as if it resumed the fastest."""
+        known = bounds.within(self._plans(), goal.weights, goal.bound)
+        settled = [plan for plan in known if plan.accuracy and goal.is_met_by(plan.accuracy)]
+        if not self._options.force and all(self._at(shapes, settled) for shapes in self._options.sizes):
+            return
+        sizes = sorted(self._options.sizes, key=lambda shapes: -sum(map(math.prod, shapes.values())))
+        end, tell = (
+            self._budget.elapsed + FORMATS_SHARE * self._budget.left,
+            functools.partial(self._announce, "narrowing"),
+        )
+        for point in FormatSearch(self._contests, self._budget, sizes, goal, end, tell).points():
+            self._log.add_kernels(map(results.kernel_row, point.entrant.build.kernels.values()))
+            self._log.add_plan(results.plan_of_point(point, self._symbolic), {})
+
+    def _resume(self, workload: Workload) -> None:
+        goal, plans = self._goal, self._at(workload.shapes, self._plans())
+        for plan in bounds.admitted(plans, goal.weights, goal.bound) if goal else bounds.exact(plans):
+            workload.resume(plan, self._target)
+        if goal and workload.accuracy is None:
+            self._notes.append(_NOTHING_FASTER.format(f" at {show_shapes(workload.shapes)}" if self._symbolic else ""))
+        if self._options.force:
+            workload.reopen_choices()
+
+    def _plans(self) -> list[Plan]:
+        return self._log.plans(self._structure, self._setting)
+
+    def _at(self, shapes: Shapes, plans: Sequence[Plan]) -> list[Plan]:
+        return [plan for plan in plans if (plan.shapes, plan.symbolic) == (shapes, self._symbolic)]
 
     def _add_tasks(self, workload: Workload, weight: float) -> None:
         """Every size counts alike, however long it takes."""
@@ -239,7 +305,7 @@ class _Job:
         for workload in self._workloads:
             self._announce("confirming", show_shapes(workload.shapes))
             tuned = workload.confirm(winners)
-            plan = results.plan_of(workload, tuned, self._tasks, symbolic=len(self._workloads) > 1)
+            plan = results.plan_of(workload, tuned, self._tasks, self._symbolic)
             self._log.add_plan(plan, results.verdicts_of(workload, tuned, self._tasks))
 
     def _announce(self, phase: str, detail: str) -> None:

@@ -39,10 +39,21 @@ class KernelResult:
 
 
 @dataclass(frozen=True)
+class TradeOff:
+    """A lossy plan in the log, which `compile` takes with this `max_error`."""
+
+    error: float
+    max_error: float
+    speedup: float
+    formats: str
+
+
+@dataclass(frozen=True)
 class ModelResult:
     """The model at one set of input shapes. Unless it is `confirmed`, `after` adds up kernels timed on their own.
 
-    `interval` holds a confirmed `speedup` with 95% confidence.
+    `interval` holds a confirmed `speedup` with 95% confidence. Only a lossy plan has an `error`. Under a bound,
+    `front` has the plans that no other is both faster and more exact than, the fastest first.
     """
 
     shapes: dict[str, tuple[int, ...]]
@@ -52,6 +63,14 @@ class ModelResult:
     choices: dict[str, str]
     kernels: tuple[KernelResult, ...]
     interval: tuple[float, float] | None = None
+    error: float | None = None
+    front: tuple[TradeOff, ...] = ()
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> ModelResult:
+        kernels = tuple(known_part(KernelResult, each) for each in data["kernels"])
+        front = tuple(known_part(TradeOff, each) for each in data.get("front", ()))
+        return known_part(ModelResult, {**data, "kernels": kernels, "front": front})
 
     @property
     def speedup(self) -> float:
@@ -98,14 +117,11 @@ class Report:
     host: str = ""
     path: str = ""
     job: int | None = None  # Its number in the log.
+    max_error: float | None = None
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> Report:
-        results = [
-            known_part(ModelResult, {**each, "kernels": tuple(known_part(KernelResult, k) for k in each["kernels"])})
-            for each in data["results"]
-        ]
-        return known_part(Report, {**data, "results": tuple(results)})
+        return known_part(Report, {**data, "results": tuple(map(ModelResult.from_dict, data["results"]))})
 
     @property
     def account(self) -> Account:
@@ -114,7 +130,7 @@ class Report:
 
     @property
     def circumstances(self) -> Circumstances:
-        setting = self.threads, self.precision, self.target_key, self.cpu, self.host
+        setting = self.threads, self.precision, self.target_key, self.cpu, self.host, self.max_error
         return Circumstances(self.path or f"{self.model}.onnx", [each.shapes for each in self.results], *setting)
 
     @property

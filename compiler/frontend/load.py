@@ -45,6 +45,11 @@ class OnnxModel:
         self.labels = header.labels
 
     @property
+    def weights_digest(self) -> str:
+        """As `digest`, but whatever operators are registered. Empty if there is none."""
+        return self._source.digest({}) if self.digest else ""
+
+    @property
     def body(self) -> Body:
         return self._source.converted[1]
 
@@ -67,12 +72,14 @@ class _Unparsed:
         self.files, self.path, self.outline = files, path, outline
         self._operators, self._replaced = operators, replaced
 
-    def digest(self) -> str:
+    def digest(self, operators: custom.Definitions | None = None) -> str:
         """Of the files that are open."""
         parts = [storage.digest() for storage in self.files.values()]
         for name, array in sorted(self._replaced.items()):
             parts.append(ascii((name, array.dtype, array.shape, ByteSource(array.tobytes()).digest())))
-        return ByteSource(" ".join([*parts, custom.digest(self._operators)]).encode()).digest()
+        return ByteSource(
+            " ".join([*parts, custom.digest(self._operators if operators is None else operators)]).encode()
+        ).digest()
 
     @cached
     def converted(self) -> tuple[Header, Body]:

@@ -28,14 +28,17 @@ from tilewright.compiler.passes.simplify import SIMPLIFICATIONS, fold_constants
 from tilewright.compiler.passes.views import sink_views, sink_views_into_pieces
 from tilewright.compiler.passes.winograd import use_winograd
 
-PASSES: dict[str, Transformation] = {
+Passes = dict[str, Transformation]
+
+BEFORE_FORMATS: Passes = {
     "expand composites": expand_composites,
     "widen halves": rules(widen_halves),
     "split directions": rules(split_directions),
     "fold constants": rules(sink_views, fold_constants),
     "keep levels narrow": rules(multiply_levels, keep_weights_packed),
     "simplify": rules(*SIMPLIFICATIONS),
-    "narrow formats": narrow_formats,
+}
+AFTER_FORMATS: Passes = {
     "merge siblings": merge_siblings,
     "sink views": rules(sink_views),
     "fuse": fuse,
@@ -43,19 +46,22 @@ PASSES: dict[str, Transformation] = {
     "fuse by bands": rules(sink_views, fuse_by_bands),
     "choose algorithms": rules(sink_views, use_winograd, round_to_bfloat16, pack_lanes),
 }
+PASSES: Passes = {**BEFORE_FORMATS, "narrow formats": narrow_formats, **AFTER_FORMATS}
 
 
-def after_each_pass(graph: Graph, config: Config, choices: Choices) -> Iterator[tuple[str, Graph]]:
+def after_each_pass(
+    graph: Graph, config: Config, choices: Choices, passes: Passes = PASSES
+) -> Iterator[tuple[str, Graph]]:
     """Each pass's name and result. With `$TILEWRIGHT_VERIFY` set, a result that is malformed stops the compile."""
-    for name, transformation in PASSES.items():
+    for name, transformation in passes.items():
         before, graph = graph, transformation(graph, config, choices)
         if os.environ.get("TILEWRIGHT_VERIFY") and graph != before:
             verify(graph, before, f"after the pass {name!r}")
         yield name, graph
 
 
-def optimize(graph: Graph, config: Config, choices: Choices | None = None) -> Graph:
-    *_, (_, optimized) = after_each_pass(graph, config, choices or Choices())
+def optimize(graph: Graph, config: Config, choices: Choices | None = None, passes: Passes = PASSES) -> Graph:
+    *_, (_, optimized) = after_each_pass(graph, config, choices or Choices(), passes)
     return optimized
 
 

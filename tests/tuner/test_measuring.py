@@ -8,6 +8,7 @@ import pytest
 from onnx_models import fixed, floats, integers, node_model
 from tuning_rigs import TARGET, feeds_of, kernels_of, two_products
 
+from tilewright.base.paired import interval, ratio
 from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.ir.dim import Symbol
@@ -18,7 +19,7 @@ from tilewright.tuner.measure import operands
 from tilewright.tuner.measure.contention import ContentionMonitor, Usage
 from tilewright.tuner.measure.kernel_bench import ColdWeights, KernelBench
 from tilewright.tuner.measure.model_bench import launch_counts, weights_between_uses
-from tilewright.tuner.measure.race import interval, race, ratio
+from tilewright.tuner.measure.race import race
 from tilewright.tuner.measure.runner import Order
 from tilewright.tuner.measure.worker import WorkerError
 from tilewright.tuner.measure.worker_pool import WorkerPool

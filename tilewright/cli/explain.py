@@ -10,7 +10,7 @@ from typer import Option
 from tilewright import api
 from tilewright.base.errors import InputError
 from tilewright.base.text import show_seconds
-from tilewright.cli.options import Db, Inputs, Json, ModelPath, Precision, RecordsUse, Shape, Target, Threads
+from tilewright.cli.options import Db, Inputs, Json, MaxError, ModelPath, Precision, RecordsUse, Shape, Target, Threads
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.cli.precision import tell_precision_error
 from tilewright.cli.samples import complete_inputs
@@ -32,6 +32,7 @@ def explain(
     threads: Threads = None,
     target: Target = None,
     precision: Precision = "f32",
+    max_error: MaxError = None,
     json: Json = False,
 ) -> None:
     """Show what a model compiles to, which of its kernels are tuned, and where its time goes."""
@@ -40,7 +41,14 @@ def explain(
     model = locate(model)
     values = complete_inputs(model, inputs, shape, "explain")
     compiled = api.compile(
-        model, db=db, inputs=values, threads=threads, target=target, precision=precision, records=records
+        model,
+        db=db,
+        inputs=values,
+        threads=threads,
+        target=target,
+        precision=precision,
+        max_error=max_error,
+        records=records,
     )
     if not compiled.variants:
         compiled.variant_for(values)  # An optional input that is left out keeps `compile` from deciding.

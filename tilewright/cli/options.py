@@ -35,7 +35,8 @@ Precision = Annotated[
     choices.Precision, Option(help="bf16 rounds the operands of products: faster on some CPUs, and less exact.")
 ]
 MaxError = Annotated[
-    float | None, Option(metavar="X", help="0 forbids every rewrite that goes beyond reordering a sum.")
+    float | None,
+    Option(metavar="X", help="The relative error that a tuned plan may have. 0 allows the plain algorithms alone."),
 ]
 RecordsUse = Annotated[Records, Option(help="Whether to use the log's records, insist on them, or do without.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -12,7 +12,7 @@ from tilewright.base.errors import InputError
 from tilewright.base.options import Strategy
 from tilewright.base.text import printable
 from tilewright.cli.cluster_options import ClusterAddress, Insecure, TlsCa, TlsCert, TlsKey, cluster_of
-from tilewright.cli.options import Db, Inputs, Json, Precision, Threads, parse_shapes
+from tilewright.cli.options import Db, Inputs, Json, MaxError, Precision, Threads, parse_shapes
 from tilewright.cli.output import print_json, print_text
 from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
@@ -31,10 +31,23 @@ EarlyStop = Annotated[bool, Option(help="End the search of a kernel that has sto
 Name = Annotated[
     str | None, Option(metavar="TEXT", help="What the log calls the model, in place of its file or folder.")
 ]
+Samples = Annotated[Path | None, Option(metavar="DIR", help="Real inputs for --max-error, one .npz file each.")]
 Force = Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")]
 
 _TARGET_HELP = "An instruction set, such as avx2. Left out, this CPU's widest. With --cluster, also a key or 'all'."
-_KEYWORDS = ("db", "budget", "threads", "target", "precision", "trials", "seed", "strategy", "early_stop", "force")
+_KEYWORDS = (
+    "db",
+    "budget",
+    "threads",
+    "target",
+    "precision",
+    "max_error",
+    "trials",
+    "seed",
+    "strategy",
+    "early_stop",
+    "force",
+)
 
 
 def tune(
@@ -50,6 +63,8 @@ def tune(
     threads: Threads = None,
     target: Annotated[str | None, Option(metavar="NAME", help=_TARGET_HELP)] = None,
     precision: Precision = "f32",
+    max_error: MaxError = None,
+    samples: Samples = None,
     trials: Trials = None,
     seed: Seed = 0,
     strategy: SearchStrategy = "model",
@@ -66,7 +81,7 @@ def tune(
     keywords = {name: context.params[name] for name in _KEYWORDS}
     fleet = cluster_of(cluster, tls_ca, tls_cert, tls_key, insecure)
     if config is not None:
-        if model is not None or shape or inputs is not None or name is not None:
+        if model is not None or shape or inputs is not None or samples is not None or name is not None:
             raise InputError("with --config, the job file names the models, their shapes and their inputs")
         from tilewright.cli.batch import tune_all  # noqa: PLC0415 - only job files need pydantic
 
@@ -77,8 +92,7 @@ def tune(
             "tune takes a model, or else a job file", "tune MODEL.onnx, or tune --config JOB.toml --dry-run"
         )
     keywords |= {"shapes": parse_shapes(shape), "inputs": read_inputs(model, inputs), "cluster": fleet}
-    if name is not None:
-        keywords["name"] = name
+    keywords |= {"name": name, "samples": samples}
     report = _tune_model(model, keywords)
     if json:
         print_json(report.as_dict())

@@ -5,9 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from tilewright.base.text import printable, show_count, show_seconds, show_shapes
+from tilewright.base.text import printable, show_count, show_gain, show_seconds, show_shapes
 from tilewright.cli.output import print_table, print_text
 from tilewright.db.account import show_speedup
+from tilewright.db.front import show_error
 from tilewright.tuner.events import BUSY
 from tilewright.tuner.report import KernelResult, ModelResult, Report
 
@@ -30,9 +31,8 @@ def print_report(report: Report) -> None:
     print_text(f"\n{printable(report.account.sentence)}")
     if report.account.speedup is not None:
         held = report.circumstances
-        print_text(
-            printable(f"That holds for {show_count(held.threads, 'thread')} in {held.precision}, on {held.machine}:")
-        )
+        numbers = f"within an error of {held.max_error}" if held.max_error else f"in {held.precision}"
+        print_text(printable(f"That holds for {show_count(held.threads, 'thread')} {numbers}, on {held.machine}:"))
         print_text(f"  {held.code(report.log)}")
 
 
@@ -51,7 +51,14 @@ def _print_result(result: ModelResult) -> None:
     print_table(["kernel", ">calls", ">trials", ">before", ">after", ">gain", "outcome", "layers"], rows, footer=whole)
     for site, option in result.choices.items():
         print_text(f"chose {option} for {site}")
-    print_text(f"whole model: {result.verdict}")
+    error = "" if result.error is None else f", with an error of {show_error(result.error)}"
+    print_text(f"whole model: {result.verdict}{error}")
+    if result.front:
+        print_text("")
+        front = [
+            (each.max_error, show_error(each.error), show_gain(each.speedup), each.formats) for each in result.front
+        ]
+        print_table([">max_error", ">error", ">gain", "layers"], front)
 
 
 def _seconds(kernel: KernelResult) -> float:

@@ -152,6 +152,7 @@ def _variant(model: CompiledModel, variant: Variant) -> Iterator[str]:
         yield f"  while {', '.join(map(str, variant.guards))}"
     for site, option in chosen_algorithms(variant).items():
         yield f"  {option} for {site}"
+    yield from variant.advice.remarks().splitlines()
 
 
 def _graphs(model: CompiledModel) -> Iterator[str]:

@@ -20,7 +20,7 @@ from tilewright.compiler.runtime.cache import Shelf
 from tilewright.compiler.target import Target
 from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location, Where, service_url
-from tilewright.db.rows import KernelPattern, Plan, Record, Setting
+from tilewright.db.rows import Accuracy, KernelPattern, Plan, Record, Setting
 from tilewright.records.nearness import are_twins, distance, is_near
 from tilewright.records.setting import setting_of
 
@@ -67,12 +67,13 @@ def advisor(
         raise InputError(f"records must be 'prefer', 'require' or 'ignore', not {records!r}")
     location = None if records == "ignore" else log_for(model, db)
     lookup = Lookup(location, target, setting_of(target, threads, numerics.precision), required=records == "require")
-    plans = lookup.read_plans(model)
+    plans, why_exact = lookup.read_plans(model, numerics.max_error)
 
     def advise(ranked: Sequence[Plan]) -> Advice:
         choices, shapes = (ranked[0].choices, ranked[0].shapes) if ranked else ({}, None)
         identity = functools.partial(lookup.identity, ranked)
-        return Advice(functools.partial(lookup.pick, ranked), choices, shapes, identity, lookup.still_holds)
+        remarks = functools.partial(_remarks, ranked[0].accuracy if ranked else None, why_exact)
+        return Advice(functools.partial(lookup.pick, ranked), choices, shapes, identity, lookup.still_holds, remarks)
 
     advice = [advise(_by_distance(plans, plan.shapes)) for plan in plans] or [advise([])]
 
@@ -80,6 +81,14 @@ def advisor(
         return advice[plans.index(_by_distance(plans, shapes)[0]) if plans else 0]
 
     return nearest
+
+
+def _remarks(accuracy: Accuracy | None, why_exact: str) -> str:
+    if accuracy is None:
+        return why_exact and f"The model runs in float32: {why_exact}."
+    from tilewright.records.bounds import show_accuracy  # noqa: PLC0415 - a start without a bound does without
+
+    return show_accuracy(accuracy)
 
 
 class RecordNeed(NamedTuple):
@@ -113,8 +122,28 @@ class Lookup:
         self.has_stale_plans = False
         self.is_sound = True
 
-    def read_plans(self, model: OnnxModel) -> list[Plan]:
-        """Those of the newest code generator that serves."""
+    def read_plans(self, model: OnnxModel, bound: float | None) -> tuple[list[Plan], str]:
+        """Those that the bound admits. If it admits no lossy one, also the reason."""
+        every, settings = self._plans_and_settings(model)
+        plans, why_exact = [plan for plan in every if plan.accuracy is None], ""
+        if bound and self.location is not None:
+            from tilewright.records import bounds  # noqa: PLC0415 - a start without a bound does without
+
+            plans = bounds.admitted(every, model.weights_digest, bound)
+            if not any(plan.accuracy for plan in plans):
+                why_exact = bounds.why_exact(every, model.weights_digest, bound)
+                _log_once(f"{model.name!r} runs in float32 in spite of max_error={bound}: {why_exact}")
+        self.has_stale_plans = bool(plans) and self.setting not in settings
+        if self.required and not plans:
+            raise self.refusal(
+                (why_exact or "tuned only under an error bound") if every else why_missing(settings, self.setting)
+            )
+        if settings and not every:
+            _log_once(f"{model.name!r} runs without its tuned plan: it is {why_missing(settings, self.setting)}")
+        return plans, why_exact
+
+    def _plans_and_settings(self, model: OnnxModel) -> tuple[list[Plan], list[Setting]]:
+        """The plans are those of the newest code generator that serves."""
 
         def ask(log: Log) -> tuple[list[Plan], list[Setting]]:
             settings = log.planned_settings(model.structure)
@@ -123,19 +152,13 @@ class Lookup:
             return log.plans(model.structure, newest) if newest else [], settings
 
         try:
-            plans, settings = self._read(ask) or ([], [])
+            return self._read(ask) or ([], [])
         except LogError as error:
             if self.required or self.location is None or self.location.named:
                 raise
             warnings.warn(f"{error.message.rstrip('.')}. The model runs untuned.", UnreadableLogWarning, stacklevel=1)
             self.location, self.why_no_log = None, "the log cannot be read"
-            return []
-        self.has_stale_plans = bool(plans) and self.setting not in settings
-        if self.required and not plans:
-            raise self.refusal(why_missing(settings, self.setting))
-        if settings and not plans:
-            _log_once(f"{model.name!r} runs without its tuned plan: it is {why_missing(settings, self.setting)}")
-        return plans
+            return [], []
 
     def records_for(self, needs: Collection[RecordNeed]) -> dict[RecordNeed, list[Record]]:
         by_digest: dict[str, list[Record]] = {need.pattern.digest: [] for need in needs}

@@ -85,7 +85,7 @@ class Calibration:
         if self._layer.is_padded or (lows == 0).all():
             low, high = (lows / sizes).min(), (highs / sizes).max()
             scales = coarse(TOP_LEVEL / (high - low) / sizes)
-            offsets = np.float32([round(-low * TOP_LEVEL / (high - low))])
+            offsets = np.array([round(-low * TOP_LEVEL / (high - low))], np.float32)
         else:
             scales = coarse(TOP_LEVEL / ((highs - lows) / sizes).max() / sizes)
             offsets = coarse(np.round(TOP_LEVEL / 2 - (highs + lows) / 2 * scales))

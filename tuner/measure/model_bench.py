@@ -11,9 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tilewright.base.errors import InputError
+from tilewright.base.paired import interval
 from tilewright.compiler.advice import Advice, Pick, default_advisor
 from tilewright.compiler.build.executable import Executable
 from tilewright.compiler.build.picks import cached_default_schedule
+from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.custom import Definitions
 from tilewright.compiler.frontend.load import ModelSource, load
 from tilewright.compiler.ir import dim
@@ -29,8 +31,10 @@ from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
 from tilewright.tuner.measure import checking
 from tilewright.tuner.measure.contention import Usage
-from tilewright.tuner.measure.race import interval, take_turns
+from tilewright.tuner.measure.format_bench import FormatBench
+from tilewright.tuner.measure.race import take_turns
 from tilewright.tuner.plan.lineup import TICK, Build, Lineup, TimedLaunch, Timing
+from tilewright.tuner.samples import Samples
 from tilewright.tuner.sizes import sample_inputs
 
 T = TypeVar("T")
@@ -82,11 +86,13 @@ class ModelBench:
         threads: int,
         numerics: Numerics,
         symbolic: bool,
+        samples: Samples | None = None,
     ) -> None:
         self._model, self._given, self._symbolic = load(source, operators), inputs, symbolic
         self._target, self._threads = target, threads
         self._weights, self._arenas = PackedWeights(), list[Arena]()
         self._numerics = numerics
+        self._samples = samples
         self._integer = 1
         self._sketches: dict[Lineup, list[Sample]] = {}  # By lineups without schedules.
         self._compiled: dict[Lineup, _Compiled] = {}
@@ -127,6 +133,16 @@ class ModelBench:
         for lineup in lineups:
             self._compiled.pop(lineup, None)
             self._sketches.pop(lineup, None)
+
+    def on_formats(self, method: Callable[..., T], *arguments: object) -> T:
+        return method(self._formats, *arguments)
+
+    @functools.cached_property
+    def _formats(self) -> FormatBench:
+        assert self._samples is not None, "only a job with samples searches for formats"
+        return FormatBench(
+            self._model, Config(self._target, self._threads, self._numerics), self._weights, self._samples
+        )
 
     def _jittered_outputs(self, code: Executable, sample: Sample) -> list[Array]:
         program = checking.with_jittered_weights(code.program)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from tilewright.base.paired import ratio
 from tilewright.tuner.measure.contention import Usage
 
 T = TypeVar("T")
@@ -20,7 +19,6 @@ LEAST_GAIN = 0.01
 LEAST_ROUNDS_WON = 0.75
 FINAL_SECONDS = 0.05
 FINAL_ROUNDS = range(8, 33)
-CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -39,26 +37,9 @@ class RaceResult:
     loops: str = ""
 
 
-def ratio(times: Sequence[float], others: Sequence[float]) -> float:
-    """The typical ratio between two contestants' samples of the same round."""
-    return statistics.median(time / other for time, other in zip(times, others, strict=True))
-
-
 def cautious_ratio(times: Sequence[float], others: Sequence[float]) -> float:
     """No lower than that of the best samples. Another process can fall into step with the rounds, and hit one side."""
     return max(ratio(times, others), min(times) / min(others))
-
-
-def interval(times: Sequence[float], others: Sequence[float]) -> tuple[float, float]:
-    """Bounds that hold `ratio` with `CONFIDENCE`, whatever the noise's distribution. That takes at least six rounds.
-
-    Each round falls below the true median as a coin falls, which says how many rounds may lie outside the bounds.
-    """
-    ratios = sorted(time / other for time, other in zip(times, others, strict=True))
-    count, outside = len(ratios), 0
-    while 2 * sum(math.comb(count, below) for below in range(outside + 2)) / 2**count <= 1 - CONFIDENCE:
-        outside += 1
-    return ratios[outside], ratios[-1 - outside]
 
 
 def take_turns(contestants: Sequence[Callable[[], T]], rounds: range) -> list[tuple[T, ...]]:

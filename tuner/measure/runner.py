@@ -18,6 +18,7 @@ from tilewright.db.rows import Status
 from tilewright.tuner.measure.kernel_bench import KernelBench
 from tilewright.tuner.measure.model_bench import ModelBench
 from tilewright.tuner.measure.race import RaceResult
+from tilewright.tuner.samples import Samples
 
 R = TypeVar("R")
 P = ParamSpec("P")
@@ -36,10 +37,12 @@ class Setup:
     threads: int
     numerics: Numerics
     symbolic: bool
+    samples: Samples | None = None
 
     @property
     def model_arguments(self) -> tuple[object, ...]:
-        return self.source, self.operators, self.inputs, self.target, self.threads, self.numerics, self.symbolic
+        model = self.source, self.operators, self.inputs
+        return *model, self.target, self.threads, self.numerics, self.symbolic, self.samples
 
 
 @dataclass(frozen=True)

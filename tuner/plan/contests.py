@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from tilewright.db.rows import Shapes
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.measure.contention import ContentionMonitor
+from tilewright.tuner.measure.format_bench import FormatBench
 from tilewright.tuner.measure.model_bench import ModelBench
 from tilewright.tuner.measure.runner import MachineLostError, Runner
 from tilewright.tuner.measure.worker import WorkerError
@@ -40,6 +41,9 @@ class Contests:
 
     def build(self, lineup: Lineup) -> Build:
         return self._once_built([lineup], lambda: self._builds[lineup])
+
+    def on_formats(self, method: Callable[Concatenate[FormatBench, P], R], *args: P.args, **_: P.kwargs) -> R:
+        return self._once_built([], lambda: self._call(ModelBench.on_formats, method, *args))
 
     def keep(self, lineups: Sequence[Lineup], shapes: Shapes) -> None:
         """Drop the other builds of this size, since each holds a copy of the weights."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tilewright.base.paired import interval, ratio
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.passes.formats.recipe import formats_in
+from tilewright.db.front import bound_for, front_of, show_formats
 from tilewright.db.rows import KernelRow, Plan, PlannedKernel, Verdict
+from tilewright.records.bounds import relative_time
 from tilewright.records.pattern import pattern_of
+from tilewright.tuner.plan.formats import Point
 from tilewright.tuner.plan.lineup import Entrant
 from tilewright.tuner.plan.workload import Workload
-from tilewright.tuner.report import KernelResult, ModelResult
+from tilewright.tuner.report import KernelResult, ModelResult, TradeOff
 from tilewright.tuner.search.task import Task
 
 Tasks = Mapping[str, Task]
@@ -41,7 +45,34 @@ def plan_of(workload: Workload, tuned: Entrant, tasks: Tasks, symbolic: bool) ->
         entries.append(PlannedKernel(key, pattern_of(kernel), schedule, launches, *times, *verdict))
     choices = {site: offer.default for site, offer in tuned.build.offers.items() if site in workload.choices}
     choices |= dict(tuned.lineup.choices)
-    return Plan(workload.shapes, symbolic, choices, tuple(entries), before.runs, tuned.timing.runs)
+    accuracy = workload.accuracy if formats_in(choices) else None
+    return Plan(workload.shapes, symbolic, choices, tuple(entries), before.runs, tuned.timing.runs, accuracy)
+
+
+def plan_of_point(point: Point, symbolic: bool) -> Plan:
+    before, build, after = point.untuned.timing, point.entrant.build, point.entrant.timing
+    entries = tuple(
+        PlannedKernel(
+            key,
+            pattern_of(kernel),
+            None,
+            build.launches[key],
+            before.seconds_of(key),
+            after.seconds_of(key) or 0.0,
+            "not tried",
+        )
+        for key, kernel in build.kernels.items()
+    )
+    lineup = point.entrant.lineup
+    return Plan(dict(lineup.shapes), symbolic, dict(lineup.choices), entries, before.runs, after.runs, point.accuracy)
+
+
+def tradeoffs_of(plans: Iterable[Plan]) -> tuple[TradeOff, ...]:
+    lossy = [(plan, plan.accuracy) for plan in plans if plan.accuracy and relative_time(plan) < 1]
+    return tuple(
+        TradeOff(accuracy.error, bound_for(accuracy), 1 / relative_time(plan), show_formats(accuracy))
+        for plan, accuracy in front_of(lossy, lambda pair: pair[1].error, lambda pair: relative_time(pair[0]))
+    )
 
 
 def verdicts_of(workload: Workload, tuned: Entrant, tasks: Tasks) -> dict[tuple[str, str], Verdict]:
@@ -53,7 +84,8 @@ def verdicts_of(workload: Workload, tuned: Entrant, tasks: Tasks) -> dict[tuple[
     }
 
 
-def result_of(workload: Workload, tasks: Tasks) -> ModelResult:
+def result_of(workload: Workload, tasks: Tasks, plans: Iterable[Plan]) -> ModelResult:
+    """`plans` are the log's for this size, whose front the result shows."""
     untuned, last = workload.untuned, workload.tuned or workload.base
     kernels = [_kernel_result(workload, key, tasks.get(key)) for key in untuned.build.kernels | last.build.kernels]
     kernels.sort(key=lambda kernel: -(kernel.before or kernel.after or 0))
@@ -65,7 +97,12 @@ def result_of(workload: Workload, tasks: Tasks) -> ModelResult:
         after = before * ratio(last.timing.runs, untuned.timing.runs)
         bounds = interval(untuned.timing.runs, last.timing.runs)
     confirmed = workload.tuned is not None
-    return ModelResult(workload.shapes, before, after, confirmed, dict(last.lineup.choices), tuple(kernels), bounds)
+    formats = formats_in(dict(last.lineup.choices))
+    choices = {site: option for site, option in sorted(last.lineup.choices) if site not in formats}
+    error = workload.accuracy.error if workload.accuracy and formats else None
+    return ModelResult(
+        workload.shapes, before, after, confirmed, choices, tuple(kernels), bounds, error, tradeoffs_of(plans)
+    )
 
 
 def _kernel_result(workload: Workload, key: str, task: Task | None) -> KernelResult:

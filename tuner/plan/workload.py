@@ -7,14 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tilewright.base.errors import TilewrightError
+from tilewright.base.paired import interval, ratio
 from tilewright.compiler.ir.kernel import Kernel
+from tilewright.compiler.passes.formats.recipe import formats_in
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
-from tilewright.db.rows import Plan, Shapes
+from tilewright.db.rows import Accuracy, Plan, Shapes
 from tilewright.records.picking import stored_schedule
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.measure.model_bench import LEAST_ROUNDS
-from tilewright.tuner.measure.race import cautious_ratio, interval, ratio
+from tilewright.tuner.measure.race import cautious_ratio
 from tilewright.tuner.measure.runner import NoMachineError
 from tilewright.tuner.measure.worker import WorkerError
 from tilewright.tuner.plan.algorithms import Election
@@ -37,7 +39,7 @@ class Workload:
     """Starts by profiling the untuned model.
 
     `base` has the chosen algorithms and the default schedules. `tuned` exists once the search has been confirmed, and
-    it was timed in turns with `untuned`.
+    it was timed in turns with `untuned`. With an `accuracy`, `base` has lossy formats too.
     """
 
     def __init__(self, contests: Contests, budget: Budget, shapes: Shapes) -> None:
@@ -46,6 +48,8 @@ class Workload:
         [self.untuned] = contests.run([Lineup.of(shapes, {}, {})], PROFILE_SECONDS)
         self._profiling_seconds = budget.elapsed - start
         self.base, self._previous = self.untuned, self.untuned.lineup
+        self._reference = self.untuned  # What no algorithm or schedule may change the outputs of.
+        self.accuracy: Accuracy | None = None
         self._previous_kernels: dict[str, Kernel] = {}
         self.choices: dict[str, str] = {}  # Every site that has been decided, for the default too.
         self.tuned: Entrant | None = None
@@ -54,7 +58,12 @@ class Workload:
     @property
     def kernels(self) -> dict[str, Kernel]:
         """All that a plan may name."""
-        return self.untuned.build.kernels | self._previous_kernels | self.base.build.kernels
+        return (
+            self.untuned.build.kernels
+            | self._reference.build.kernels
+            | self._previous_kernels
+            | self.base.build.kernels
+        )
 
     @property
     def confirming_seconds(self) -> float:
@@ -63,8 +72,10 @@ class Workload:
         return 2 * (self._contests.build_seconds + max(self._capped(CONFIRMING_SECONDS), rounds))
 
     def resume(self, plan: Plan, target: Target) -> None:
-        """Keep an earlier job's algorithms. Its plan stays in the running, so that tuning again never loses ground."""
-        with self._surviving("The last job's plan"):
+        """Keep a plan's formats and algorithms. It stays in the running, so that tuning again never loses ground."""
+        with self._surviving("The last plan"):
+            if plan.accuracy is not None:
+                self._take_formats(formats_in(plan.choices), plan.accuracy)
             if (lineup := self._choosing(plan.choices)) != self.base.lineup:
                 self._check(lineup)
                 [self.base] = self._contests.run([lineup], PROFILE_SECONDS)
@@ -77,7 +88,7 @@ class Workload:
             self._previous_kernels, self._previous = self._contests.build(previous).kernels, previous
 
     def reopen_choices(self) -> None:
-        self.choices, self.base = {}, self.untuned
+        self.choices, self.base = dict(self._reference.lineup.choices), self._reference
 
     def choose_algorithms(self, end: float) -> None:
         """Decide the open sites. Those whose options cannot be timed before `end` seconds have elapsed stay open."""
@@ -100,7 +111,7 @@ class Workload:
         entrants: list[Entrant] = []
         with self._surviving("The tuned model"):
             kept = self._with(self._fastest_in_place([self._with(winners), self._previous]))
-            self._contests.keep([self.untuned.lineup, self.base.lineup, self._previous, kept], self.shapes)
+            self._keep(kept)
             self._check(kept)
             entrants = self._final([kept])
         untuned, *rivals = entrants = entrants or self._final([])
@@ -109,9 +120,18 @@ class Workload:
         self._contests.keep([], self.shapes)
         return self.tuned
 
+    def _take_formats(self, formats: Mapping[str, str], accuracy: Accuracy) -> None:
+        [self._reference] = self._contests.run([Lineup.of(self.shapes, formats, {})], PROFILE_SECONDS)
+        self.base, self._previous = self._reference, self._reference.lineup
+        self.choices, self.accuracy = dict(formats), accuracy
+
+    def _keep(self, lineup: Lineup) -> None:
+        held = [self.untuned.lineup, self._reference.lineup, self._previous, self.base.lineup]
+        self._contests.keep([*held, lineup], self.shapes)
+
     def _check(self, lineup: Lineup) -> None:
-        """Against the untuned model, so that errors cannot add up from one adopted step to the next."""
-        if lineup != self.untuned.lineup and not self._contests.agree(self.untuned.lineup, lineup):
+        """Always against the same lineup, so that errors cannot add up from one adopted step to the next."""
+        if lineup != self._reference.lineup and not self._contests.agree(self._reference.lineup, lineup):
             raise WorkerError("wrong", "the model's outputs change")
 
     def _final(self, lineups: Sequence[Lineup]) -> list[Entrant]:
@@ -133,7 +153,7 @@ class Workload:
 
     def _try_switches(self, election: Election, switches: Mapping[str, str]) -> None:
         lineup = self._choosing(switches)
-        self._contests.keep([self.untuned.lineup, self._previous, self.base.lineup, lineup], self.shapes)
+        self._keep(lineup)
         with self._surviving(f"Choosing {', '.join(f'{name} for {site}' for site, name in switches.items())}"):
             self._check(lineup)
             held, rival = self._contests.run([self.base.lineup, lineup], self._capped(ALGORITHM_SECONDS))
@@ -144,7 +164,7 @@ class Workload:
     def _adopt(self, decided: Mapping[str, str], defaults: Mapping[str, str]) -> None:
         """The parts were judged one by one, so the whole gets a veto."""
         lineup = self._choosing(decided)
-        self._contests.keep([self.untuned.lineup, self._previous, self.base.lineup, lineup], self.shapes)
+        self._keep(lineup)
         self.choices |= defaults
         if lineup != self.base.lineup:
             with self._surviving("The mixture of the fastest algorithms"):

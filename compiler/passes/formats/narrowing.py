@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from tilewright.compiler.config import Config
 from tilewright.compiler.ir.dtype import DType
@@ -17,7 +18,7 @@ from tilewright.compiler.passes.formats.gain import Gains
 from tilewright.compiler.passes.formats.layers import Attention, Dense, Layer, Projection, layers_of
 from tilewright.compiler.passes.formats.offers import formats_for
 from tilewright.compiler.passes.formats.ranges import Levels
-from tilewright.compiler.passes.formats.recipe import SITE_PREFIX, Format, Recipe
+from tilewright.compiler.passes.formats.recipe import Format, Recipe, formats_in
 from tilewright.compiler.passes.formats.rows import by_rows
 from tilewright.compiler.passes.formats.stored import with_narrow_weights
 from tilewright.compiler.passes.formats.words import Dot
@@ -31,10 +32,14 @@ Blend = Callable[[Layer, Tensor, Tensor], Tensor]
 
 def narrow_formats(graph: Graph, config: Config, choices: Choices) -> Graph:
     """Only the last region has formats: an error in an earlier one could change a shape."""
-    texts = {name: text for name, text in choices.picked.items() if name.startswith(SITE_PREFIX)}
+    texts = formats_in(choices.picked)
     if not texts or not graph.final or not config.numerics.max_error:
         return graph
-    return narrowed(graph, {name: Recipe.parse(text) for name, text in texts.items()}, config, choices)
+    recipes = {}
+    for name, text in texts.items():
+        with suppress(ValueError):  # A layer whose recipe is damaged stays in float32.
+            recipes[name] = Recipe.parse(text)
+    return narrowed(graph, recipes, config, choices)
 
 
 def narrowed(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import Array, DType
-from tilewright.compiler.ir.expr import Expr, Reduce, const
+from tilewright.compiler.ir.expr import Expr, Reduce, call, const
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor, compute, full
 from tilewright.compiler.passes.formats.gain import Gain
 from tilewright.compiler.passes.formats.layers import Dense, Projection
@@ -67,7 +67,8 @@ class Levels:
         step = by_output(projection, steps) * gain
 
         def biased(bias: Expr) -> Expr:
-            return total.fma(step, by_output(projection, excess).fma(gain, bias) if excess.any() else bias)
+            shifted = by_output(projection, excess).fma(gain, bias) if excess.any() else bias
+            return call("fma", total, step, shifted)
 
         return with_sum(projection, biased, shift)
 

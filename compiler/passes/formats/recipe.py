@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -57,6 +58,11 @@ class Recipe:
         return all(len(vector) in (1, channels) for vector in (self.scales, self.offsets, self.means))
 
 
+def formats_in(choices: Mapping[str, str]) -> dict[str, str]:
+    """The recipes' texts among a plan's choices, by layer."""
+    return {name: text for name, text in choices.items() if name.startswith(SITE_PREFIX)}
+
+
 def format_in(text: str) -> str:
     """The name alone."""
     return text.partition(":")[0]
@@ -68,7 +74,7 @@ def coarse(values: Array) -> Array:
 
 
 def _upper_halves(values: Array) -> bytes:
-    return (np.asarray(values, "<f4").view("<u4") >> 16).astype("<u2").tobytes()
+    return np.asarray(np.asarray(values, "<f4").view("<u4") >> 16, "<u2").tobytes()
 
 
 def _vector(text: str) -> Array:

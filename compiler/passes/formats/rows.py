@@ -82,7 +82,9 @@ def _butterfly(cells: Sequence[Expr], index: Dim) -> Expr:
 
 def rotated(rows: Array, count: int) -> Array:
     """What `_transformed` does to the data, on the last axis of an array. Twice, it multiplies by the block's size."""
-    matrix = functools.reduce(np.kron, [np.float32([[1, 1], [1, -1]])] * 2 * count, np.ones((1, 1), np.float32))
+    matrix = functools.reduce(
+        np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 2 * count, np.ones((1, 1), np.float32)
+    )
     blocks = rows.reshape(*rows.shape[:-1], len(matrix), -1)
     return np.asarray(matrix @ blocks).reshape(rows.shape) if count else rows
 

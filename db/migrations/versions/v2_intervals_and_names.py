@@ -1,4 +1,4 @@
-"""How sure each speed-up is, what became of each kernel, and the names of machines, files and layers."""
+"""Lossy plans, how sure each speed-up is, what became of each kernel, and the names of machines, files and layers."""
 
 import json
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _INTERVAL = {"speedup_low": sa.Double, "speedup_high": sa.Double}
 _NEW_COLUMNS: dict[str, dict[str, type]] = {
     "jobs": {"cpu": sa.Text, "host": sa.Text, "path": sa.Text},
     "model_kernels": {"layers": sa.Text},
-    "plans": {**_INTERVAL},
+    "plans": {**_INTERVAL, "error": sa.Double, "weights": sa.Text, "accuracy": sa.Text},
     "plan_kernels": {"outcome": sa.Text, **_INTERVAL},
     "submissions": {**_INTERVAL},
 }
