@@ -47,7 +47,8 @@ INSERT INTO trials SELECT NULL, {_DIGEST}, j.created_at, j.id, {_KERNEL_OF.forma
     samples, rival_samples, message, features
     FROM real_trial CROSS JOIN jobs j CROSS JOIN numbers WHERE j.id >= {FIRST} AND n < {{each}};
 INSERT INTO plans SELECT j.id, {_DIGEST}, j.created_at, j.id, j.model_id, j.target_id, j.threads, j.codegen,
-    shapes, symbolic, choices, before_samples, after_samples, before_seconds, after_seconds, speedup_low, speedup_high
+    shapes, symbolic, choices, before_samples, after_samples, before_seconds, after_seconds, speedup_low, speedup_high,
+    error, weights, accuracy
     FROM jobs j, (SELECT * FROM plans LIMIT 1) WHERE j.id >= {FIRST};
 INSERT INTO plan_kernels SELECT p.id, kernel_id, (SELECT schedule FROM real_trial), 1, 0.002, 0.001, 'tuned', 1.9, 2.1
     FROM plans p JOIN model_kernels USING (model_id) WHERE p.id >= {FIRST};

@@ -5,13 +5,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from tilewright.base.text import show_gain
 from tilewright.db.account import Account, Circumstances, JobOutcome, Speedup, kernel_gain, show_speedup
+from tilewright.db.front import show_numbers
 from tilewright.db.rows import Accuracy, Status, Verdict
 
 SHOWN_DIGEST = 10  # In characters, where people read one.
@@ -145,6 +146,11 @@ class Tuning:
     outcome: JobOutcome
     tuned_at: datetime
     stale: str
+    max_error: float | None = None  # It admits the fastest lossy plan.
+
+    @property
+    def numbers(self) -> str:
+        return show_numbers(self.precision, self.max_error)
 
     @property
     def gain(self) -> str:
@@ -222,6 +228,21 @@ class TimedPlan:
     @property
     def measured(self) -> Speedup | None:
         return Speedup.of(self.speedup, self.speedup_low, self.speedup_high)
+
+
+def _front_key(plan: TimedPlan) -> tuple[object, ...]:
+    metric = plan.accuracy and plan.accuracy.metric
+    return plan.structure, plan.target, plan.threads, plan.codegen, plan.shapes, plan.weights, metric
+
+
+def on_front_with(plan: TimedPlan, plans: Iterable[TimedPlan]) -> list[TimedPlan]:
+    """The lossy plans that differ from this one in their error alone, and itself."""
+    return [other for other in plans if other.weights and _front_key(other) == _front_key(plan)] or [plan]
+
+
+def leading(plans: Sequence[TimedPlan]) -> list[TimedPlan]:
+    """Of each front, only the fastest."""
+    return [plan for plan in plans if plan is max(on_front_with(plan, plans), key=lambda each: each.speedup or 0)]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from tilewright.db import queries, schema
-from tilewright.db.answers import Difference, TimedPlan
+from tilewright.db.answers import Difference, TimedPlan, leading
 from tilewright.db.errors import LogError
 from tilewright.db.filters import Filter, ambiguous, targets_named
 
@@ -45,7 +45,7 @@ def diff(connection: Connection, left: int | str, right: int | str, where: Filte
 def _job(connection: Connection, where: Filter) -> _Side:
     """Kernels as they ran inside the model. A job that never got that far has only its best trials to show."""
     side: _Side = {}
-    for plan in queries.plans(connection, where):
+    for plan in leading(list(queries.plans(connection, where))):
         side[_whole(plan, None)] = _Timing(plan.after_seconds)
         for part in plan.kernels:
             seconds = part.after_seconds and part.after_seconds / max(part.launches, 1)
@@ -66,7 +66,7 @@ def _target(connection: Connection, where: Filter) -> _Side:
     if len(keys) > 1:
         raise ambiguous(where.target, "targets", keys)
     side: _Side = {}
-    for plan in queries.plans(connection, where):
+    for plan in leading(list(queries.plans(connection, where))):
         side.setdefault(_whole(plan, plan.threads), _Timing(plan.after_seconds))
     for best in queries.best(connection, where):
         side.setdefault(_Compared(best.kernel, best.description, best.threads), _Timing(best.seconds, best.schedule))
@@ -74,7 +74,7 @@ def _target(connection: Connection, where: Filter) -> _Side:
 
 
 def _whole(plan: TimedPlan, threads: int | None) -> _Compared:
-    return _Compared(None, f"{plan.model} {plan.shapes}".rstrip(), threads)
+    return _Compared(None, " ".join(filter(None, (plan.model, plan.shapes, plan.weights and "lossy"))), threads)
 
 
 def _difference(subject: _Compared, left: _Timing, right: _Timing) -> Difference:

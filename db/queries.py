@@ -30,6 +30,7 @@ from tilewright.db.answers import (
     TimedTrial,
     TunedModel,
     Tuning,
+    leading,
 )
 from tilewright.db.errors import LogError
 from tilewright.db.filters import Conditions, Filter, ambiguous_kernel, kernels_named, model_ids
@@ -166,12 +167,14 @@ def tunings(connection: Connection, where: Filter, limit: int | None, codegen: i
     """By model, the most recently tuned first. `codegen` is this release's code generator."""
     rows: dict[tuple[object, ...], Tuning] = {}
     owners = {each.model: each.structure for each in list(models(connection, Filter()))[::-1]}
-    for plan in sorted(_bare_plans(connection, where), key=lambda plan: (plan.codegen > codegen, -plan.codegen)):
+    for plan in sorted(
+        leading(_bare_plans(connection, where)), key=lambda plan: (plan.codegen > codegen, -plan.codegen)
+    ):
         known = plan.circumstances
         place = plan.target, known.cpu or None, known.host or None, plan.threads, known.precision, plan.shapes
         result = plan.speedup, plan.speedup_low, plan.speedup_high, plan.outcome, plan.created_at
-        tuning = Tuning(plan.model, plan.structure, *place, *result, _staleness(plan, codegen, owners))
-        rows.setdefault((plan.structure, plan.target, plan.threads, plan.shapes), tuning)
+        tuning = Tuning(plan.model, plan.structure, *place, *result, _staleness(plan, codegen, owners), known.max_error)
+        rows.setdefault((plan.structure, plan.target, plan.threads, plan.shapes, plan.weights), tuning)
     planned = {key[:3] for key in rows}
     descriptions = {row.target: row.description for row in connection.execute(views.TARGETS)}
     for job in jobs(connection, where):

@@ -38,7 +38,7 @@ from tilewright.tuner.plan.errors import Metric
 from tilewright.tuner.plan.formats import FormatSearch, Goal
 from tilewright.tuner.plan.workload import Workload
 from tilewright.tuner.report import Interrupted, Report, Stop
-from tilewright.tuner.samples import Inputs, Samples, typical
+from tilewright.tuner.samples import Inputs, Samples
 from tilewright.tuner.search.search import Search
 from tilewright.tuner.search.task import Task
 from tilewright.tuner.search.transfer import recalled_tasks
@@ -107,8 +107,8 @@ def tune(
     clock = Budget(budget, time.monotonic() if started is None else started)
     operators, progress = custom.registered(), progress or (lambda _: None)
     location, model = Location.of(db), load(source, operators)
-    parts, goal = _goal(model, numerics, samples, metric)
-    inputs = inputs or (typical(model, samples) if samples else {})
+    parts = Samples.under(numerics, model, samples)
+    goal, inputs = _goal(model, numerics.max_error, parts, metric), inputs or (parts.typical if parts else {})
     options = _Options(sizes_to_tune(model, shapes or {}, inputs), trials, seed, strategy, early_stop, force)
     name = model.name if name is None else _checked_name(name)
     portable = bytes(source) if isinstance(source, memoryview) else source
@@ -140,19 +140,16 @@ def tune(
         return job.report(subject, machine, location, interrupted=False)
 
 
-def _goal(
-    model: OnnxModel, numerics: Numerics, samples: Sequence[Inputs] | None, metric: Metric | None
-) -> tuple[Samples, Goal] | tuple[None, None]:
-    if not numerics.max_error:
-        if samples is not None or metric is not None:
-            raise InputError("samples and a metric serve an error bound, and none is given", "--max-error 0.02")
-        return None, None
+def _goal(model: OnnxModel, bound: float | None, samples: Samples | None, metric: Metric | None) -> Goal | None:
+    if not bound or samples is None:
+        if metric is not None:
+            raise InputError("a metric serves an error bound, and none is given", "max_error=0.02")
+        return None
     if metric is not None and not callable(metric):
         raise InputError(f"`metric` must be a function of two dicts of outputs, not a {type(metric).__name__}")
     if not model.weights_digest:
         raise InputError("a lossy plan cannot be bound to a ModelProto of over 2 GB", "save it, and give its path")
-    parts = Samples.split(model, samples)
-    return parts, Goal(float(numerics.max_error), metric, model.weights_digest, parts.digest)
+    return Goal(float(bound), metric, model.weights_digest, samples.digest)
 
 
 def _checked_name(name: object) -> str:

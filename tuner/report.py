@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from tilewright.db.account import Account, Circumstances, Speedup, kernel_gain
+from tilewright.db.front import TradeOff
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -36,16 +37,6 @@ class KernelResult:
     @property
     def gain(self) -> str:
         return kernel_gain(self.outcome, self.before, self.after, self.interval)
-
-
-@dataclass(frozen=True)
-class TradeOff:
-    """A lossy plan in the log, which `compile` takes with this `max_error`."""
-
-    error: float
-    max_error: float
-    speedup: float
-    formats: str
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,8 @@ import xxhash
 from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dtype import Array
+from tilewright.compiler.numerics import Numerics
+from tilewright.compiler.runtime.expectation import Expectation
 from tilewright.compiler.runtime.inputs import Reader
 
 Inputs = Mapping[str, Any]
@@ -23,59 +24,56 @@ _MORE = "a few dozen inputs as the model meets them in use: --samples DIR, with 
 
 @dataclass(frozen=True)
 class Samples:
-    """`digest` tells them from others. They themselves never reach the log."""
+    """`typical` is the one of the median size, and `digest` tells them from others. They never reach the log."""
 
     calibrating: Sequence[Inputs]
     choosing: Sequence[Inputs]
     judging: Sequence[Inputs]
+    typical: Inputs
     digest: str
 
     @staticmethod
-    def split(model: OnnxModel, samples: Sequence[Inputs] | None) -> Samples:
-        """Equal samples count once, or one could be judged on after it was calibrated on."""
+    def under(numerics: Numerics, model: OnnxModel, samples: Sequence[Inputs] | None) -> Samples | None:
+        """None without an error bound. Equal samples count once, or one could judge what it has calibrated."""
+        if not numerics.max_error:
+            if samples is not None:
+                raise InputError("samples serve an error bound, and none is given", "--max-error 0.02")
+            return None
         if samples is None:
             raise InputError("an error can be measured only on real inputs, and none are given", _MORE)
-        distinct = {}
-        for number, sample in enumerate(samples):
-            arrays = _arrays(model, number, sample)
-            if any(array.size > 1 and (array != array.flat[0]).any() for array in arrays) or _are_scalars(arrays):
-                distinct[_digest(arrays)] = sample
+        arrays = [_arrays(model, number, sample) for number, sample in enumerate(samples)]
+        distinct = {digest: at for at, each in enumerate(arrays) if (digest := digest_if_telling(each))}
         if len(distinct) < FEWEST_SAMPLES:
             problem = f"an error bound needs at least {FEWEST_SAMPLES} real samples, and has {len(distinct)}"
-            if len(distinct) < len(samples):
-                problem += f": the other {len(samples) - len(distinct)} repeat one, or hold a single value throughout"
+            if others := len(samples) - len(distinct):
+                problem += f": the other {others} repeat one, hold NaN, or hold a single value throughout"
             raise InputError(problem, _MORE)
-        names = sorted(distinct)
-        random.Random(0).shuffle(names)
-        kept = [distinct[name] for name in names]
+        digests = sorted(distinct)  # An order that has nothing to do with the user's.
+        kept = [samples[distinct[digest]] for digest in digests]
+        by_size = sorted(distinct.values(), key=lambda at: sum(array.size for array in arrays[at]))
         first, second = len(kept) * 3 // 8, len(kept) * 5 // 8
-        digest = xxhash.xxh3_128_hexdigest("".join(names).encode())
-        return Samples(kept[:first], kept[first:second], kept[second:], digest)
-
-
-def typical(model: OnnxModel, samples: Sequence[Inputs]) -> Inputs:
-    """The one of the median size."""
-    sizes = [sum(array.size for array in _arrays(model, number, each)) for number, each in enumerate(samples)]
-    return samples[int(np.argsort(sizes, kind="stable")[len(sizes) // 2])]
+        parts = kept[:first], kept[first:second], kept[second:]
+        return Samples(*parts, samples[by_size[len(kept) // 2]], xxhash.xxh3_128_hexdigest("".join(digests).encode()))
 
 
 def _arrays(model: OnnxModel, number: int, sample: object) -> Sequence[Array]:
     if not isinstance(sample, Mapping):
         raise InputError(f"sample {number} is a {type(sample).__name__}, and no dict of arrays by input name", _MORE)
     try:
-        arrays, _ = Reader(model.inputs).read(sample)
+        arrays, given = Reader(model.inputs).read(sample)
+        Expectation(model.inputs, {}, {}).signature.match(given)
     except InputError as error:
         raise InputError(f"sample {number} does not fit the model: {error.message}", error.remedy) from None
-    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays):
-        raise InputError(f"sample {number} holds NaN, on which no error can be measured", "leave it out")
     return arrays
 
 
-def _are_scalars(arrays: Sequence[Array]) -> bool:
-    return all(array.size <= 1 for array in arrays)
-
-
-def _digest(arrays: Sequence[Array]) -> str:
+def digest_if_telling(arrays: Sequence[Array]) -> str | None:
+    """None for a sample on which no error can be measured: one with NaN, or a blank such as warms a model up."""
+    tensors = [array for array in arrays if array.size > 1]
+    if tensors and all((array == array.flat[0]).all() for array in tensors):
+        return None
+    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays):
+        return None
     digest = xxhash.xxh3_128()
     for array in arrays:
         digest.update(repr(array.shape).encode() + array.tobytes())

@@ -10,7 +10,9 @@ from tilewright.compiler.ir.graph import Graph
 from tilewright.compiler.ir.program import Program
 from tilewright.compiler.ir.verify import verify
 from tilewright.compiler.passes.bands import fuse_by_bands
+from tilewright.compiler.passes.borders import skip_padding
 from tilewright.compiler.passes.choices import Choices
+from tilewright.compiler.passes.denormals import drop_dead_weights
 from tilewright.compiler.passes.composites import expand_composites
 from tilewright.compiler.passes.directions import split_directions
 from tilewright.compiler.passes.formats.narrowing import narrow_formats
@@ -21,6 +23,7 @@ from tilewright.compiler.passes.lanes import pack_lanes
 from tilewright.compiler.passes.layout import choose_layout
 from tilewright.compiler.passes.narrow_weights import keep_weights_packed, round_to_bfloat16
 from tilewright.compiler.passes.one_hot import look_up_one_hot
+from tilewright.compiler.passes.requantize import merge_scales
 from tilewright.compiler.passes.rewriting import Transformation, rules
 from tilewright.compiler.passes.sequence import sequence
 from tilewright.compiler.passes.siblings import merge_siblings
@@ -37,13 +40,15 @@ BEFORE_FORMATS: Passes = {
     "fold constants": rules(sink_views, fold_constants),
     "keep levels narrow": rules(multiply_levels, keep_weights_packed),
     "simplify": rules(*SIMPLIFICATIONS),
+    "drop dead weights": rules(drop_dead_weights),
 }
 AFTER_FORMATS: Passes = {
     "merge siblings": merge_siblings,
     "sink views": rules(sink_views),
     "fuse": fuse,
+    "merge scales": rules(merge_scales),
     "choose layouts": rules(sink_views, sink_views_into_pieces, look_up_one_hot, choose_layout),
-    "fuse by bands": rules(sink_views, fuse_by_bands),
+    "fuse by bands": rules(sink_views, fuse_by_bands, skip_padding),
     "choose algorithms": rules(sink_views, use_winograd, round_to_bfloat16, pack_lanes),
 }
 PASSES: Passes = {**BEFORE_FORMATS, "narrow formats": narrow_formats, **AFTER_FORMATS}

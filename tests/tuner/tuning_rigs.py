@@ -1,5 +1,6 @@
 """Models to tune, and real benches whose stopwatches are rigged, so that no test depends on this machine's speed."""
 
+import functools
 import os
 import signal
 import time
@@ -9,6 +10,7 @@ from onnx_models import floats, parse
 from tilewright.compiler.build.executable import distinct_kernels
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.model import CompiledModel
+from tilewright.compiler.passes.formats.recipe import format_in, formats_in
 from tilewright.compiler.runtime.host import resolve_target
 from tilewright.tuner.measure.kernel_bench import KernelBench
 from tilewright.tuner.measure.model_bench import ModelBench
@@ -122,3 +124,30 @@ class WinnersCrashInPlace(Stopwatch):
 
 class WinnersLoseInPlace(Stopwatch):
     tuned = 1.1
+
+
+class NarrowIsFaster(Stopwatch):
+    """A layer takes 1 ms in float32, `narrow` times that in bytes, and twice as long as those in any other format."""
+
+    narrow = 0.25
+
+    def _rigged(self, lineup, timing):
+        formats = {name: format_in(text) for name, text in formats_in(dict(lineup.choices)).items()}
+        layers = self._layers if self._samples else {}
+        seconds = {
+            name: 1e-3 * (self.narrow * (1 if "int8" in formats[name] else 2) if name in formats else 1)
+            for name in layers
+        }
+        laps = [0.0] * len(timing.calls)
+        for name, layer in layers.items():
+            laps[next(at for at, call in enumerate(timing.calls) if layer.nodes & call.nodes)] += seconds[name]
+        rounds = len(timing.runs)
+        return Timing((sum(laps) + 1e-4,) * rounds, timing.calls, tuple((lap,) * rounds for lap in laps))
+
+    @functools.cached_property
+    def _layers(self):
+        return self._formats.survey()
+
+
+class NarrowIsSlower(NarrowIsFaster):
+    narrow = 1.2

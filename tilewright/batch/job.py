@@ -22,8 +22,10 @@ from tilewright.compiler.runtime.limits import MAX_THREADS
 from tilewright.compiler.target import Target
 from tilewright.db.rows import Shapes
 from tilewright.interop import archives
+from tilewright.interop.samples import read_samples
 from tilewright.interop.sources import locate
 from tilewright.tuner.cluster.roster import TargetPool
+from tilewright.tuner.samples import Samples
 from tilewright.tuner.sizes import sizes_to_tune
 
 
@@ -34,6 +36,7 @@ class LoadedItem:
     sizes: list[Shapes]
     target: Target
     numerics: Numerics
+    samples: list[Mapping[str, Any]] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,8 @@ class Item:
     has_default_threads: bool = False
     pool: TargetPool | None = None
     log_name: str | None = None
+    max_error: float | None = None
+    samples: Path | None = None
 
     def on(self, pool: TargetPool) -> Item:
         threads = min(pool.cores, MAX_THREADS) if self.has_default_threads else self.threads
@@ -67,10 +72,19 @@ class Item:
             target = self.pool.target
         model = load(locate(self.path))
         inputs = {} if self.inputs is None else archives.read_inputs(model.inputs, self.inputs)
-        return LoadedItem(model, inputs, sizes_to_tune(model, self.shapes, inputs), target, Numerics(self.precision))
+        numerics = Numerics(self.precision, self.max_error)
+        samples = None if self.samples is None else read_samples(model.inputs, self.samples)
+        if parts := Samples.under(numerics, model, samples):
+            inputs = inputs or dict(parts.typical)
+        return LoadedItem(model, inputs, sizes_to_tune(model, self.shapes, inputs), target, numerics, samples)
 
     def as_dict(self) -> dict[str, Any]:
-        setting = {"threads": self.threads, "precision": self.precision, "weight": self.weight}
+        setting = {
+            "threads": self.threads,
+            "precision": self.precision,
+            "max_error": self.max_error,
+            "weight": self.weight,
+        }
         return {"path": str(self.path), **setting, **({"target": self.target} if self.pool else {})}
 
     def __str__(self) -> str:
@@ -91,12 +105,12 @@ def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> BatchJob:
     budget = flags.get("budget", file.budget)
     if budget is None:
         raise JobFileError(f"{path} has no budget", 'budget = "30m" at the top of the file, or --budget 30m')
-    forced: dict[str, Any] = {key: flags[key] for key in ("target", "precision") if key in flags}
+    forced: dict[str, Any] = {key: flags[key] for key in ("target", "precision", "max_error") if key in flags}
     if "threads" in flags:
         forced["threads"] = (thread_count(flags["threads"]),)
     if not on_cluster:
         target_named(forced.get("target"))
-    common = {key: getattr(file, key) for key in ("threads", "target", "precision")}
+    common = {key: getattr(file, key) for key in ("threads", "target", "precision", "max_error")}
     items = []
     for entry in file.models:
         inherited = {key: value for key, value in common.items() if key not in entry.model_fields_set}
@@ -111,9 +125,8 @@ def _items(entry: ModelEntry, folder: Path) -> list[Item]:
     rest = entry.target, entry.precision or "f32", entry.weight / len(counts), entry.threads is None
     path = entry.path
     name = path.relative_to(folder) if isinstance(path, Path) and path.is_relative_to(folder) else path
-    return [
-        Item(str(name), path, entry.shapes, entry.inputs, threads, *rest, log_name=entry.name) for threads in counts
-    ]
+    more: dict[str, Any] = {"log_name": entry.name, "max_error": entry.max_error, "samples": entry.samples}
+    return [Item(str(name), path, entry.shapes, entry.inputs, threads, *rest, **more) for threads in counts]
 
 
 def explain_failure(error: Exception) -> str:
@@ -121,4 +134,5 @@ def explain_failure(error: Exception) -> str:
     if not isinstance(error, TilewrightError):
         return f"a fault in Tilewright: {error!r}"
     remedy = re.sub(r"--shape (.+)=(\w+)", r'shapes = { "\1" = "\2" }', error.remedy)
-    return str(TilewrightError(error.message, remedy.replace("--inputs FILE.npz", 'inputs = "FILE.npz"')))
+    remedy = re.sub(r"--(inputs|samples) ([^\s,]+)", r'\1 = "\2"', remedy.replace("--max-error ", "max_error = "))
+    return str(TilewrightError(error.message, remedy))

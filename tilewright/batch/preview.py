@@ -17,6 +17,7 @@ from tilewright.db.errors import LogError, MissingLogError
 from tilewright.db.location import Location
 from tilewright.db.log import Log, open_log
 from tilewright.db.rows import Plan, Setting, Shapes
+from tilewright.records import bounds
 from tilewright.records.setting import setting_of
 from tilewright.tuner.search.task import Task
 from tilewright.tuner.search.task_scheduler import TaskScheduler
@@ -87,6 +88,11 @@ def _survey(job: BatchJob, item: Item, log: Log | None) -> _Survey:
         loaded = item.load()
         setting = setting_of(loaded.target, item.threads, item.precision)
         plans = [p for p in log.plans(loaded.model.structure, setting) if p.shapes in loaded.sizes] if log else []
+        plans = (
+            bounds.admitted(plans, loaded.model.weights_digest, item.max_error)
+            if item.max_error
+            else bounds.exact(plans)
+        )
         kernels: dict[str, Kernel] = {}
         for shapes in loaded.sizes:
             choices = next((plan.choices for plan in plans if plan.shapes == shapes), {})

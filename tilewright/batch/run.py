@@ -170,6 +170,8 @@ class _Turns:
             threads=item.threads,
             target=item.target,
             precision=item.precision,
+            max_error=item.max_error,
+            samples=loaded.samples,
             progress=progress,
             cluster=self._cluster,
             _forgotten=self._forgotten[loaded.target, item.threads],

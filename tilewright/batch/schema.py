@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
@@ -16,6 +16,7 @@ from tilewright.base.errors import InputError, TilewrightError
 from tilewright.base.options import LARGEST_SEED, Precision, Strategy
 from tilewright.base.text import read_shapes
 from tilewright.compiler.arguments import budget_seconds, thread_count
+from tilewright.compiler.numerics import Numerics
 from tilewright.compiler.target import INSTRUCTION_SETS
 from tilewright.db.location import Location
 from tilewright.interop.sources import is_remote
@@ -130,6 +131,9 @@ class SettingKeys(Table):
     threads: ThreadCounts | None = None
     target: TargetName | None = None
     precision: Precision | None = None
+    max_error: Annotated[float, _explained(lambda value: Numerics(max_error=cast(float, value)).max_error)] | None = (
+        None
+    )
 
 
 class SearchOptions(Table):
@@ -144,6 +148,7 @@ class ModelEntry(SettingKeys):
     name: str | None = Field(default=None, pattern=r"\S")
     shapes: Shapes = {}
     inputs: FilePath | None = None
+    samples: FilePath | None = None
     weight: float = Field(default=1, ge=1e-6, le=1e6)
 
 

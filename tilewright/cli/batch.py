@@ -12,6 +12,7 @@ from tilewright.batch.preview import Preview, preview
 from tilewright.batch.run import JobReport, run_job
 from tilewright.cli.output import print_json, print_table, print_text
 from tilewright.cli.progress import INTERRUPTED, showing_progress
+from tilewright.db.front import show_numbers
 from tilewright.tuner.cluster.settings import Cluster
 from tilewright.tuner.events import BUSY
 
@@ -76,7 +77,8 @@ def _print_report(report: JobReport) -> None:
 
 def _named(item: Item) -> tuple[str, int]:
     name = item.name + ("" if item.pool is None else f" on {item.pool.key}")
-    return name + ("" if item.precision == "f32" else f" ({item.precision})"), item.threads
+    numbers = show_numbers(item.precision, item.max_error)
+    return name + ("" if numbers == "f32" else f" ({numbers})"), item.threads
 
 
 def _print_errors(errors: dict[str, str]) -> None:

@@ -137,7 +137,7 @@ MODELS = Layout(
         "target": lambda row: row.target,
         "CPU": lambda row: " on ".join(filter(None, (row.cpu, row.host))),
         ">threads": lambda row: row.threads,
-        "format": lambda row: row.precision,
+        "format": lambda row: row.numbers,
         "size": lambda row: row.shapes,
         ">gain": lambda row: row.gain,
         "tuned (UTC)": lambda row: _moment(row.tuned_at),

@@ -11,7 +11,7 @@ from typer import Context, Exit, Option
 from tilewright.base.errors import ModelError, TilewrightError
 from tilewright.base.options import SearchOptions
 from tilewright.cli import tune as flags
-from tilewright.cli.options import Inputs, Json, ModelPath, Precision, parse_shapes
+from tilewright.cli.options import Inputs, Json, MaxError, ModelPath, Precision, parse_shapes
 from tilewright.cli.output import print_json, print_text, tell
 from tilewright.cli.progress import INTERRUPTED, showing_progress
 from tilewright.cli.samples import read_inputs
@@ -20,17 +20,31 @@ from tilewright.compiler.arguments import budget_seconds
 from tilewright.compiler.frontend.load import external_files, load
 from tilewright.compiler.frontend.weights import Initializers
 from tilewright.compiler.ir.expr import OperandError
+from tilewright.compiler.numerics import Numerics
 from tilewright.interop import sources
+from tilewright.interop.samples import read_samples, sample_files
 from tilewright.records.client import jobs
 from tilewright.records.client.connection import Service
 from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
 from tilewright.tuner.report import Report, known_part
+from tilewright.tuner.samples import Samples
 from tilewright.tuner.sizes import sizes_to_tune
 
 NOT_FINISHED = 1  # The exit status, if the job failed or was cancelled.
 
 _EVENTS: dict[str, type[Event]] = {"phase": PhaseStarted, "trial": TrialFinished, "notice": Notice}
-_PASSED_ON = ("budget", "threads", "target", "precision", "trials", "seed", "strategy", "early_stop", "force")
+_PASSED_ON = (
+    "budget",
+    "threads",
+    "target",
+    "precision",
+    "max_error",
+    "trials",
+    "seed",
+    "strategy",
+    "early_stop",
+    "force",
+)
 _TARGET_HELP = "An instruction set that the service can measure, or all for each of them."
 
 
@@ -46,6 +60,8 @@ def submit(
     threads: Annotated[int | None, Option(metavar="N", help="Left out, the measuring machine's cores.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help=_TARGET_HELP)] = None,
     precision: Precision = "f32",
+    max_error: MaxError = None,
+    samples: flags.Samples = None,
     trials: flags.Trials = None,
     seed: flags.Seed = 0,
     strategy: flags.SearchStrategy = "model",
@@ -59,8 +75,14 @@ def submit(
     SearchOptions(trials, seed, strategy, early_stop, force)
     path = sources.locate(model)
     loaded = load(path)
-    sizes_to_tune(loaded, shapes, read_inputs(path, inputs))
+    given = None if samples is None else read_samples(loaded.inputs, samples)
+    parts = Samples.under(Numerics(precision, max_error), loaded, given)
+    sizes_to_tune(loaded, shapes, read_inputs(path, inputs) or (parts.typical if parts else {}))
     request = {key: context.params[key] for key in _PASSED_ON} | {"name": name or loaded.name, "shapes": shapes}
+    if samples is not None:
+        request["samples"] = [jobs.upload(service, file) for file in sample_files(samples)]
+    if max_error is None:
+        del request["max_error"]  # An older service refuses a key that it does not know.
     job = jobs.submit(service, request | _upload(service, path, inputs))
     page = f"{service.url}/jobs/{job['id']}"
     tell(f"Submitted job {job['id']}: {page}")

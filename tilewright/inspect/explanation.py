@@ -152,7 +152,7 @@ def _variant(model: CompiledModel, variant: Variant) -> Iterator[str]:
         yield f"  while {', '.join(map(str, variant.guards))}"
     for site, option in chosen_algorithms(variant).items():
         yield f"  {option} for {site}"
-    yield from variant.advice.remarks().splitlines()
+    yield from variant.advice.remarks
 
 
 def _graphs(model: CompiledModel) -> Iterator[str]:

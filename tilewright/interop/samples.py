@@ -23,7 +23,7 @@ _REMEDY = "a folder with one .npz file for each input that the model meets in us
 def read_samples(ports: Sequence[Port], samples: SampleSource) -> list[Mapping[str, Any]]:
     """Of many, an even spread. Of an iterator, which may never end, the first."""
     if isinstance(samples, str | os.PathLike):
-        return [archives.read_inputs(ports, file) for file in _spread(sample_files(Path(samples)))]
+        return [archives.read_inputs(ports, file) for file in sample_files(Path(samples))]
     if isinstance(samples, Mapping | bytes) or not isinstance(samples, Iterable):
         raise InputError(f"`samples` cannot be a {type(samples).__name__}", _REMEDY)
     chosen: Iterable[Any] = (
@@ -40,7 +40,7 @@ def sample_files(folder: Path) -> list[Path]:
     if not files:
         inner = next((each.parent for each in sorted(folder.glob("*/*.npz"))), None)
         raise InputError(f"{str(folder)!r} has no .npz files", f"--samples {inner}" if inner else _REMEDY)
-    return sorted(files)
+    return _spread(sorted(files))
 
 
 def _spread(items: Sequence[T]) -> list[T]:

@@ -49,7 +49,7 @@ def why_exact(plans: Sequence[Plan], weights: str, bound: float) -> str:
     return "no lossy plan within the bound is faster"
 
 
-def show_accuracy(accuracy: Accuracy) -> str:
+def show_accuracy(accuracy: Accuracy) -> tuple[str, ...]:
     measure = f" by the metric {accuracy.metric}" if accuracy.metric else ""
     lines = [f"The plan is lossy: its error{measure} measured {show_error(accuracy.error)}."]
     width = max((len(layer.format) for layer in accuracy.layers), default=0)
@@ -58,7 +58,7 @@ def show_accuracy(accuracy: Accuracy) -> str:
         f"  {layer.format:{width}}  {show_seconds(layer.seconds):>9}  {layer.share:5.0%}  {layer.name}"
         for layer in accuracy.layers
     ]
-    return "\n".join(lines)
+    return tuple(lines)
 
 
 def _is_same_size(one: Plan, other: Plan) -> bool:

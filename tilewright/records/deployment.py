@@ -17,6 +17,7 @@ from tilewright.compiler.build.picks import cached_default_schedule
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.numerics import Numerics
+from tilewright.compiler.passes.formats.words import Dot
 from tilewright.compiler.presets import read_preset, typical_target
 from tilewright.compiler.runtime.host import runnable_targets
 from tilewright.compiler.target import Target
@@ -72,6 +73,9 @@ def deployment(
         provenance = f"Default schedules: {why_missing(planned, setting_on(lender))}."
         if lender in cpus and all(setting.target != setting_on(lender).target for setting in planned):
             provenance += f" Kernels that other models share may take records from {lender}."
+    if numerics.max_error and Dot.of(lender, 8) != Dot.of(wanted, 8):
+        numerics = Numerics()
+        provenance += " Its lossy plans do not serve: the target multiplies bytes otherwise, so the error would differ."
     try:
         advice = advisor(model, db=location, target=lender, threads=threads, numerics=numerics, records=records)
     except NotTunedError as error:

@@ -72,7 +72,7 @@ def advisor(
     def advise(ranked: Sequence[Plan]) -> Advice:
         choices, shapes = (ranked[0].choices, ranked[0].shapes) if ranked else ({}, None)
         identity = functools.partial(lookup.identity, ranked)
-        remarks = functools.partial(_remarks, ranked[0].accuracy if ranked else None, why_exact)
+        remarks = _remarks(ranked[0].accuracy if ranked else None, why_exact)
         return Advice(functools.partial(lookup.pick, ranked), choices, shapes, identity, lookup.still_holds, remarks)
 
     advice = [advise(_by_distance(plans, plan.shapes)) for plan in plans] or [advise([])]
@@ -83,9 +83,9 @@ def advisor(
     return nearest
 
 
-def _remarks(accuracy: Accuracy | None, why_exact: str) -> str:
+def _remarks(accuracy: Accuracy | None, why_exact: str) -> tuple[str, ...]:
     if accuracy is None:
-        return why_exact and f"The model runs in float32: {why_exact}."
+        return (f"The model runs in float32: {why_exact}.",) if why_exact else ()
     from tilewright.records.bounds import show_accuracy  # noqa: PLC0415 - a start without a bound does without
 
     return show_accuracy(accuracy)

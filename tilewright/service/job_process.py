@@ -56,6 +56,7 @@ class JobOrder:
     options: Json
     trials_done: Mapping[str, int]
     longest: float
+    samples: Sequence[Path] = ()
 
 
 def main(_lock: int) -> None:
@@ -117,8 +118,9 @@ def _tune(order: JobOrder, tell: Callable[[Json], None]) -> Report | FleetReport
     model = load(order.model)
     tell({"type": "model", "structure": model.structure})
     inputs = order.inputs and archives.read_inputs(model.inputs, order.inputs)
+    samples = [archives.read_inputs(model.inputs, path) for path in order.samples] or None
     del model
-    tune_one = functools.partial(_tune_one, order, inputs=inputs, **order.options)
+    tune_one = functools.partial(_tune_one, order, inputs=inputs, samples=samples, **order.options)
     if order.cluster is None or not order.targets:
         return tune_one(cluster=order.cluster, progress=progress)
     from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
@@ -130,7 +132,7 @@ def _tune_one(order: JobOrder, *, cluster: Any, target: str | None, trials: int 
     """Unlike the public `tune`, it goes on with no trial left, to confirm what earlier attempts have found."""
     done = order.trials_done.get(target if target and order.targets else "", 0)
     options |= {"trials": trials and max(trials - done, 0), "started": time.monotonic()}
-    options["numerics"] = Numerics(options.pop("precision"))
+    options["numerics"] = Numerics(options.pop("precision"), options.pop("max_error"))
     if cluster is not None:
         from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 

@@ -14,6 +14,7 @@ from tilewright.compiler.arguments import budget_seconds
 from tilewright.compiler.runtime.limits import MAX_THREADS
 from tilewright.db.account import Account, JobOutcome, Speedup
 from tilewright.db.job_queue import State
+from tilewright.interop.samples import MOST_SAMPLES
 from tilewright.tuner.sizes import MOST_SIZES
 
 LARGEST_COUNT = 2**31 - 1
@@ -80,6 +81,8 @@ class JobRequest(BaseModel):
         None, pattern=r"^\w[\w-]{0,99}$", description='A name or a key from /v1/fleet, or "all" for every target.'
     )
     precision: Precision = "f32"
+    max_error: float | None = Field(None, ge=0, allow_inf_nan=False, description="Above 0, it needs `samples`.")
+    samples: list[Digest] = Field([], max_length=MOST_SAMPLES, description="Uploaded .npz files, one for each sample.")
     trials: int | None = Field(None, ge=1, le=LARGEST_COUNT, description="Stop after so many, on each target.")
     seed: int = Field(0, ge=0, le=LARGEST_SEED)
     strategy: Strategy = "model"
@@ -104,7 +107,7 @@ class JobRequest(BaseModel):
 
     @property
     def uploads(self) -> set[str]:
-        return {*self.files.values(), *filter(None, [self.inputs])}
+        return {*self.files.values(), *filter(None, [self.inputs]), *self.samples}
 
 
 class QueuedJob(BaseModel):

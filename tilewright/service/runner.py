@@ -33,7 +33,7 @@ _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3.0, 300.0
 _GLANCE_SECONDS = 1.0  # Within this, an idle service takes its lock back from a database that has restarted.
 _TIDYING_SECONDS = 3600.0
 _OVERTIME_SHARE, _OVERTIME_SECONDS = 0.25, 300.0  # Beyond its budget, before a job counts as hung.
-_PASSED_ON = {"shapes", "threads", "precision", "trials", "seed", "strategy", "early_stop", "force"}
+_PASSED_ON = {"shapes", "threads", "precision", "max_error", "trials", "seed", "strategy", "early_stop", "force"}
 
 
 @dataclass(frozen=True)
@@ -187,9 +187,10 @@ class Runner:
         # The workers of an earlier attempt's target may not have rejoined yet.
         targets = [*story.earlier_targets, EVERY_TARGET] if request.target == EVERY_TARGET else []
         inputs = self._uploads.path(request.inputs) if request.inputs else None
+        samples = [self._uploads.path(digest) for digest in request.samples]
         longest = story.budget_left * (1 + _OVERTIME_SHARE) + _OVERTIME_SECONDS
         return JobOrder(
-            folder / request.model_file, inputs, self._cluster, targets, options, story.trials_done, longest
+            folder / request.model_file, inputs, self._cluster, targets, options, story.trials_done, longest, samples
         )
 
     def _follow(self, uid: str, process: JobProcess, story: Story) -> Json:

@@ -135,6 +135,7 @@ class FormatBench:
             inputs=self._pinned,
             advisor=lambda _: advice,
             lazy=True,
+            general=False,
             weights=self._weights,
         )
 

@@ -8,14 +8,14 @@ from tilewright.base.paired import interval, ratio
 from tilewright.compiler.ir.describe import describe
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.passes.formats.recipe import formats_in
-from tilewright.db.front import bound_for, front_of, show_formats
+from tilewright.db.front import front_of
 from tilewright.db.rows import KernelRow, Plan, PlannedKernel, Verdict
 from tilewright.records.bounds import relative_time
 from tilewright.records.pattern import pattern_of
 from tilewright.tuner.plan.formats import Point
 from tilewright.tuner.plan.lineup import Entrant
 from tilewright.tuner.plan.workload import Workload
-from tilewright.tuner.report import KernelResult, ModelResult, TradeOff
+from tilewright.tuner.report import KernelResult, ModelResult
 from tilewright.tuner.search.task import Task
 
 Tasks = Mapping[str, Task]
@@ -67,14 +67,6 @@ def plan_of_point(point: Point, symbolic: bool) -> Plan:
     return Plan(dict(lineup.shapes), symbolic, dict(lineup.choices), entries, before.runs, after.runs, point.accuracy)
 
 
-def tradeoffs_of(plans: Iterable[Plan]) -> tuple[TradeOff, ...]:
-    lossy = [(plan, plan.accuracy) for plan in plans if plan.accuracy and relative_time(plan) < 1]
-    return tuple(
-        TradeOff(accuracy.error, bound_for(accuracy), 1 / relative_time(plan), show_formats(accuracy))
-        for plan, accuracy in front_of(lossy, lambda pair: pair[1].error, lambda pair: relative_time(pair[0]))
-    )
-
-
 def verdicts_of(workload: Workload, tuned: Entrant, tasks: Tasks) -> dict[tuple[str, str], Verdict]:
     """For each kernel's best schedule, whether the plan has it."""
     bests = {key: tasks[key].best.schedule for key in workload.base.build.kernels if tasks[key].is_started}
@@ -100,9 +92,8 @@ def result_of(workload: Workload, tasks: Tasks, plans: Iterable[Plan]) -> ModelR
     formats = formats_in(dict(last.lineup.choices))
     choices = {site: option for site, option in sorted(last.lineup.choices) if site not in formats}
     error = workload.accuracy.error if workload.accuracy and formats else None
-    return ModelResult(
-        workload.shapes, before, after, confirmed, choices, tuple(kernels), bounds, error, tradeoffs_of(plans)
-    )
+    front = front_of((plan.accuracy, 1 / relative_time(plan)) for plan in plans if plan.accuracy)
+    return ModelResult(workload.shapes, before, after, confirmed, choices, tuple(kernels), bounds, error, front)
 
 
 def _kernel_result(workload: Workload, key: str, task: Task | None) -> KernelResult:

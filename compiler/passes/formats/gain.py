@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from tilewright.compiler.ir import tensors
 from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.ir.expr import Call, Expr, const
-from tilewright.compiler.ir.graph import Graph, Tensor, computed
+from tilewright.compiler.ir.expr import Call, Expr, Load, const
+from tilewright.compiler.ir.graph import Assemble, Graph, Tensor, computed
 from tilewright.compiler.ir.term import walk
 
 _BOUNDING = {"sqrt", "sigmoid", "tanh", "exp", "pow", "sin", "cos"}
@@ -44,12 +44,24 @@ class Gains:
     def __init__(self, graph: Graph) -> None:
         self._sources: dict[Tensor, tuple[Tensor, ...]] = {x: (x,) for x in float_inputs(graph)}
         self._scaling = set(self._sources)
+        self._batched = {x for x in self._sources if x.rank > 1}  # Each item depends on that of the inputs alone.
         for tensor in computed(graph):
             if tensor.operands:
                 found = (source for operand in tensor.operands for source in self._sources.get(operand, ()))
                 self._sources[tensor] = tuple(dict.fromkeys(found))
                 if self._scales(tensor):
                     self._scaling.add(tensor)
+                if self._keeps_items_apart(tensor):
+                    self._batched.add(tensor)
+
+    def _keeps_items_apart(self, tensor: Tensor) -> bool:
+        fed = {operand for operand in tensor.operands if self._sources.get(operand)}
+        if tensor.rank < 2 or not fed <= self._batched or any(each.shape[0] != tensor.shape[0] for each in fed):
+            return False
+        if isinstance(tensor.primitive, Assemble):
+            return all(each.place[0] == each.tensor.axes[0] for each in tensor.primitive.pieces if each.tensor in fed)
+        loads = walk(tensor.body, Load)
+        return bool(loads) and all(load.indices[0] == tensor.axes[0] for load in loads if load.source in fed)
 
     def _scales(self, tensor: Tensor) -> bool:
         calls = walk(tensor.primitive, Call)
@@ -63,10 +75,10 @@ class Gains:
         sources = self._sources.get(data, ())
         if not sources:
             return Gain(None, None)
-        by_item = data.rank > 1 and all(source.rank > 1 and source.shape[0] == data.shape[0] for source in sources)
+        by_item = data in self._batched
         largest = functools.reduce(Tensor.maximum, (_largest(source, by_item) for source in sources))
         if data not in self._scaling:
-            return Gain(largest.smaller(0) + 1, None)
+            return Gain(largest.minimum(0) + 1, None)
         values = ((largest > LARGEST_SIGNAL).where(0, largest) * (1 / reach)).maximum(1)
         return Gain(values, 1 / values)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilewright.base.text import show_shapes
 from tilewright.db.account import Circumstances
+from tilewright.db.front import show_numbers
 from tilewright.inspect.report.svg import Markup, tag
 
 STYLE = """
@@ -27,7 +28,7 @@ def how_to_use(held: Circumstances, db: str) -> Markup:
     facts = {
         "Shapes": "; ".join(map(show_shapes, held.sizes)),
         "Threads": str(held.threads),
-        "Format": held.precision,
+        "Format": show_numbers(held.precision, held.max_error),
         "CPU": held.machine,
     }
     holds = tag("p", *(tag("span", tag("b", f"{name} "), text) for name, text in facts.items()), class_="holds")

@@ -12,8 +12,9 @@ from tilewright.base.errors import TilewrightError
 from tilewright.base.files import replacing
 from tilewright.base.text import show_count
 from tilewright.db.account import show_speedup
-from tilewright.db.answers import Job, TimedPlan, TimedTrial
-from tilewright.inspect.report import charts, figures, outcome
+from tilewright.db.answers import Job, TimedPlan, TimedTrial, leading, on_front_with
+from tilewright.db.front import front_of
+from tilewright.inspect.report import charts, figures, fronts, outcome
 from tilewright.inspect.report.svg import Markup, shortened, tag
 from tilewright.tuning_log import TuningLog
 
@@ -88,12 +89,13 @@ def _in_this_page(kind: str, digest: str) -> str:
 
 def results(log: TuningLog, db: str, address: figures.Address, **filters: Any) -> list[Markup]:
     """The report's parts, which need `STYLE` beside them. `db` is how the reader's code names the log."""
-    plans, cut = _newest_plans(log, filters)
+    every, cut = _newest_plans(log, filters)
+    plans = leading(every)
     jobs = log.jobs(limit=MOST_LISTED_JOBS, **filters)
     if not plans:
         return [outcome.sentence(jobs[0].account.sentence), outcome.code(_GO_ON), _jobs(jobs)] if jobs else []
     opening = outcome.sentence(_summary(plans, jobs)), outcome.how_to_use(plans[0].circumstances, db)
-    return [*opening, *cut, *_sections(log, plans, db, address), _jobs(jobs)]
+    return [*opening, *cut, *_fronts(plans, every), *_sections(log, plans, db, address), _jobs(jobs)]
 
 
 def _summary(plans: Sequence[TimedPlan], jobs: Sequence[Job]) -> str:
@@ -171,6 +173,7 @@ def _labels(plans: Sequence[TimedPlan]) -> list[str]:
             show_count(plan.threads, "thread") if len({other.threads for other in plans}) > 1 else "",
             plan.target if len({other.target for other in plans}) > 1 else "",
             f"code generator {plan.codegen}" if plan.codegen != max(other.codegen for other in plans) else "",
+            f"max_error={plan.circumstances.max_error:g}" if plan.circumstances.max_error else "",
             plan.shapes if any(o.structure == plan.structure and o.shapes != plan.shapes for o in plans) else "",
         ]
         labels.append(", ".join(shortened(part, _LONGEST_NAME) for part in parts if part))
@@ -185,6 +188,15 @@ def legend(labels: dict[str, str]) -> Markup:
     return tag(
         "p", *(tag("span", tag("i", class_=style), text, class_="key") for style, text in labels.items()), class_="keys"
     )
+
+
+def _fronts(plans: Sequence[TimedPlan], every: Sequence[TimedPlan]) -> list[Markup]:
+    parts = []
+    for label, plan in zip(_labels(plans), plans, strict=True):
+        if points := front_of((p.accuracy, p.speedup or 0) for p in on_front_with(plan, every) if p.accuracy):
+            parts += [tag("p", tag("strong", label)), fronts.front(points)]
+    note = "Each error was measured on samples that played no part in calibrating or in choosing the formats."
+    return [section("Error against speed", note, *parts)] if parts else []
 
 
 def _speedups(labels: Sequence[str], plans: Sequence[TimedPlan], address: figures.Address) -> Markup:

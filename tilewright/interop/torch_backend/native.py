@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,8 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from tilewright.api import Model
 from tilewright.base.errors import ModelError
+from tilewright.compiler.frontend.load import ModelSource
+from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.variant import REMEMBERED_SIZES
 from tilewright.interop.torch_backend.options import Options
 from tilewright.interop.torch_backend.split import NativePart, value_of
@@ -25,14 +27,18 @@ from tilewright.interop.torch_backend.translation import Translation
 from tilewright.interop.torch_backend.weights import Constants, Watch, worth_checking
 from tilewright.interop.torch_export.assumptions import shape_of
 
+CALIBRATING_CALLS = 32
 
-@dataclass(frozen=True)
+
+@dataclass
 class _Bound:
-    """A model with the values of some weights in it."""
+    """A model with the values of some weights in it. While it has a `source`, it gathers `samples` to tune that on."""
 
     model: Model
     fed: list[tuple[int, str]]  # The position and the name of each input that a run is given.
     watch: Watch
+    source: ModelSource | None
+    samples: dict[str, dict[str, Array]] = field(default_factory=dict)
 
 
 class Native:
@@ -50,7 +56,21 @@ class Native:
         inputs, sizes = operands + weights, tuple(map(shape_of, operands)) if self._has_free_sizes else ()
         translation = self._by_sizes.get(sizes) or self._translate(inputs, sizes)
         bound = self._find(translation, weights) or self._compile(translation, inputs, weights)
-        return translation.tensors(bound.model.run({name: translation.array(at, inputs[at]) for at, name in bound.fed}))
+        arrays = {name: translation.array(at, inputs[at]) for at, name in bound.fed}
+        if bound.source is not None:
+            self._gather(bound, arrays)
+        return translation.tensors(bound.model.run(arrays))
+
+    def _gather(self, bound: _Bound, arrays: dict[str, Array]) -> None:
+        from tilewright.tuner.samples import digest_if_telling  # noqa: PLC0415 - only tuning under a bound gathers
+
+        with self._lock:
+            if digest := digest_if_telling(list(arrays.values())):
+                bound.samples[digest] = {name: array.copy() for name, array in arrays.items()}
+            if bound.source is not None and len(bound.samples) >= CALIBRATING_CALLS:
+                source, samples, bound.source, bound.samples = bound.source, bound.samples, None, {}
+                self._options.tune(source, samples=list(samples.values()))
+                bound.model = self._options.compile(source)
 
     def _translate(self, inputs: Sequence[Any], sizes: Hashable) -> Translation:
         with self._lock:
@@ -91,10 +111,11 @@ class Native:
             watch = Watch(tensors, self._options.freeze, partial(self._drop, key))
             model = translation.model_with(constants)
             fed = [(at, name) for at, name in translation.names.items() if at not in constants]
-            if translation not in self._tuned:
-                self._options.tune(model, {name: translation.array(at, inputs[at]) for at, name in fed})
+            source = model if self._options.needs_samples else None
+            if source is None and translation not in self._tuned:
+                self._options.tune(model, inputs={name: translation.array(at, inputs[at]) for at, name in fed})
                 self._tuned.add(translation)
-            bound = self._bound[key] = _Bound(self._options.compile(model), fed, watch)
+            bound = self._bound[key] = _Bound(self._options.compile(model), fed, watch, source)
             return bound
 
 

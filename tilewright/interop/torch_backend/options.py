@@ -14,7 +14,6 @@ from tilewright.base.errors import InputError
 from tilewright.base.options import Precision, Records
 from tilewright.compiler.arguments import budget_seconds, thread_count
 from tilewright.compiler.frontend.load import ModelSource
-from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.numerics import Numerics
 from tilewright.db.location import Where
 from tilewright.tuner.events import Progress
@@ -46,16 +45,23 @@ class Options:
         Numerics(given.precision, given.max_error)
         if given.budget is not None:
             budget_seconds(given.budget)
+            if given.max_error and not given.freeze:
+                raise InputError("a lossy plan holds for one set of weights, and these are live", '"freeze": True')
             if given.records == "ignore":
                 raise InputError("records='ignore' would leave unused what the budget is spent on", "leave one out")
         return given
 
-    def tune(self, model: ModelSource, inputs: Mapping[str, Array]) -> None:
+    @property
+    def needs_samples(self) -> bool:
+        return self.budget is not None and bool(self.max_error)
+
+    def tune(self, model: ModelSource, **data: Any) -> None:
+        """`data` are the `inputs` or the `samples`."""
         if self.budget is not None:
-            api.tune(model, inputs=inputs, budget=self.budget, progress=self.progress, **self._setting())
+            api.tune(model, budget=self.budget, progress=self.progress, **data, **self._setting())
 
     def compile(self, model: ModelSource) -> api.Model:
-        return api.compile(model, records=self.records, max_error=self.max_error, **self._setting())
+        return api.compile(model, records=self.records, **self._setting())
 
     def _setting(self) -> dict[str, Any]:
-        return {"db": self.db, "threads": self.threads, "target": self.target, "precision": self.precision}
+        return {name: getattr(self, name) for name in ("db", "threads", "target", "precision", "max_error")}

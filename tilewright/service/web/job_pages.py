@@ -9,8 +9,9 @@ from typing import get_args
 from tilewright.base.options import Precision
 from tilewright.base.text import show_count, show_duration, show_gain, show_shapes
 from tilewright.db.account import show_speedup
+from tilewright.db.answers import leading
 from tilewright.db.job_queue import OPEN, Json
-from tilewright.inspect.report import charts, figures, outcome
+from tilewright.inspect.report import charts, figures, fronts, outcome
 from tilewright.inspect.report.page import convergence, curve_of, legend, section
 from tilewright.inspect.report.svg import Markup, tag
 from tilewright.service.messages import QueuedJob
@@ -66,6 +67,8 @@ def _form(earlier: QueuedJob | None = None) -> Markup:
         field("Threads", tag("input", type="number", name="threads", min=1, placeholder="all cores")),
         field("Most trials", tag("input", type="number", name="trials", min=1, placeholder="no limit")),
         field("Precision", tag("select", *(tag("option", each) for each in get_args(Precision)), name="precision")),
+        field("Error bound", tag("input", type="number", name="max_error", min=0, step="any", placeholder="none")),
+        field("Samples for it (.npz)", tag("input", type="file", name="samples", multiple="")),
         class_="fields more",
     )
     details = tag("details", tag("summary", "More options"), more)
@@ -138,11 +141,12 @@ def _result(report: Report, result: ModelResult) -> Markup:
         f"At {show_shapes(result.shapes)}: {result.verdict}.",
         legend({"before": "untuned", "after": "tuned"}),
         charts.before_and_after("Time of each kernel", [whole, *figures.slowest(kernels)]),
+        *([fronts.front(result.front)] if result.front else []),
     )
 
 
 def _convergence(log: TuningLog, reports: Sequence[Report]) -> list[Markup]:
-    plans = [plan for report in reports if report.job for plan in log.plans(job=report.job)][: charts.COLOURS]
+    plans = leading([plan for report in reports if report.job for plan in log.plans(job=report.job)])[: charts.COLOURS]
     return [convergence([curve_of(log, plan) for plan in plans])] if plans else []
 
 

@@ -57,7 +57,7 @@ def models(log: TuningLog, query: Mapping[str, str]) -> Page:
             "Model": lambda row: _with_detail(link(row.model, "models", row.structure), row.structure[:SHOWN_DIGEST]),
             "Tuned for": lambda row: _with_detail(link(row.target, "targets", row.target), row.cpu),
             ">Threads": lambda row: row.threads,
-            "Format": lambda row: row.precision,
+            "Format": lambda row: row.numbers,
             "Shapes": lambda row: row.shapes or "-",
             ">Gain": lambda row: row.gain,
             "When": lambda row: _with_detail(moment(row.tuned_at), row.stale and f"Stale: {row.stale}"),

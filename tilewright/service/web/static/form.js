@@ -34,11 +34,14 @@ function combinations(axes) {
 
 export function setUpForm(form) {
   const { model, title, data, inputs: samples, shapes, budget, target, threads, trials, precision } = form.elements;
+  const { max_error: bound, samples: realInputs } = form.elements;
   const [button, output] = [form.querySelector("button"), form.querySelector("output")];
   const earlier = JSON.parse(form.dataset.request);
   const sizes = new Map(); // A field for each free dimension, by its label.
   let digest = earlier.model;
   let inputs = null;
+
+  const hasSamples = () => samples.files.length || realInputs.files.length || earlier.inputs || earlier.samples?.length;
 
   async function upload(file, say) {
     const progress = (share) => say(`Uploading ${file.name}: ${Math.round(100 * share)}%`);
@@ -83,7 +86,7 @@ export function setUpForm(form) {
       if (open < 0) {
         const shapeAt = (point) => input.shape.map((size, axis) => (isFree(size) ? point[place(axis)] : size));
         chosen[input.name] = points.map(shapeAt);
-      } else if (!shapes.value.trim() && !samples.files.length && !earlier.inputs) {
+      } else if (!shapes.value.trim() && !hasSamples()) {
         sizes.get(labelOf(input, open)).focus();
         throw new Error(`Give a size for ${labelOf(input, open)}: tuning needs one for each free dimension.`);
       }
@@ -103,9 +106,12 @@ export function setUpForm(form) {
       threads: threads.valueAsNumber || null,
       trials: trials.valueAsNumber || null,
       precision: precision.value,
+      max_error: bound.value === "" ? null : bound.valueAsNumber,
+      samples: bound.valueAsNumber && !realInputs.files.length ? (earlier.samples ?? []) : [],
       external_data: { ...earlier.external_data },
     };
     if (samples.files.length) request.inputs = await upload(samples.files[0], say);
+    for (const file of realInputs.files) request.samples.push(await upload(file, say));
     for (const file of data.files) request.external_data[file.name] = await upload(file, say);
     const job = await post("/v1/jobs", request);
     say("");
@@ -121,7 +127,7 @@ export function setUpForm(form) {
 
   function fillFromEarlier() {
     title.value = earlier.name;
-    for (const field of [budget, target, threads, trials, precision]) field.value = earlier[field.name] ?? "";
+    for (const field of [budget, target, threads, trials, precision, bound]) field.value = earlier[field.name] ?? "";
     const entries = Object.entries(earlier.shapes);
     const written = ([name, all]) => all.map((shape) => `${name}=${shape.join("x") || "scalar"}`);
     shapes.value = entries.flatMap(written).join(" ");
