@@ -17,6 +17,7 @@ KEPT_OUTPUTS = 128  # Of each projection's weights.
 STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Of a range, on either side. What few samples have shown of a channel, others pass.
 MARGIN = 0.05
+DEVIATIONS = 4  # A channel's range holds so many to either side of its mean, as far as any channel has gone.
 LEAST_SHARE = 1 / 32  # Of the typical channel's size. One that the samples left idle is not stretched further.
 
 
@@ -50,6 +51,13 @@ class Observed:
         return np.concatenate(self._rows)
 
     @property
+    def ranges(self) -> tuple[Array, Array]:
+        means, squares, _ = self.moments
+        spread = DEVIATIONS * np.sqrt(np.maximum(squares - means**2, 0))
+        lows, highs = np.maximum(means - spread, self.lows.min()), np.minimum(means + spread, self.highs.max())
+        return np.minimum(self.lows, lows), np.maximum(self.highs, highs)
+
+    @property
     def moments(self) -> Array:
         """The mean, the mean square, and the share that is not zero."""
         return self._sums / self._count
@@ -76,7 +84,7 @@ class Calibration:
 
     def _by_range(self, chosen: Format, strength: float) -> Recipe:
         """Channels share their level of zero where a border needs one, and else each is centred."""
-        lows, highs = self._observed.lows, self._observed.highs
+        lows, highs = self._observed.ranges
         if self._layer.is_padded or (lows >= 0).all():
             lows, highs = np.minimum(lows, 0), np.maximum(highs, 0)
         spans = _floored(highs - lows)
