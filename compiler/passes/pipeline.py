@@ -12,8 +12,8 @@ from tilewright.compiler.ir.verify import verify
 from tilewright.compiler.passes.bands import fuse_by_bands
 from tilewright.compiler.passes.borders import skip_padding
 from tilewright.compiler.passes.choices import Choices
-from tilewright.compiler.passes.denormals import drop_dead_weights
 from tilewright.compiler.passes.composites import expand_composites
+from tilewright.compiler.passes.denormals import drop_dead_weights
 from tilewright.compiler.passes.directions import split_directions
 from tilewright.compiler.passes.formats.narrowing import narrow_formats
 from tilewright.compiler.passes.fuse import fuse
