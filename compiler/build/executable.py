@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from tilewright.compiler.build.memory_plan import Slot, plan_memory, planned_byt
 from tilewright.compiler.build.packing import Weight, pack
 from tilewright.compiler.build.script import ScriptWriter, Word
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.composites import TiledRoutine
 from tilewright.compiler.ir.dim import Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Tensor
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.program import Copy, Launch, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import cached, substitute, walk
+from tilewright.compiler.passes.patterns import Contraction
 from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.image import Image, Linked
 from tilewright.compiler.runtime.limits import participants, require_memory
@@ -82,6 +84,7 @@ class Executable:
             faults=tuple((number, launch.faults) for number, launch in enumerate(self.launches) if launch.faults),
             may_never_end=_may_never_end(self.program.steps),
             in_place=self.program.in_place,
+            suits_all_sizes=_has_only_tiled_products(self._codes),
         )
         return Linked(image, self.blocks, self._arenas)
 
@@ -217,6 +220,11 @@ def _free_symbols(program: Program) -> set[str]:
                 counters.add(step.step.name)
                 pending += step.body
     return {symbol.name for symbol in walk(tuple(sizes), Symbol)} - counters
+
+
+def _has_only_tiled_products(kernels: Collection[Kernel]) -> bool:
+    has_stage = any(Contraction.within(stage.value) for kernel in kernels for stage in kernel.stages)
+    return not has_stage and any(isinstance(kernel.routine, TiledRoutine) for kernel in kernels)
 
 
 def _may_never_end(steps: Sequence[Step]) -> bool:

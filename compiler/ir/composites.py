@@ -8,8 +8,12 @@ from __future__ import annotations
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.expr import Source
-from tilewright.compiler.ir.graph import Compute, Tensor
+from tilewright.compiler.ir.graph import Compute, Routine, Tensor
 from tilewright.compiler.ir.term import Term
+
+
+class TiledRoutine(Routine):
+    """What a template has written. At any sizes, each of its tasks is worth a thread's claim."""
 
 
 class Form(Term):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.composites import TiledRoutine
 from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Check, Const, Expr, Load, Reduce, Repaired, Source
@@ -125,7 +126,7 @@ def _renamed(symbols: Sequence[Symbol]) -> dict[Symbol, Symbol]:
 def _written(template: Template, sizes: tuple[Symbol, ...]) -> Kernel:
     task, code = Axis("task", template.tasks), Builder()
     template.write(code, task)
-    return Kernel(tuple(walk(template, Buffer)), sizes, (), (), Routine(template.name, (), task, code.block))
+    return Kernel(tuple(walk(template, Buffer)), sizes, (), (), TiledRoutine(template.name, (), task, code.block))
 
 
 def _unrepaired(term: Term) -> Expr | None:

@@ -23,6 +23,7 @@ class Image(NamedTuple):
     faults: tuple[tuple[int, tuple[str, ...]], ...]  # The messages of each launch that has some.
     may_never_end: bool
     in_place: tuple[tuple[int, int], ...]  # The inputs and outputs, by position, that may be one array.
+    suits_all_sizes: bool  # Its products choose their course as they run, so no variant for some sizes is faster.
 
 
 class Linked:
