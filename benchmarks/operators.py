@@ -116,5 +116,87 @@ case("resize a photo", 'y = Resize<mode="linear">(x, , , n)', {"n": i64([1, 3, 2
 case("grid sample", "y = GridSample(x, grid)", x=(1, 32, 56, 56), grid=(1, 56, 56, 2))
 case("fourier transform", "y = DFT(x)", x=(64, 1024, 1))
 
+conv("conv 31x31 depthwise", (1, 32, 56, 56), (32, 1, 31, 31), "group=32, pads=[15,15,15,15]")
+conv("conv 1x7", (1, 128, 17, 17), (128, 128, 1, 7), "pads=[0,3,0,3]")
+conv("conv on 1x1 maps", (64, 256, 1, 1), (256, 256, 3, 3), "pads=[1,1,1,1]")
+conv("conv on 2x2 maps", (8, 256, 2, 2), (256, 256, 3, 3), "pads=[1,1,1,1]")
+conv("conv of 2 planes each", (1, 32, 56, 56), (64, 1, 3, 3), "group=32, pads=[1,1,1,1]")
+conv("conv in 3 groups", (1, 60, 28, 28), (60, 20, 3, 3), "group=3, pads=[1,1,1,1]")
+conv("conv of a filter bank", (1, 1, 16000), (514, 1, 512), "strides=[160]")
+conv("conv of 255 taps", (1, 1, 48000), (1, 1, 255))
+conv("conv causal and dilated", (1, 64, 2048), (64, 64, 2), "dilations=[512], pads=[512,0]")
+conv("conv depthwise in a volume", VOLUME, (16, 1, 3, 3, 3), "group=16, pads=[1,1,1,1,1,1]")
+conv("transposed conv by 8", (1, 128, 200), (128, 64, 16), "strides=[8], pads=[4,4]", "ConvTranspose")
+conv("transposed conv of a volume", VOLUME, (16, 8, 2, 2, 2), "strides=[2,2,2]", "ConvTranspose")
+case("conv with input weights", "y = Conv<pads=[1,1,1,1]>(x, w)", x=(1, 64, 28, 28), w=(64, 64, 3, 3))
+case("correlation of two maps", "y = Conv<group=128>(x, w)", x=(1, 128, 29, 29), w=(128, 1, 5, 5))
+case("product with a transposed input", "y = Gemm<transB=1>(a, b)", a=(128, 512), b=(256, 512))
+case("gram matrix", "y = Gemm<transA=1>(a, a)", a=(4096, 64))
+case("product of a long sum", "y = MatMul(a, b)", a=(4, 100000), b=(100000, 4))
+case("weights times an input", "y = MatMul(w, b)", {"w": weights(1, 256, 256)}, b=(4, 256, 100))
+case(
+    "distances of all pairs",
+    "d = Sub(a, b) s = Mul(d, d) y = ReduceSum(s, k)",
+    {"k": i64([2])},
+    a=(512, 1, 3),
+    b=(1, 512, 3),
+)
+case("max pool of bytes", "y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(x)", x=levels(0, 1, 64, 112, 112))
+case("max pool of a waveform", "y = MaxPool<kernel_shape=[5], strides=[5]>(x)", x=(1, 64, 8000))
+case("average pool of 101 taps", "y = AveragePool<kernel_shape=[101]>(x)", x=(1, 16, 4000))
+case("maximum of bytes", "y = ReduceMax(x, axes)", {"axes": i64([1])}, x=levels(0, 1024, 1024))
+case("mean of outer axes", "y = ReduceMean(x, axes)", {"axes": i64([0, 2])}, x=(64, 100, 60))
+case("running sum of triples", "y = CumSum(x, axis)", {"axis": i64(0)}, x=(50000, 3))
+case("channel shuffle", "r = Reshape(x, k) y = Transpose<perm=[0,2,1,3]>(r)", {"k": i64([1, 2, 32, -1])}, x=IMAGE)
+case("transpose of 5 axes", "y = Transpose<perm=[0,1,3,4,2]>(x)", x=(1, 3, 85, 40, 40))
+case("transpose of small matrices", "y = Transpose<perm=[0,2,1]>(x)", x=(10000, 5, 7))
+case("pixels to floats", "t = Transpose<perm=[0,3,1,2]>(x) y = Cast<to=1>(t)", x=levels(0, 1, 480, 640, 3))
+case("flip", "y = Slice(x, last, end, last, last)", {"last": i64([-1]), "end": i64([-9999])}, x=(512, 777))
+case("flip colours", "y = Slice(x, last, end, last, last)", {"last": i64([-1]), "end": i64([-9])}, x=(480, 640, 3))
+case("gather of triples", "y = Gather(x, i)", x=(8000, 3), i=ints(1, 8000, 100000))
+case("gather of points", "y = GatherND(x, i)", x=(512, 512), i=ints(1, 512, 100000, 2))
+case(
+    "scatter of elements",
+    'y = ScatterElements<reduction="add">(x, i, u)',
+    x=(2000, 32),
+    i=ints(1, 2000, 8000, 32),
+    u=(8000, 32),
+)
+case(
+    "scatter into a large table",
+    "y = ScatterElements<axis=1>(x, i, u)",
+    x=(16, 32000),
+    i=np.tile(np.arange(50), (16, 1)),
+    u=(16, 50),
+)
+case("compress", "y = Compress<axis=0>(x, keep)", x=(25000, 6), keep=rand(1, 25000) > 0)
+case("top 2 of 8", "v, y = TopK(x, k)", {"k": i64([2])}, x=(8192, 8))
+case("top 300 of 25000", "v, y = TopK(x, k)", {"k": i64([300])}, x=(25000,))
+case("top 3 of columns", "v, y = TopK<axis=0>(x, k)", {"k": i64([3])}, x=(200, 1000))
+case("resize pixels", 'y = Resize<mode="linear">(x, , , n)', {"n": i64([1, 224, 224, 3])}, x=(1, 480, 640, 3))
+case("resize bytes", "y = Resize(x, , , n)", {"n": i64([1, 3, 640, 640])}, x=levels(0, 1, 3, 480, 500))
+case("resize a volume", 'y = Resize<mode="linear">(x, , k)', {"k": f32([1, 1, 2, 2, 2])}, x=(1, 8, 16, 16, 16))
+case(
+    "resize with corners aligned",
+    'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , , n)',
+    {"n": i64([1, 21, 257, 257])},
+    x=(1, 21, 33, 33),
+)
+case("fold patches", "y = Col2Im(x, size, block)", {"size": i64([58, 58]), "block": i64([3, 3])}, x=(1, 288, 3136))
+case(
+    "suppression",
+    "y = NonMaxSuppression(b, s, most, overlap)",
+    {"most": i64([100]), "overlap": f32([0.5])},
+    b=(1, 3000, 4),
+    s=(1, 4, 3000),
+)
+case(
+    "regions",
+    "y = RoiAlign<output_height=7, output_width=7, sampling_ratio=2>(x, r, i)",
+    x=IMAGE,
+    r=abs(rand(1, 50, 4)) * 25 + f32([0, 0, 27, 27]),
+    i=ints(0, 1, 50),
+)
+
 if __name__ == "__main__":
     compare(OPERATORS, __doc__)

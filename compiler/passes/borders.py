@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dim, Dims
-from tilewright.compiler.ir.expr import Const, Expr, Reduce, const
+from tilewright.compiler.ir.expr import Const, Expr, Load, Reduce, const
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor, compute
-from tilewright.compiler.ir.term import replaced, substitute, walk
+from tilewright.compiler.ir.tensors import shifted
+from tilewright.compiler.ir.term import replaced, substitute, variables, walk
 from tilewright.compiler.passes.fidelity import Fidelity
 from tilewright.compiler.passes.patterns import Contraction, binding, is_constant, loaded, points, real_axes
 from tilewright.compiler.passes.rewriting import Context, rule
@@ -19,14 +20,14 @@ from tilewright.compiler.passes.rewriting import Context, rule
 MOST_PARTS = 9  # Each is a kernel, with its own copy of the weights that it uses.
 OFFERED_SHARE, USUAL_SHARE = 0.85, 0.6  # Of the products that remain. Above the second, Winograd saves more.
 FEWEST_OUTPUTS = 16  # Positions in a part, on average. With fewer, fetching the weights is what takes the time.
-FEWEST_PRODUCTS = 2**22
+FEWEST_PRODUCTS = 2**20
 
 
 @dataclass(frozen=True)
 class _Stretch:
     """The `outputs` along `axis`, whose windows have just these `taps` along `tap` inside the image."""
 
-    axis: Axis
+    axis: Axis | None  # None for a single output.
     outputs: range
     tap: Axis
     taps: range
@@ -35,34 +36,28 @@ class _Stretch:
 @rule(Fidelity.EXACT)
 def skip_padding(tensor: Tensor, context: Context) -> Tensor | None:
     """conv(pad(x), W)  ->  conv(x, W[1:]), conv(x, W) and conv(x, W[:-1]), side by side along each axis."""
-    product = Contraction.within(tensor.body)
+    product, axes = Contraction.within(tensor.body), real_axes(tensor.axes)
     if product is None or not product.is_plain or not is_constant(product.weight):
         return None
-    image = _image(loaded(product.data))
-    axes = real_axes(tensor.axes)
-    if image is None or points([*axes, *product.reduce.axes]) < FEWEST_PRODUCTS:
+    image, products = _image(loaded(product.data)), points([*axes, *product.reduce.axes])
+    if image is None or products < FEWEST_PRODUCTS:
         return None
-    cells = _cells(image, product.data.indices)
-    padded = [
-        axis for axis, extent in zip(image.place, product.data.source.shape, strict=True) if _is_short(axis, extent)
-    ]
-    cuts = [_stretches(cells[own], own.extent, axes, product.reduce.axes) for own in walk(tuple(padded), Axis)]
-    if not cuts or len(cuts) != len(padded) or not all(cuts) or len({cut[0].axis for cut in cuts}) < len(cuts):
+    cuts = _cuts(image, product.data, product.reduce.axes)
+    if not cuts or math.prod(map(len, cuts)) > MOST_PARTS:
+        return None
+    share = math.prod(map(_share_inside, cuts))
+    if share > OFFERED_SHARE:
         return None
     parts = list(itertools.product(*cuts))
-    share = math.prod(
-        sum(len(s.outputs) * len(s.taps) for s in cut) / points([cut[0].axis, cut[0].tap]) for cut in cuts
-    )
-    if len(parts) > MOST_PARTS or share > OFFERED_SHARE or len({cut[0].tap for cut in cuts}) < len(cuts):
-        return None
     positions = points(axis for axis in axes if axis not in product.weight.variables)
-    pays = share <= USUAL_SHARE and positions >= FEWEST_OUTPUTS * len(parts)
+    pays = share <= USUAL_SHARE and (len(parts) == 1 or positions >= FEWEST_OUTPUTS * len(parts))
     sizes = f"{'x'.join(str(points([axis])) for axis in axes)} by {points(product.reduce.axes)}, {share:.0%} inside"
     options = dict.fromkeys(("read", "skipped"), Fidelity.EXACT)
     if context.choose("padding", sizes, options, "skipped" if pays else "read") == "read":
         return None
-    term = image.tensor[substitute(image.tensor.axes, cells)] * product.weight
-    return Tensor(tensor.dtype, tensor.shape, Assemble(tuple(_part(tensor, product.reduce, term, p) for p in parts)))
+    term = _inside(image, product.data.indices) * product.weight
+    pieces = tuple(_part(tensor, product.reduce, term, part) for part in parts)
+    return pieces[0].tensor if len(pieces) == 1 else Tensor(tensor.dtype, tensor.shape, Assemble(pieces))
 
 
 def _image(source: Tensor) -> Piece | None:
@@ -79,41 +74,59 @@ def _image(source: Tensor) -> Piece | None:
     return inside[0] if is_shifted and len(moved) == len(axes) else None
 
 
-def _is_short(place: Dim, extent: Dim) -> bool:
-    """Whether the image fills less than the whole of an axis."""
-    return dim.product(axis.extent for axis in walk(place, Axis)) != extent
+def _own_axis(image: Piece, place: Dim) -> Axis | None:
+    """The image's axis at this index of its place. It has none where it is one cell wide."""
+    return next((axis for axis in real_axes(image.tensor.axes) if isinstance(place - axis, int)), None)
 
 
-def _cells(image: Piece, indices: Dims) -> dict[Axis, Dim]:
-    """The image's own index on each of its axes, for these indices of the padded tensor."""
-    pairs = zip(indices, image.place, strict=True)
-    return {
-        own: index - (place - own)
-        for index, place in pairs
-        for own in real_axes(image.tensor.axes)
-        if isinstance(place - own, int)
-    }
+def _inside(image: Piece, indices: Dims) -> Expr:
+    """The element at indices of the padded tensor that lie inside the image."""
+    owners = ((_own_axis(image, place), index - place) for index, place in zip(indices, image.place, strict=True))
+    cells = {own: own + shift for own, shift in owners if own is not None}
+    return image.tensor[substitute(image.tensor.axes, cells)]
 
 
-def _stretches(cell: Dim, size: Dim, axes: Sequence[Axis], reduced: Sequence[Axis]) -> list[_Stretch]:
-    """For `cell = stride * axis + dilation * tap + first` in an image of this size. None for any other index."""
-    own, taps = ([axis for axis in among if axis in walk(cell, Axis)] for among in (axes, reduced))
-    if len(own) != 1 or len(taps) != 1:
+def _cuts(image: Piece, data: Load, reduced: Sequence[Axis]) -> list[list[_Stretch]]:
+    """The stretches along each padded axis. Nothing, unless each is a plain window of its own."""
+    cuts = []
+    for index, place, extent in zip(data.indices, image.place, data.source.shape, strict=True):
+        own = _own_axis(image, place)
+        size, cell = (1, index - place) if own is None else (own.extent, index - place + own)
+        if size != extent:
+            cuts.append(_stretches(cell, size, reduced))
+    used = [axis for cut in cuts for stretch in cut[:1] for axis in (stretch.axis, stretch.tap) if axis is not None]
+    return cuts if all(cuts) and len(set(used)) == len(used) else []
+
+
+def _stretches(cell: Dim, size: Dim, reduced: Sequence[Axis]) -> list[_Stretch]:
+    """For `cell = stride * axis + dilation * tap + first` in an image of this size. Nothing for any other index."""
+    taps = [axis for axis in reduced if axis in variables(cell)]
+    own = [axis for axis in walk(cell, Axis) if axis not in taps]
+    if len(own) > 1 or len(taps) != 1:
         return []
-    axis, tap = own[0], taps[0]
-    stride, dilation = dim.coefficient(cell, axis), dim.coefficient(cell, tap)
-    numbers = [size, axis.extent, tap.extent, stride, dilation, substitute(cell, {axis: 0, tap: 0})]
+    axis, tap = own[0] if own else None, taps[0]
+    along = (1, 1) if axis is None else (axis.extent, dim.coefficient(cell, axis))
+    corner = substitute(cell, dict.fromkeys([*own, tap], 0))
+    numbers = [size, *along, tap.extent, dim.coefficient(cell, tap), corner]
     known = [number for number in numbers if isinstance(number, int)]
     if len(known) < len(numbers) or min(known[:-1]) < 1:
         return []
-    length, outputs, count, step, gap, first = known
-    starts = [first + gap * n for n in range(count)]
-    edges = {min(max(-((start - edge) // step), 0), outputs) for start in starts for edge in (0, length)}
+    length, outputs, stride, count, dilation, first = known
+    starts = [first + dilation * n for n in range(count)]
+    edges = {min(max(-((start - edge) // stride), 0), outputs) for start in starts for edge in (0, length)}
+    if len(edges) > MOST_PARTS + 1:
+        return []
     found = []
     for begin, end in itertools.pairwise(sorted({0, outputs, *edges})):
-        inside = [n for n, start in enumerate(starts) if 0 <= start + step * begin < length]
+        inside = [n for n, start in enumerate(starts) if 0 <= start + stride * begin < length]
         found.append(_Stretch(axis, range(begin, end), tap, range(inside[0], inside[-1] + 1) if inside else range(0)))
     return found
+
+
+def _share_inside(cut: Sequence[_Stretch]) -> float:
+    return sum(len(stretch.outputs) * len(stretch.taps) for stretch in cut) / (
+        cut[-1].outputs.stop * points([cut[0].tap])
+    )
 
 
 def _part(tensor: Tensor, reduce: Reduce, term: Expr, stretches: Sequence[_Stretch]) -> Piece:
@@ -123,14 +136,9 @@ def _part(tensor: Tensor, reduce: Reduce, term: Expr, stretches: Sequence[_Stret
     reduced = tuple(real_axes(tuple(fewer.get(axis, axis) for axis in reduce.axes)))
     total = Reduce(reduce.dtype, "add", reduced, term) if reduced else term
     body = replaced(tensor.body, reduce, total if all(s.taps for s in stretches) else const(0, reduce.dtype))
-    outputs: dict[Dim, range] = {s.axis: s.outputs for s in stretches}
-
-    def place(i: Dims) -> Dims:
-        return tuple(
-            index + outputs[axis].start if axis in outputs else index
-            for index, axis in zip(i, tensor.axes, strict=True)
-        )
-
+    outputs: dict[Dim | None, range] = {s.axis: s.outputs for s in stretches}
+    starts = tuple(outputs[axis].start if axis in outputs else 0 for axis in tensor.axes)
     shape = [len(outputs[axis]) if axis in outputs else n for axis, n in zip(tensor.axes, tensor.shape, strict=True)]
+    place = shifted(starts)
     part = compute(shape, lambda i: substitute(body, binding(tensor, place(i))))
     return Piece(part, place(part.axes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.evaluate import evaluate
@@ -38,8 +39,11 @@ def multiply_levels(tensor: Tensor, context: Context) -> Tensor | None:
     Without the scales, that is an integer operator. With them, it is a float one between `DequantizeLinear` nodes.
     """
     product = Contraction.within(tensor.body)
-    if tensor.body is None or product is None or not product.is_plain or not is_constant(product.weight):
+    if tensor.body is None or product is None or not product.is_plain:
         return None
+    if not is_constant(product.weight):
+        total = _of_two_inputs(product)
+        return None if total is None else with_body(tensor, replaced(tensor.body, product.reduce, total))
     data, weight = _Data.of(loaded(product.data)), Quantized.of(product.weight)
     if data is None or weight is None or weight.zero.dtype.is_float:
         return None
@@ -68,12 +72,25 @@ def _in_floats(product: Contraction, axes: list[Axis], data: _Data, centred: Loa
     """A depthwise window has no neighbours in memory to share a lane. Its sum is short, so floats hold it exactly."""
     reduced = product.reduce.axes
     channels = [axis for axis in axes if axis in centred.variables]
-    if not channels or not product.data.variables.issuperset(channels) or points(reduced) > LONGEST_FLOAT_SUM:
-        return None
-    if not all(isinstance(axis.extent, int) for axis in reduced):
+    if not channels or not product.data.variables.issuperset(channels) or not _is_short(product.reduce):
         return None
     x = data.centred()[product.data.indices]
     return Reduce(DType.F32, "add", reduced, x * over([*axes, *reduced], centred.cast(DType.F32)))
+
+
+def _of_two_inputs(product: Contraction) -> Expr | None:
+    """Neither is packed into lanes, and floats multiply several times as fast as 32-bit integers."""
+    if product.reduce.dtype is not DType.I32 or not _is_short(product.reduce):
+        return None
+    left, right = _Data.of(loaded(product.data)), _Data.of(loaded(product.weight))
+    if left is None or right is None:
+        return None
+    term = left.centred()[product.data.indices] * right.centred()[product.weight.indices]
+    return Reduce(DType.F32, "add", product.reduce.axes, term).cast(DType.I32)
+
+
+def _is_short(reduce: Reduce) -> bool:
+    return dim.provably_at_most(dim.product(axis.extent for axis in reduce.axes), LONGEST_FLOAT_SUM)
 
 
 def _in_lanes(

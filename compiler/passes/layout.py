@@ -33,6 +33,7 @@ from tilewright.compiler.schedule.access import stride
 
 WIDE = 16  # An axis this long fills a vector on every target.
 PLANE = 12  # Rows this long use enough of the lanes to beat transposing there and back.
+LARGE_WINDOW = 25  # Taps. Then aligned loads make up for that, if padding copies the data anyway.
 COPY_REUSE = 4  # An operand is worth transposing if each element is read at least this often.
 
 
@@ -121,7 +122,9 @@ def _order_for_weights(product: Contraction, axes: list[Axis], context: Context)
         channels.append(channels.pop(channels.index(max(reversed(channels), key=lambda axis: points([axis])))))
     groups = [axis for axis in by_data if axis in product.weight.variables and axis not in channels]
     is_planar = by_data[-1] not in groups and 0 < stride(product.data, by_data[-1]) <= 2
-    if not channels and is_planar and points(by_data[-1:]) >= PLANE and (context.is_pinned or points(groups) < WIDE):
+    is_large = points(product.reduce.axes) >= LARGE_WINDOW and isinstance(loaded(product.data).primitive, Assemble)
+    wants_planes = points(groups) < WIDE or (context.is_pinned and not is_large)
+    if not channels and is_planar and points(by_data[-1:]) >= PLANE and wants_planes:
         return by_data
     lanes = context.target.vector_bytes // DType.F32.size
     is_float = product.is_plain and product.data.dtype.is_float

@@ -26,8 +26,10 @@ def sums_in(model, choices=None):
         ((1, 3, 13, 11), (5, 3, 3, 3), {"dilations": [7, 5], "pads": [7, 5, 7, 5]}),
         ((2, 3, 21), (5, 3, 2), {"dilations": [30], "pads": [37, 36], "strides": [3]}),
         ((1, 4, 9, 6), (4, 2, 3, 1), {"dilations": [9, 1], "pads": [9, 0, 9, 0], "group": 2}),
+        ((3, 4, 1, 1), (5, 4, 3, 3), {"pads": [1] * 4}),
+        ((1, 4, 2, 1), (5, 4, 3, 3), {"pads": [1] * 4, "strides": [2, 1]}),
     ],
-    ids=["plane", "windows of padding alone", "one tap inside"],
+    ids=["plane", "windows of padding alone", "one tap inside", "one cell", "one output"],
 )
 def test_windows_skip_their_padding(image, filters, attributes, monkeypatch):
     monkeypatch.setattr(borders, "FEWEST_PRODUCTS", 0)
@@ -107,6 +109,14 @@ def test_depthwise_sums_of_extreme_bytes_are_exact_in_floats():
     model, feeds = node_model("ConvInteger", x, fixed(w), group=17, pads=[1] * 4)
     assert [stage.reduce.dtype for stage in sums_in(model)] == [DType.F32]
     assert_same(run(model, feeds), onnx_runtime(model, feeds), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("depth", "dtype"), [(258, DType.F32), (259, DType.I32)])
+def test_products_of_two_byte_inputs_use_floats_while_those_are_exact(depth, dtype):
+    a, b = np.full((3, depth), 255, np.uint8), np.full((depth, 17), 255, np.uint8)
+    model, feeds = node_model("MatMulInteger", a, b)
+    assert [stage.reduce.dtype for stage in sums_in(model)] == [dtype]
+    assert_same(run(model, feeds), [a.astype(np.int32) @ b], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from tilewright.compiler.ir.tensors import axis_number, reshape, routine, splice
 from tilewright.compiler.lower.tiling import Span
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_LONG_ROW = 8  # Elements. A table of each row's writer would outweigh shorter rows.
 
 
 @operator("Scatter", "ScatterElements", since=9)
@@ -60,7 +61,7 @@ def scatter(data: Tensor, rows: Tensor, updates: Tensor, op: str = "none", batch
         reshape(rows, (batches, count)),
         reshape(updates, (batches, count, width)),
     )
-    if op == "none":
+    if op == "none" and (values.simplified(operands[1]).is_constant or dim.value_of(width) >= _LONG_ROW):
         return reshape(_overwritten(*operands), data.shape)
     return reshape(_averaged(*operands) if op == "mean" else _combined(op, *operands), data.shape)
 
@@ -95,19 +96,24 @@ def _last_writers(rows: Tensor, shape: Dims) -> Tensor:
 
 
 def _combined(op: str, data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
-    op = _ON_BOOLEANS[op] if data.dtype is DType.BOOL else op
+    op = _ON_BOOLEANS.get(op, op) if data.dtype is DType.BOOL else op
     batches, height, width = data.shape
 
     def write(code: Builder, task: Dims, outputs: Sequence[Buffer]) -> None:
         (b,), (out,) = task, outputs
-        with code.loop(height) as row:
-            for column in vectors(code, Span.whole(width)):
-                code.store(out[b, row, column], data[b, row, column])
+        if width == 1:
+            for row in vectors(code, Span.whole(height)):
+                code.store(out[b, row, 0], data[b, row, 0])
+        else:
+            with code.loop(height) as row:
+                for column in vectors(code, Span.whole(width)):
+                    code.store(out[b, row, column], data[b, row, column])
         with code.loop(rows.shape[1]) as update:
             landing = code.register(rows[b, update], "row").as_index(height)
             for column in vectors(code, Span.whole(width)):
                 place = out[b, landing, column]
-                code.store(place, Expr.call(op, place, updates[b, update, column]))
+                value = updates[b, update, column]
+                code.store(place, value if op == "none" else Expr.call(op, place, value))
 
     return routine("scatter", [(data.dtype, data.shape)], (batches,), write)[0]
 

@@ -104,7 +104,10 @@ def TopK(x: Tensor, *, k: Dim, axis: int = -1, largest: int = 1) -> tuple[Tensor
         ascending = sort_key(x[(*i[:axis], i[-2], *i[axis:-2])])
         return ~ascending if largest else ascending
 
-    order = _first_in_order((*spliced(x.shape, axis), extent, 1), key, k)
+    keys = compute((*spliced(x.shape, axis), extent, 1), key)
+    order = _first_in_order(
+        keys.shape, key if axis == x.rank - 1 else keys.__getitem__, k
+    )  # Else a copy has them in rows.
     indices = compute(spliced(x.shape, axis, k), lambda i: order[(*spliced(i, axis), i[axis])])
     return compute(indices.shape, lambda i: x[spliced(i, axis, indices[i].as_index(extent))]), indices
 
