@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
+from tilewright.compiler.ir.composites import TiledRoutine
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.schedule.estimate import estimate
 from tilewright.compiler.schedule.schedule import Schedule
@@ -28,6 +29,8 @@ def default_schedule(kernel: Kernel, target: Target, threads: int) -> Schedule:
 
 
 def default_point(space: Space) -> Point:
+    if isinstance(space.kernel.routine, TiledRoutine):  # Its tasks are sized already, however few the hints give.
+        return _start(space)
     kernels = {space.kernel.expecting(SMALL_EXTENT), space.roomy}
     if len(space.kernel.stages) > 1:  # Their scratch memory grows with the sizes.
         kernels.add(space.kernel.expecting(LARGE_EXTENT))

@@ -91,7 +91,7 @@ def _tile(work: Work, tile: Tiles, plan: StageSchedule, target: Target) -> tuple
     """The cycles of one register tile, from start to store, and the instructions in its code."""
     points = dict(tile)
     count = math.prod(points.values())
-    stores = count * _store_cost(work.store, points, plan)
+    stores = count * _store_cost(work, points, plan)
     last = _counts(work.epilogue, points, plan)._replace(stores=stores)
     if not work.reduced:
         return last.cycles + 1, sum(last)
@@ -148,11 +148,12 @@ def _shared_loads(load: Access, points: Points, unrolled: Points) -> float:
     return (apart - distinct) / math.prod(unrolled.values())
 
 
-def _store_cost(store: Access, points: Points, plan: StageSchedule) -> float:
-    stride = store.strides.get(plan.vector, 0)
+def _store_cost(work: Work, points: Points, plan: StageSchedule) -> float:
+    stride = work.store.strides.get(plan.vector, 0)
     if stride <= 1:
         return 1
-    run = min(_run(store, points), SHUFFLED_STRIDE)
+    is_masked = work.extents[plan.vector] < plan.width
+    run = 1 if is_masked else min(_run(work.store, points), SHUFFLED_STRIDE)
     return run if run == stride else 2 * plan.width / run  # Interleaved in registers.
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 
 from tilewright.compiler.backend.emit.elements import STATUS, Elements
 from tilewright.compiler.backend.emit.writer import Operand, Writer, literal
-from tilewright.compiler.ir.dim import Axis
+from tilewright.compiler.ir.dim import Axis, Loaded
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr
 from tilewright.compiler.ir.loops import Assign, Block, For, If, LoopProgram, Prefetch, Register, Store, While
+from tilewright.compiler.ir.term import walk
 
 Registers = dict[Register, Operand]
 
@@ -74,7 +75,7 @@ class _Function:
                     self.elements.statement()
                     if not any(isinstance(inner, For | If) for inner in body):
                         self.indices.hoist(statement)
-                    self._count(axis, literal(0, "i64"), self.indices(axis.extent), body)
+                    self._count(axis, literal(0, "i64"), self._stop(axis), body)
                 case While():
                     self._while(statement)
                 case If():
@@ -89,6 +90,11 @@ class _Function:
             if register.width > 1 and register in value.variables:
                 self.out.settle(assigned[register])
         self.elements.registers |= assigned
+
+    def _stop(self, axis: Axis) -> Operand:
+        """Frozen if it follows from data: LLVM's strength reduction would compute its clamps again in each step."""
+        stop = self.indices(axis.extent)
+        return self.out.value(f"freeze {stop}", "i64") if walk(axis.extent, Loaded) else stop
 
     def _test(self, condition: Expr) -> Operand:
         return next(self.elements.statement([condition]))

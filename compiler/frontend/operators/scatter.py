@@ -12,7 +12,7 @@ from tilewright.compiler.frontend.operators.gather import element_positions, tup
 from tilewright.compiler.frontend.operators.vectors import vectors
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim
-from tilewright.compiler.ir.dim import Dims
+from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Expr, OperandError, as_expr
 from tilewright.compiler.ir.graph import Tensor, compute, constant, full
@@ -63,7 +63,7 @@ def scatter(data: Tensor, rows: Tensor, updates: Tensor, op: str = "none", batch
     )
     if op == "none" and (values.simplified(operands[1]).is_constant or dim.value_of(width) >= _LONG_ROW):
         return reshape(_overwritten(*operands), data.shape)
-    return reshape(_averaged(*operands) if op == "mean" else _combined(op, *operands), data.shape)
+    return reshape(_averaged(*operands), data.shape) if op == "mean" else _combined(op, *operands, data.shape)
 
 
 def _overwritten(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
@@ -95,27 +95,31 @@ def _last_writers(rows: Tensor, shape: Dims) -> Tensor:
     return routine("invert", [(DType.I64, shape)], shape[:1], write)[0]
 
 
-def _combined(op: str, data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+def _combined(op: str, data: Tensor, rows: Tensor, updates: Tensor, shape: Dims | None = None) -> Tensor:
+    """The result has `shape`, if one is given: a reshape after a routine would be a copy."""
     op = _ON_BOOLEANS.get(op, op) if data.dtype is DType.BOOL else op
-    batches, height, width = data.shape
+    (batches, height, width), whole = data.shape, data.shape if shape is None else shape
 
     def write(code: Builder, task: Dims, outputs: Sequence[Buffer]) -> None:
         (b,), (out,) = task, outputs
+
+        def place(row: Dim, column: Dim) -> Expr:
+            return out[dim.unflatten(dim.flatten((b, row, column), data.shape), whole)]
+
         if width == 1:
             for row in vectors(code, Span.whole(height)):
-                code.store(out[b, row, 0], data[b, row, 0])
+                code.store(place(row, 0), data[b, row, 0])
         else:
             with code.loop(height) as row:
                 for column in vectors(code, Span.whole(width)):
-                    code.store(out[b, row, column], data[b, row, column])
+                    code.store(place(row, column), data[b, row, column])
         with code.loop(rows.shape[1]) as update:
             landing = code.register(rows[b, update], "row").as_index(height)
             for column in vectors(code, Span.whole(width)):
-                place = out[b, landing, column]
-                value = updates[b, update, column]
-                code.store(place, value if op == "none" else Expr.call(op, place, value))
+                old, new = place(landing, column), updates[b, update, column]
+                code.store(old, new if op == "none" else Expr.call(op, old, new))
 
-    return routine("scatter", [(data.dtype, data.shape)], (batches,), write)[0]
+    return routine("scatter", [(data.dtype, whole)], (batches,), write)[0]
 
 
 def _averaged(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
