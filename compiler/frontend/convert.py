@@ -12,6 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from tilewright.base.errors import ModelError
 from tilewright.compiler.frontend import limits, operators, registry  # noqa: F401 - `operators` fills the registry
+from tilewright.compiler.frontend.channel_blocks import with_channel_blocks
 from tilewright.compiler.frontend.custom import Definitions
 from tilewright.compiler.frontend.custom_nodes import fitted
 from tilewright.compiler.frontend.element_types import DTYPES, type_name
@@ -77,7 +78,9 @@ class Converter:
             raise ModelError("an input or output of a graph has no name")
         ports = [self._port(info, constants) for info in (*proto.output, *proto.input)]
         declared = {port.name: port for port in ports if port is not None}
-        return _checked(Body(inputs, outputs, constants, self._nodes(proto.node, context), declared))
+        return _checked(
+            with_channel_blocks(Body(inputs, outputs, constants, self._nodes(proto.node, context), declared))
+        )
 
     def function(self, proto: FunctionProto, arguments: _Attributes, caller: NodeContext) -> Body:
         defaults = {text(attribute.name): attribute for attribute in proto.attribute_proto}
