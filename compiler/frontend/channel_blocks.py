@@ -16,10 +16,12 @@ from tilewright.compiler.frontend.registry import OPERATORS
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.graph import Tensor
+from tilewright.compiler.runtime.host import runnable_targets
 
 NARROW, WIDE = 8, 16  # On x86 without AVX-512, and elsewhere.
 EXAMINED_LAYERS = 12
 CERTAIN = 6  # Standard deviations of the evidence that weights without any pattern give.
+SUSPECT = 3
 
 
 def with_channel_blocks(body: Body) -> Body:
@@ -54,14 +56,20 @@ def _by_shapes(filters: Sequence[Tensor]) -> int | None:
 
 
 def _by_values(filters: Sequence[Tensor]) -> int | None:
-    """Filters, channels and taps each have a scale of their own, which is 0 for padding. The wrong block mixes them."""
+    """Filters, channels and taps each have a scale of their own, which is 0 for padding. The wrong block mixes them.
+
+    Untrained weights show no such pattern. For them this CPU's block holds, as it does in ONNX Runtime.
+    """
     examined = sorted((each for each in filters if each.size != 0), key=lambda each: dim.value_of(each.size))
     examined = examined[:EXAMINED_LAYERS]
     evidence = sum(_misfit(each, NARROW) - _misfit(each, WIDE) for each in examined)
     scales = sum(dim.value_of(extent) for each in examined for extent in each.shape)
-    if not abs(evidence) > CERTAIN * 2 * math.sqrt(scales):
-        return None
-    return WIDE if evidence > 0 else NARROW
+    deviations, cpu = abs(evidence) / (2 * math.sqrt(scales)), runnable_targets()[0]
+    suggested = WIDE if evidence > 0 else NARROW
+    own = NARROW if cpu.architecture == "x86_64" and "avx512f" not in cpu.features else WIDE
+    if deviations > CERTAIN or suggested == own:
+        return suggested
+    return None if deviations > SUSPECT else own
 
 
 def _misfit(filters: Tensor, block: int) -> float:
@@ -70,4 +78,4 @@ def _misfit(filters: Tensor, block: int) -> float:
     rest = np.log(sizes.reshape(*sizes.shape[:2], -1) + 1e-3 * sizes.mean() + 1e-30)
     for others in ((1, 2), (0, 2), (0, 1)):
         rest -= rest.mean(others, keepdims=True)
-    return rest.size * math.log(rest.var() + 1e-6)
+    return float(rest.size) * math.log(rest.var() + 1e-6)

@@ -112,9 +112,7 @@ def round_to_bfloat16(tensor: Tensor, context: Context) -> Tensor | None:
         return None
     rows, columns = _reuse(tensor, product)
     # Intel's vdpbf16ps multiplies fewer numbers in a cycle than its FMA units do.
-    is_faster = rows <= MOST_PACKED_ROWS or (
-        _takes_dot(tensor, product, context) and "Intel" not in context.target.vendor
-    )
+    is_faster = rows <= MOST_PACKED_ROWS or (_takes_dot(tensor, product, context) and context.target.vendor != "intel")
     options = {"float32": Fidelity.EXACT, "bfloat16": Fidelity.LOSSY}
     sizes = f"{rows} {points(product.reduce.axes)}->{columns}"
     chosen = context.choose("precision of", sizes, options, "bfloat16" if is_faster else "float32")

@@ -28,6 +28,7 @@ from tilewright.compiler.passes.rewriting import Transformation, rules
 from tilewright.compiler.passes.sequence import sequence
 from tilewright.compiler.passes.siblings import merge_siblings
 from tilewright.compiler.passes.simplify import SIMPLIFICATIONS, fold_constants
+from tilewright.compiler.passes.sparse import skip_zeros
 from tilewright.compiler.passes.views import sink_views, sink_views_into_pieces
 from tilewright.compiler.passes.winograd import use_winograd
 
@@ -43,6 +44,7 @@ BEFORE_FORMATS: Passes = {
     "drop dead weights": rules(drop_dead_weights),
 }
 AFTER_FORMATS: Passes = {
+    "skip zeros": rules(skip_zeros),
     "merge siblings": merge_siblings,
     "sink views": rules(sink_views),
     "fuse": fuse,

@@ -6,6 +6,8 @@ from onnx import helper
 from onnx_models import assert_same, floats, onnx_runtime, parse, run
 
 import tilewright
+from tilewright.compiler.frontend import channel_blocks
+from tilewright.compiler.runtime.host import runnable_targets
 
 PADS = "pads = [1, 1, 1, 1]"
 
@@ -34,7 +36,19 @@ def test_the_block_follows_from_the_file(block, filters, spread):
     assert_same(run(saved_with(block, w), feeds), onnx_runtime(original, feeds), atol=1e-3)
 
 
-@pytest.mark.parametrize("block", [8, 16])
-def test_a_file_that_does_not_tell_is_refused(block):
-    with pytest.raises(tilewright.TilewrightError, match="whether of 8 or of 16"):
-        tilewright.compile(saved_with(block, floats(32, 32, 3, 3)))
+def test_a_file_that_does_not_tell_runs_as_in_onnx_runtime():
+    cpu, w, feeds = runnable_targets()[0], floats(32, 32, 3, 3), {"x": floats(1, 32, 5, 5)}
+    saved = saved_with(8 if cpu.architecture == "x86_64" and cpu.name != "avx512" else 16, w)
+    original = parse(f"g (float[1, 32, 5, 5] x) => (float[1, 32, 5, 5] y) {{ y = Conv<{PADS}>(x, w) }}", w=w)
+    assert_same(run(saved, feeds), onnx_runtime(original, feeds), atol=1e-3)
+
+
+def test_a_file_that_only_hints_at_another_cpu_is_refused(monkeypatch):
+    monkeypatch.setattr(channel_blocks, "CERTAIN", np.inf)
+    w, outcomes = floats(32, 32, 3, 3) * np.exp(floats(32, 1, 1, 1, seed=2) / 2), []
+    for block in (8, 16):
+        try:
+            tilewright.compile(saved_with(block, w))
+        except tilewright.TilewrightError as error:
+            outcomes.append(error.message)
+    assert ["whether of 8 or of 16" in each for each in outcomes] == [True]
