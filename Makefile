@@ -15,6 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help setup demo test lint types imports pytest test-slow fleet test-hosts conformance fuzz install-check lock tree
 .PHONY: models zoo prior bench bench-quick bench-report bench-kernels bench-serving bench-carry-over bench-bf16
 .PHONY: bench-export bench-torch bench-cluster bench-service bench-search bench-log bench-sizes bench-scaling bench-memory
+.PHONY: test-libraries bench-libraries bench-trees
 .NOTPARALLEL:  # Timings need the machine to themselves.
 
 help:
@@ -171,6 +172,23 @@ bench-export: $(READY) $(FOLDER)/resnet50.npz $(FOLDER)/minilm.npz ## Measure ex
 bench-torch: $(READY) ## Measure the back end of torch.compile beside eager PyTorch and Inductor (needs g++)
 	$(BIN)/python -m pip install --quiet --requirement benchmarks/requirements.txt
 	$(BIN)/python benchmarks/torch_compile.py --results $(RESULTS) $(ARGS)
+
+# These libraries pin versions of their own.
+LIBRARIES ?= .build/libraries
+$(LIBRARIES)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(LIBRARIES)
+	$(LIBRARIES)/bin/python -m pip install --quiet --editable . pytest hypothesis onnxruntime fastembed sentence-transformers \
+		optimum-onnx rapidocr-onnxruntime skl2onnx onnxmltools lightgbm
+	@touch $@
+
+test-libraries: $(LIBRARIES)/.ready ## Run real libraries through install(), and real classical pipelines
+	$(LIBRARIES)/bin/python -m pytest -m slow tests/sources/test_libraries.py $(ARGS)
+
+bench-libraries: $(LIBRARIES)/.ready ## Measure fastembed, sentence-transformers and RapidOCR, end to end
+	$(LIBRARIES)/bin/python benchmarks/libraries.py $(ARGS)
+
+bench-trees: $(LIBRARIES)/.ready ## Measure random forests and boosted trees beside ONNX Runtime
+	$(LIBRARIES)/bin/python benchmarks/trees.py $(ARGS)
 
 bench-sizes: $(READY) $(FOLDER)/minilm.npz ## Measure minilm compiled without shapes beside static compiles
 	$(BIN)/python benchmarks/free_sizes.py $(FOLDER)/minilm.onnx $(ARGS)

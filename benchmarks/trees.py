@@ -1,7 +1,6 @@
 """Times random forests and boosted trees beside ONNX Runtime, and fails if any label differs.
 
-pip install scikit-learn skl2onnx onnxmltools lightgbm
-python benchmarks/trees.py --threads 2
+make bench-trees ARGS='--threads 2'
 """
 
 import argparse
@@ -83,7 +82,7 @@ def main():
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--folder", type=Path, default=Path("build/trees"), help="Where the trained models are kept.")
+    parser.add_argument("--folder", type=Path, default=Path(".build/trees"), help="Where the trained models are kept.")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print("| Model | Rows | ONNX Runtime, µs | Tilewright, µs | Speedup | Labels that differ |\n" + "| --- " * 6 + "|")

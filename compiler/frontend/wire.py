@@ -10,7 +10,7 @@ import os
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import AttributeProto, ModelProto, TensorProto
 
 from tilewright.compiler.frontend import limits
 from tilewright.compiler.frontend.storage import OWN_FILE
@@ -18,6 +18,7 @@ from tilewright.compiler.frontend.storage import OWN_FILE
 _LARGE = 4096  # Smaller fields are copied unopened.
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
+_LISTS = (AttributeProto.FLOATS_FIELD_NUMBER, AttributeProto.INTS_FIELD_NUMBER, AttributeProto.STRINGS_FIELD_NUMBER)
 
 # For each message, the fields that can lead to a tensor, by number.
 _LEADS_TO = {
@@ -45,6 +46,9 @@ def _message(stream: BinaryIO, end: int, kind: str, depth: int) -> bytes:
         number, encoding = divmod(key, 8)
         if number == 0 or encoding not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
             raise DecodeError("no such field")
+        if kind == "attribute" and number in _LISTS:  # It holds no tensor then, and may have millions of fields.
+            parts += [_varint(key), stream.read(max(end - stream.tell(), 0))]
+            break
         if encoding != _DELIMITED:
             content = (
                 _varint(_read_varint(stream)) if encoding == _VARINT else stream.read(8 if encoding == _FIXED64 else 4)

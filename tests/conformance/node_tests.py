@@ -99,6 +99,8 @@ def _compare(case, pairs):
 
 def _is_close(actual, expected, case):
     """By the tolerances of ONNX's runner, except that integers must be equal."""
+    if expected.dtype == object:
+        return np.array_equal(actual, expected)
     if "float" not in expected.dtype.name:
         return actual.tobytes() == expected.tobytes()
     rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol

@@ -104,6 +104,7 @@ def other_domains():
     return [
         "## Other domains",
         table(["Domain", "Operators"], *[(domain, ", ".join(group)) for domain, group in names.items()]),
+        "[classical.md](classical.md) describes `ai.onnx.ml`. ZipMap and CategoryMapper work too.",
         "Model-local functions of any domain work too, and so does any operator that ONNX defines by a function body.",
         "## Files from ONNX Runtime's tools",
         ONNX_RUNTIME,
@@ -121,7 +122,7 @@ def page(verdicts):
         f"`make conformance` writes this page from the node tests of onnx {onnx.__version__}.",
         f"Tilewright takes opsets {OLDEST_OPSET} to {NEWEST_OPSET}, with tensors of float16, bfloat16, float32, "
         "float64, bool and integers of 4 to 64 bits.\nStrings, images, training, complex numbers, 2-bit integers "
-        "and floats of 8 bits or fewer are refused by name.",
+        "and floats of 8 bits or fewer are refused by name, but for string class labels.",
         "## ONNX's node tests",
         f"Of {len(verdicts)} tests, {in_scope} use supported types and operators, and {counts['passed']} of those pass "
         f"({counts['passed'] / in_scope:.1%}).",
@@ -129,9 +130,9 @@ def page(verdicts):
         "For rounding, the figure is the largest error as a share of the largest expected value.",
         table(["Test", "Result", "Detail"], *[(v.name, v.status, DISPUTED.get(v.name, v.detail)) for v in listed]),
         "## Random operators",
-        "They hash the seed, the node, the loop step and the position. So a model draws the same numbers in every run\n"
-        "and at any thread count, and they are not NumPy's or ONNX Runtime's. No seed means seed 0. To vary the\n"
-        "noise, feed it as an input.",
+        "They draw new numbers in each run, by hashing the run, the node, the loop step and the position. With a\n"
+        "`seed`, each compiled model repeats the same sequence of runs, at any thread count. The numbers are not\n"
+        "NumPy's or ONNX Runtime's.",
         "## The default domain",
         "The counts are of the tests that hold this operator alone.",
         table(["Operator", "Supported", "Tests"], *operator_rows(verdicts)),

@@ -43,6 +43,9 @@ class Criterion:
         return agreements + [Agreement(name, math.inf, 0, False) for name in ours]
 
     def _judge(self, name: str, actual: Array | None, expected: Array) -> Agreement:
+        if actual is not None and expected.dtype.kind == "U":  # Class labels.
+            is_equal = np.array_equal(actual, expected)
+            return Agreement(name, float(not is_equal), float(is_equal), is_equal)
         if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             return Agreement(name, math.inf, 0, False)
         found = difference(actual, expected)

@@ -17,7 +17,7 @@ from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Dim, Dims
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.expr import Expr
-from tilewright.compiler.ir.graph import Tensor, compute, constant, reduction
+from tilewright.compiler.ir.graph import Alias, Tensor, compute, constant, reduction
 from tilewright.compiler.ir.loops import Assign, Buffer, Builder, Register
 from tilewright.compiler.ir.ops import identity
 from tilewright.compiler.ir.tensors import routine
@@ -105,6 +105,7 @@ def by_walking(keys: Tensor, forest: Forest, values: Array, op: str) -> Tensor:
     walks = -(-trees // bundles)
     neutral = forest.branch_count + len(values) - 1
     roots = np.pad(forest.roots, [(0, 0), (0, bundles * walks - trees)], constant_values=neutral)
+    keys = Tensor(keys.dtype, keys.shape, Alias(keys))  # Stored by rows, whatever layout its producer would like.
     slots, table = constant(_slots(forest, roots.ravel())), constant(values)
 
     def write(code: Builder, task: Dims, outputs: Sequence[Buffer]) -> None:
