@@ -1,30 +1,36 @@
-"""All the variants that an export needs, for any target. Nothing is linked or run."""
+"""All the variants that an export needs, for any target. None of them is linked or run."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from tilewright.base.errors import InputError, ModelError
-from tilewright.compiler.advice import Advice, Advisor
+from tilewright.compiler.advice import Advice, Advisor, default_advisor
 from tilewright.compiler.build.builder import VariantBuilder
+from tilewright.compiler.build.outcomes import are_too_many, outcomes
 from tilewright.compiler.build.specialize import Specializer
 from tilewright.compiler.compiling import compiling
+from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.ir.dim import Dim, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import OperandError
 from tilewright.compiler.ir.guards import Guard
+from tilewright.compiler.ir.term import cached
 from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.ports import Port
+from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.expectation import Expectation
 from tilewright.compiler.runtime.signature import ANY_SIZE, Form
+from tilewright.compiler.runtime.store import Resources
 from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes, Variant
+from tilewright.compiler.runtime.weights import PackedWeights
 from tilewright.compiler.target import Target
 
 _MOST_OPEN_SIZES = 4  # Each doubles the variants, since 0 gets its own. In a tuned model, so does 1.
@@ -34,7 +40,7 @@ _BOUND_THEM = "give sizes or ranges in `shapes`, as in --shape NAME=1x1..64"
 
 
 class _ReadError(OperandError):
-    """The trace names the node that was at work when an OperandError arose."""
+    """Tracing has come to a read."""
 
 
 class AheadOfTime(CompiledModel):
@@ -67,12 +73,21 @@ class AheadOfTime(CompiledModel):
         self._open = {f"{name}.{axis}" for name, pin in pins.items() for axis, e in enumerate(pin) if e is ANY_SIZE}
         self._equations: defaultdict[frozenset[str], set[Dim]] = defaultdict(set)
         self.floors: dict[str, int] = {}
-        expectation = Expectation(model.inputs, pins, {})
+        self.follows_samples = False  # It serves only data that takes the same turns as the samples.
+        self.outcomes: dict[Variant, list[Variant]] = {}  # For each variant that the inputs' shapes lead to.
+        expectation = Expectation(model.inputs, pins, inputs)
         self._limit_open_sizes(expectation)
         with compiling() as scope:
             self._compile_up_front(expectation, scope)
+            if not self.variants:
+                raise InputError(
+                    "the model refuses made-up data, and its shapes depend on data", "give sample `inputs`"
+                )
+            self.outcomes = {first: self.outcomes[first] for first in self.variants}
+            self.variants = tuple(chain(*self.outcomes.values()))
             # Only now, since tracing is quick and may yet show that there are too many.
-            self.executables = [variant.legs[0].region.executable for variant in self.variants]
+            regions = dict.fromkeys(region for variant in self.variants for region in variant.regions)
+            self.executables = [region.executable for region in regions]
 
     def _limit_open_sizes(self, expectation: Expectation) -> None:
         names = list(dict.fromkeys(e.name or e.place for e in expectation.form().free if e.place in self._open))
@@ -88,16 +103,39 @@ class AheadOfTime(CompiledModel):
 
     def _build(self, builder: VariantBuilder, specializer: Specializer, data: Data, done: Done) -> Variant:
         try:
-            variant = self._as_tuned(builder, specializer) or specializer.specialize(_refuse_to_read, done)
+            found = [self._as_tuned(builder, specializer) or specializer.specialize(_refuse_to_read, done)]
         except (InputError, ModelError) as error:
-            if _is_from_a_read(error):
-                raise _unsupported(error.message) from None
-            raise
-        for name, position in variant.positions.items():
-            if not isinstance(position, int):
-                raise _unsupported(f"the output {name!r} is no tensor")
-        self._require_general(variant)
-        return variant
+            if not _is_from_a_read(error):
+                raise
+            found = self._after_reads(builder, specializer, data)
+        for variant in found:
+            for name, position in variant.positions.items():
+                if not isinstance(position, int):
+                    raise _unsupported(f"the output {name!r} is no tensor")
+        self._require_general(found[0])
+        self.outcomes[found[0]] = found
+        return found[0]
+
+    def _after_reads(self, builder: VariantBuilder, specializer: Specializer, data: Data) -> list[Variant]:
+        """What the samples lead to is found out on this CPU, which may not run the target's code."""
+        form, sizes, advice = specializer.call
+        general = not advice.is_tuned
+
+        def replay(hints: Sizes) -> Variant:
+            return builder.specializer(form, sizes, advice, general).replay(hints)
+
+        local, local_advice = self._on_this_cpu
+        first = replay(local.specializer(form, sizes, local_advice, general).specialize(data, {}).hints)
+        if are_too_many(first):
+            self.follows_samples = True
+            return [first]
+        return outcomes(first, replay)
+
+    @cached
+    def _on_this_cpu(self) -> tuple[VariantBuilder, Advice]:
+        target = host.resolve_target()
+        resources = Resources(Config(target, self.threads, FLOAT_ROUNDING), PackedWeights(), [])
+        return VariantBuilder(self.model, resources), default_advisor(target, self.threads)({})
 
     def _require_general(self, variant: Variant) -> None:
         """Code for single values of an unbounded size can never serve them all."""
@@ -114,23 +152,24 @@ class AheadOfTime(CompiledModel):
                     )
 
     def _cover(self, coverage: SizeCoverage, variant: Variant) -> None:
-        """Each stride of a network makes some tensor one wide at another small size, and each such is a variant."""
-        super()._cover(coverage, variant)
+        """Each stride of a network may leave a tensor empty or one wide at another small size, and so add a variant."""
+        guards = dict.fromkeys(guard for each in self.outcomes[variant] for guard in each.entrance.guards)
+        coverage.cover(variant.entrance._replace(guards=tuple(guards)))
         if variant is not self.variants[0]:
             return
         hints = self._open_hints(variant)
         steps = {name: [g for g in variant.guards if g.names == {name} and not g.holds({name: 2})] for name in hints}
-        if math.prod(3 + len(guards) for guards in steps.values()) > _MOST_FOR_SMALL_SIZES:
-            for name, guards in steps.items():
-                if guards and hints[name] > 2:
-                    floor = self.floors[name] = next(n for n in count(2) if all(g.holds({name: n}) for g in guards))
+        if math.prod(3 + len(own) for own in steps.values()) > _MOST_FOR_SMALL_SIZES:
+            for name, own in steps.items():
+                if own and hints[name] > 2:
+                    floor = self.floors[name] = next(n for n in count(2) if all(g.holds({name: n}) for g in own))
                     below = Guard(floor - 1 - Symbol(name, None, -math.inf))
                     coverage.cover(Entrance((), variant.entrance.names, (below,)))
 
     def _open_hints(self, variant: Variant) -> dict[str, int]:
         """What the variant was traced for, by the name of each unbounded size."""
         twins = dict(variant.twins)
-        sizes = enumerate(zip(variant.entrance.names, variant.form.free, variant.hints, strict=True))
+        sizes = enumerate(zip(variant.entrance.names, variant.form.free, variant.hints, strict=False))
         return {name: hint for n, (name, free, hint) in sizes if free.place in self._open and n not in twins}
 
 

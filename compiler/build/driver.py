@@ -28,7 +28,7 @@ UNCLOCKED_POINTS = 2**20  # The clock is read after so much work, and so never i
 _SPINS = 128  # Then a waiting thread starts to offer its core, which matters when there are more threads than cores.
 _AWAKE_NANOSECONDS = 400_000  # Long enough to bridge a serial kernel, or the Python between two runs.
 _PAUSE_NANOSECONDS = 200_000_000  # A pause may wait 5 ms for the GIL.
-_CLOCK_MONOTONIC_COARSE = 6  # Linux's. Reading it takes a few nanoseconds, and never a system call.
+CLOCK_MONOTONIC_COARSE = 6  # Linux's. Reading it takes a few nanoseconds, and never a system call.
 
 
 class Op(IntEnum):
@@ -84,7 +84,7 @@ def machine_ir(*parts: str) -> str:
         unclocked_points=UNCLOCKED_POINTS,
         pause_after=_PAUSE_NANOSECONDS,
         exact_clock=time.CLOCK_MONOTONIC,
-        coarse_clock=_CLOCK_MONOTONIC_COARSE,
+        coarse_clock=CLOCK_MONOTONIC_COARSE,
         tuple_items=tuple.__basicsize__,
         array_data=object.__basicsize__,
     )

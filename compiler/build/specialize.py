@@ -25,6 +25,8 @@ from tilewright.compiler.runtime.generality import GeneralVariant
 from tilewright.compiler.runtime.signature import Form, Free, disagreements, label_of
 from tilewright.compiler.runtime.variant import Data, Done, Entrance, Leg, Sizes, Variant, Wiring
 
+_GUESS = 2
+
 
 class Specializer:
     """Used once. If it fails, its `entrance` still tells which other sizes would fail alike."""
@@ -58,8 +60,13 @@ class Specializer:
         return self._trace(lambda leg, _: self._run(leg, data(leg), done))
 
     def replay(self, hints: Sizes) -> Variant:
-        """The variant that was once traced for these hints. Nothing runs, since they hold the result of every read."""
-        return self._trace(lambda _, count: hints[: len(self._sizes) + count])
+        """The variant for these hints. Nothing runs: they hold the result of every read, or else it is guessed."""
+
+        def advance(_: Leg, count: int) -> Sizes:
+            known = len(self._sizes) + count
+            return (*hints, *[_GUESS] * known)[:known]
+
+        return self._trace(advance)
 
     def _trace(self, advance: Callable[[Leg, int], Sizes]) -> Variant:
         """`advance` gives the sizes that are known after a leg that reads so many."""

@@ -38,19 +38,26 @@ def manifest_of(model: AheadOfTime, name: str, freestanding: bool, provenance: s
         outputs=tuple(outputs),
         max_rank=max(1, *(len(tensor.shape) for tensor in (*inputs, *outputs))),
         variants=tuple(map(_conditions, model.variants)),
+        reads_data=any(len(variant.legs) > 1 for variant in model.variants),
+        can_stop=not freestanding,
     )
 
 
 def example_shapes(variants: Sequence[Variant]) -> list[Shape]:
-    """The smallest inputs that a variant was made for, and empty ones only if there are no others."""
-    variant = min(variants, key=lambda each: math.prod(each.hints) or math.inf)
-    return [shapes[0] for shapes in variant.form.shapes(variant.hints) if shapes is not None]
+    """Sizes of 1, or else the smallest that a variant was made for, and empty inputs only if there are no others."""
+    form = variants[0].form
+    ones = (1,) * len(form.free)
+    served = [each.hints[: len(ones)] for each in variants]
+    if any(len(each.legs) == 1 and each.accepts(ones) for each in variants):
+        served.append(ones)
+    smallest = min(served, key=lambda sizes: math.prod(sizes) or math.inf)
+    return [shapes[0] for shapes in form.shapes(smallest) if shapes is not None]
 
 
 def _result(variant: Variant, output: str) -> tuple[Dims, DType]:
     position = variant.positions[output]
     assert isinstance(position, int)
-    return variant.legs[0].wiring.results[position]
+    return variant.legs[-1].wiring.results[position]
 
 
 def _output(name: str, results: Sequence[tuple[Dims, DType]]) -> TensorSpec:

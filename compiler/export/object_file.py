@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from tilewright.compiler.backend import jit
 from tilewright.compiler.build.ahead import AheadOfTime
-from tilewright.compiler.build.driver import machine_ir
+from tilewright.compiler.build.driver import CLOCK_MONOTONIC_COARSE, machine_ir
 from tilewright.compiler.build.executable import Executable
+from tilewright.compiler.build.outcomes import shared_legs
 from tilewright.compiler.export.cpu_check import baseline, cpu_check_ir
 from tilewright.compiler.export.scripts import Notes, Scripts, scripts_of
 from tilewright.compiler.export.template import fill
@@ -20,7 +22,8 @@ from tilewright.compiler.runtime.draws import DRAWS
 from tilewright.compiler.runtime.exported.abi import MESSAGES, Status, entry_points
 from tilewright.compiler.runtime.exported.manifest import Manifest
 from tilewright.compiler.runtime.memory import ALIGNMENT, HUGE_PAGE, IDLE_SECONDS
-from tilewright.compiler.runtime.script import Listing
+from tilewright.compiler.runtime.script import PAUSED, Listing
+from tilewright.compiler.runtime.variant import Variant
 
 _IDLE_ARENAS = 64  # More callers than these at once allocate for each run.
 _MADV_HUGEPAGE = 14
@@ -31,10 +34,8 @@ def object_file(model: AheadOfTime, manifest: Manifest, weights: WeightsFile) ->
     """The object, and the header of its weights file, which holds a digest of all that went into the object."""
     target, executables = model.target, model.executables
     kernels = {name: source for each in executables for name, source in each.kernel_modules().items()}
-    scripts = [scripts_of(variant, manifest) for variant in model.variants]
     tables = _Tables(weights.offsets)
-    for own, executable in zip(scripts, executables, strict=True):
-        tables.add_variant(own, executable)
+    scripts = [own for outcomes in model.outcomes.values() for own in tables.add_outcomes(outcomes, manifest)]
     parts = [
         machine_ir() if manifest.freestanding else machine_ir(target.architecture, "pool"),
         cpu_check_ir(target, manifest.freestanding),
@@ -59,7 +60,12 @@ def _entry_points(
         "draws_note": notes.draws,
         "inputs": len(manifest.inputs),
         "tensors": notes.tensors,
-        "variants": len(scripts),
+        "variants": len(model.outcomes),
+        "arena_note": notes.arena,
+        "held_note": notes.held,
+        "stop_note": notes.stop,
+        "PAUSED": PAUSED,
+        "coarse_clock": CLOCK_MONOTONIC_COARSE,
         "statuses": statuses,
         "frame_bytes": max(s.frame_bytes for own in scripts for s in (own.admit, own.plan, own.bind, own.echo)),
         "note_words": max(own.note_words for own in scripts),
@@ -81,28 +87,43 @@ def _entry_points(
 
 
 class _Tables:
-    """The constants `@variants` and `@messages`, and all that they point to."""
+    """The constants `@steps`, `@variants` and `@messages`, and all that they point to."""
 
     def __init__(self, offsets: Mapping[str, int]) -> None:
         self._offsets = offsets
         self._constants: dict[str, str] = {}
-        self._variants: list[str] = []
+        self._steps: list[str] = []
+        self._firsts: list[int] = []
         self._before_faults: dict[tuple[str, ...], int] = {}
         known: dict[int, str] = {status: text for status, text in MESSAGES.items() if status < Status.BAD_VALUE}
         self.messages = [known.get(status, _NO_STATUS) for status in range(Status.BAD_VALUE)]
 
-    def add_variant(self, scripts: Scripts, executable: Executable) -> None:
+    def add_outcomes(self, variants: Sequence[Variant], manifest: Manifest) -> list[Scripts]:
+        """A step that does not serve what was read leads to the next variant, after the regions that they share."""
+        self._firsts.append(len(self._steps))
+        added = []
+        for variant, other in zip_longest(variants, variants[1:]):
+            others_first = len(self._steps) + len(variant.legs)
+            for number, leg in enumerate(variant.legs):
+                then = None if leg is variant.legs[-1] else len(self._steps) + 1
+                otherwise = None if other is None else others_first + min(number, shared_legs(variant, other))
+                added.append(scripts_of(variant, manifest, number))
+                self._add_step(added[-1], leg.region.executable, then, otherwise)
+        return added
+
+    def _add_step(self, scripts: Scripts, executable: Executable, *successors: int | None) -> None:
         listings = (scripts.admit, scripts.plan, scripts.bind, scripts.run, scripts.echo)
         faults = _array("i32", [self._status_before(launch.faults) for launch in executable.launches])
-        fields = (self._pointer(constant) for constant in (*map(self._script, listings), faults))
-        self._variants.append(f"{{ {', '.join(f'ptr {field}' for field in fields)} }}")
+        fields = [*map(self._pointer, (*map(self._script, listings), faults)), *map(_step, successors)]
+        self._steps.append(f"{{ {', '.join(f'ptr {field}' for field in fields)} }}")
 
     def finish(self) -> str:
         texts = [text.replace("\0", r"\0").encode(errors="backslashreplace") for text in (*self.messages, _NO_STATUS)]
         messages = [self._pointer(_bytes(text + b"\0")) for text in texts]
         return "\n".join(
             [
-                f"@variants = private constant {_array('%variant', self._variants)}",
+                f"@steps = private constant {_array('%step', self._steps)}",
+                f"@variants = private constant {_array('ptr', [*map(_step, self._firsts)])}",
                 f"@messages = private constant {_array('ptr', messages)}",
                 *(f"{name} = private constant {constant}, align 8" for constant, name in self._constants.items()),
             ]
@@ -129,6 +150,10 @@ class _Tables:
 
     def _pointer(self, constant: str) -> str:
         return self._constants.setdefault(constant, f"@constant{len(self._constants)}")
+
+
+def _step(number: int | None) -> str:
+    return "null" if number is None else f"getelementptr (%step, ptr @steps, i64 {number})"
 
 
 def _words(values: Sequence[int]) -> tuple[str, str]:

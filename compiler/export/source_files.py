@@ -10,11 +10,18 @@ from tilewright.base.text import printable, show_count
 from tilewright.compiler.export.linker import example_command
 from tilewright.compiler.export.template import fill
 from tilewright.compiler.ir.dtype import DType
-from tilewright.compiler.runtime.exported.abi import MESSAGES
+from tilewright.compiler.runtime.exported.abi import MESSAGES, Status
 from tilewright.compiler.runtime.exported.manifest import FILE, Manifest, TensorSpec
 from tilewright.compiler.runtime.inputs import Shape
 
 _HALF_ONES = {DType.F16: "0x3c00", DType.BF16: "0x3f80"}  # The examples handle half floats as their bits.
+_DEPENDING_ON_DATA = [
+    "Its shapes depend on data, so planning finds no room for the outputs. A run whose buffers are too small sets the",
+    "outputs' shapes and returns SMALL_BUFFER. Call it again with larger ones.",
+]
+_ARENA_DEPENDING_ON_DATA = [
+    "One that outgrows the planned arena returns NO_MEMORY, and writes at its start the int64_t bytes that it needs."
+]
 
 
 def header(manifest: Manifest, weights_bytes: int) -> str:
@@ -23,6 +30,8 @@ def header(manifest: Manifest, weights_bytes: int) -> str:
     lines += [f"outputs[{number}]: {tensor}" for number, tensor in enumerate(manifest.outputs)]
     if any(manifest.variants):
         lines.append(f"{FILE} lists the sizes that it serves, in {show_count(len(manifest.variants), 'variant')}.")
+    if manifest.reads_data:
+        lines += _DEPENDING_ON_DATA + _ARENA_DEPENDING_ON_DATA * manifest.freestanding
     statuses = [
         f"    {names['NAME']}_{status.name} = {status.value}, /* {text} */" for status, text in MESSAGES.items()
     ]
@@ -59,6 +68,7 @@ def example_in_c(manifest: Manifest, shapes: Sequence[Shape]) -> str:
         build=example_command(manifest),
         input_slots=f"{names['NAME']}_INPUTS" if manifest.inputs else 1,
         fill_inputs="\n".join(f"    {line}" for line in inputs),
+        element_bytes=", ".join(str(tensor.dtype.size) for tensor in manifest.outputs),
         run=fill(f"{_form(manifest)}.c", **names).rstrip(),
         print_outputs="\n".join(f"    {line}" for line in outputs),
     )
@@ -76,6 +86,8 @@ def example_in_javascript(manifest: Manifest, shapes: Sequence[Shape]) -> str:
         name=manifest.name,
         build=example_command(manifest),
         max_rank=manifest.max_rank,
+        SMALL_BUFFER=Status.SMALL_BUFFER.value,
+        NO_MEMORY=Status.NO_MEMORY.value,
         inputs="\n".join(inputs),
         outputs="\n".join(outputs),
     )

@@ -112,8 +112,8 @@ def test_the_weights_of_another_build_of_the_same_model_are_refused(export):
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        ("g (float[9] x) => (int64[1, m] y) { y = NonZero(x) }", r"exported yet: node 'y' \(NonZero\).*values of"),
-        ("g (float[n] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }", r"exported yet: node 'y' \(Reshape\)"),
+        ("g (float[2, 3, 4, 5] x, int64[1] a) => (float[] y) { y = ReduceSum(x, a) }", "each value that it reads"),
+        ("g (float[6] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }", "give sample `inputs`"),
         ("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }", "the input 'x' is a sequence"),
         ("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }", "the output 'y' is a sequence"),
         ("g (optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", "the input 'x' is an optional"),

@@ -75,7 +75,9 @@ def test_only_the_entry_points_are_public_and_freestanding_code_needs_nothing(ro
     def symbols(option, name):
         return sorted(line.split()[-1] for line in call(["nm", "-g", option, f"{name}/{name}.o"], root).splitlines())
 
-    assert symbols("--defined-only", "first") == [f"first_{f}" for f in ("close", "message", "open", "plan", "run")]
+    assert symbols("--defined-only", "first") == [
+        f"first_{f}" for f in ("close", "message", "open", "plan", "run", "run_until")
+    ]
     assert symbols("--defined-only", "bare") == [f"bare_{f}" for f in ("init", "message", "plan", "run_in")]
     assert symbols("--undefined-only", "bare") == []
 

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -140,6 +142,66 @@ def test_loops_and_their_copies_run_in_both_forms(tmp_path, freestanding):
         check(model, RECURRENT, {"x": floats(steps, 1, 8)})
     with pytest.raises(TilewrightError, match="not exported for"):
         model.run({"x": floats(1, 1, 8)})
+
+
+BRANCHES = parse(
+    """g (float[n] x, bool c) => (int64[1, m] places, float[k] y) {
+        kept = Relu(x)
+        places = NonZero(kept)
+        y = If<then_branch = a () => (float[k] some) { flat = Squeeze(places, zero)  some = Gather(kept, flat) },
+               else_branch = b () => (float[k] both) { both = Concat<axis = 0>(kept, x) }>(c)
+    }""",
+    zero=[0],
+)
+
+
+@pytest.mark.parametrize("freestanding", [False, True])
+def test_shapes_and_branches_may_depend_on_data(tmp_path, freestanding):
+    model = exported(BRANCHES, tmp_path, shapes={"x": (range(1, 10**6),)}, freestanding=freestanding)
+    for x in (floats(9), -abs(floats(4)), np.float32([3]), floats(200_000), floats(30)):
+        for condition in (True, False):
+            check(model, BRANCHES, {"x": x, "c": np.array(condition)})
+    mine = np.empty(18, np.float32)
+    assert model.run({"x": floats(9), "c": False}, out={"y": mine})["y"] is mine
+    subprocess.run(["cc", "example.c", "g.o", "-pthread", "-o", "example"], cwd=tmp_path, check=True)
+    printed = subprocess.run(["./example"], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    assert [line.partition("]")[2] for line in printed.splitlines()] == [" 0 1 2 3", " 1 1 1 1"]
+
+
+@pytest.mark.parametrize("freestanding", [False, True])
+def test_a_run_that_is_repeated_for_room_keeps_its_seeded_draws(tmp_path, freestanding):
+    graph = parse(
+        "g (float[99] x) => (int64[1, m] y) { u = RandomUniformLike<seed = 3.0>(x)  r = Round(u)  y = NonZero(r) }"
+    )
+    model, compiled = exported(graph, tmp_path, freestanding=freestanding), tilewright.compile(graph)
+    for _ in range(3):
+        np.testing.assert_equal(model.run({"x": floats(99)}), compiled.run({"x": floats(99)}))
+
+
+def test_a_model_with_very_many_outcomes_serves_data_like_its_samples(tmp_path):
+    layers = " ".join(f"p{n} = NonZero(x{n})  x{n + 1} = Cast<to = 1>(p{n})" for n in range(5))
+    graph = parse(f"g (float[9] x0) => (float[2, m] x5) {{ {layers} }}")
+    assert "too many places" in tilewright.export(graph, tmp_path).summary
+    model = tilewright.load(tmp_path)
+    check(model, graph, {"x0": np.maximum(floats(9), 0)})
+    with pytest.raises(TilewrightError, match="the shapes that this data leads to"):
+        model.run({"x0": np.zeros(9, np.float32)})
+
+
+def test_ctrl_c_stops_a_run_and_leaves_the_model_usable(tmp_path):
+    graph = parse(
+        """g (int64 steps, bool go, float x) => (float y) {
+            y = Loop<body = b (int64 i, bool c, float s) => (bool d, float t) {
+                t = Neg(s)  d = Identity(c)
+            }>(steps, go, x)
+        }"""
+    )
+    model = exported(graph, tmp_path)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+            model.run({"steps": 2**60, "go": True, "x": 1.0})
+        assert model.run({"steps": 3, "go": True, "x": 1.0})["y"] == -1
 
 
 def test_an_export_runs_where_only_numpy_is_installed(folder):

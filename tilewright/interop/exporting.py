@@ -157,4 +157,9 @@ def _summary(model: AheadOfTime, manifest: Manifest) -> str:
     if model.floors:
         floors = " and ".join(f"{name!r} from {floor} up" for name, floor in model.floors.items())
         lines.append(f"It serves {floors}. Smaller sizes need many more variants: to have them, give ranges.")
+    if model.follows_samples:
+        lines.append(
+            "Its shapes depend on data in too many places to cover all. It serves data that takes the samples' branches "
+            f"and leaves the same tensors empty: see {FILE}."
+        )
     return "\n".join(lines)

@@ -2,8 +2,9 @@
 ; A model starts with the address of its weights, which is 0 until those and the CPU have been checked. If it draws
 ; random numbers, the next word counts its runs.
 
-; The scripts admit, plan, bind, run and echo, and the status before the first fault of each launch.
-%variant = type { ptr, ptr, ptr, ptr, ptr, ptr }
+; One region of a variant: the scripts admit, plan, bind, run and echo, the status before the first fault of each launch,
+; the step that follows it, and the one to try if it does not serve what was read. A variant is known by its first step.
+%step = type { ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
 
 ; For the driver. A script's arguments are words, which follow the address of the weights.
 define internal i64 @argument(ptr %words, i64 %position) {
@@ -18,9 +19,10 @@ define internal i64 @imported(ptr %words, i64 %offset) {
   ret i64 %address
 }
 
-; No time passes, so the driver never pauses.
+; Without a system no time passes, so the driver never pauses.
 define internal i64 @ticks() {
-  ret i64 0
+  %now = call i64 @nanoseconds(i32 $coarse_clock)
+  ret i64 %now
 }
 
 ; Runs one of a variant's small scripts, with its registers on the stack.
@@ -51,7 +53,8 @@ ask:
   %number = phi i64 [0, %entry], [%following, %ask]
   %best = phi ptr [null, %entry], [%chosen, %ask]
   %least = phi i64 [-1, %entry], [%nearest, %ask]
-  %variant = getelementptr %variant, ptr @variants, i64 %number
+  %listed = getelementptr ptr, ptr @variants, i64 %number
+  %variant = load ptr, ptr %listed
   store i64 -1, ptr %notes
   call i32 @consult(ptr %variant, i64 0, ptr %inputs, ptr null, ptr %notes)
   %distance = load i64, ptr %notes
@@ -98,6 +101,10 @@ consult:
   store ptr %variant, ptr %chosen
   %words = getelementptr i64, ptr %notes, i64 $weights_note
   store i64 %weights, ptr %words
+  %arena.place = getelementptr i64, ptr %notes, i64 $arena_note
+  store i64 0, ptr %arena.place
+  %stop.place = getelementptr i64, ptr %notes, i64 $stop_note
+  store ptr null, ptr %stop.place
   %status = call i32 @consult(ptr %variant, i64 %which, ptr %inputs, ptr %outputs, ptr %notes)
   ret i32 %status
 unserved:
@@ -140,7 +147,54 @@ apart:
   ret i1 false
 }
 
-; Runs a variant that is bound.
+; Runs a variant whose first step is bound. After NO_MEMORY, the first note says how large an arena would get further.
+define internal i32 @advance(ptr %variant, ptr %inputs, ptr %outputs, ptr %notes, ptr %arena, i64 %bytes) {
+entry:
+  %arena.place = getelementptr i64, ptr %notes, i64 $arena_note
+  %held.place = getelementptr i64, ptr %notes, i64 $held_note
+  %address = ptrtoint ptr %arena to i64
+  store i64 %address, ptr %arena.place
+  %second.place = getelementptr %step, ptr %variant, i64 0, i32 6
+  %second = load ptr, ptr %second.place
+  %only = icmp eq ptr %second, null
+  br i1 %only, label %measure, label %admit
+admit:
+  %candidate = phi ptr [%variant, %entry], [%otherwise, %refused], [%then, %ran]
+  %admitted = call i32 @consult(ptr %candidate, i64 0, ptr %inputs, ptr %outputs, ptr %notes)
+  %serves = icmp eq i32 %admitted, $OK
+  br i1 %serves, label %bind, label %refused
+refused:
+  %otherwise.place = getelementptr %step, ptr %candidate, i64 0, i32 7
+  %otherwise = load ptr, ptr %otherwise.place
+  %has.other = icmp ne ptr %otherwise, null
+  br i1 %has.other, label %admit, label %return
+bind:
+  %bound = call i32 @consult(ptr %candidate, i64 2, ptr %inputs, ptr %outputs, ptr %notes)
+  %is.bound = icmp eq i32 %bound, $OK
+  br i1 %is.bound, label %measure, label %return
+measure:
+  %step = phi ptr [%variant, %entry], [%candidate, %bind]
+  %needed = load i64, ptr %notes
+  %enough = icmp sge i64 %bytes, %needed
+  br i1 %enough, label %run, label %return
+run:
+  %held = load i64, ptr %held.place
+  %rest = getelementptr i8, ptr %arena, i64 %held
+  %rest.bytes = sub i64 %bytes, %held
+  %executed = call i32 @execute(ptr %step, ptr %inputs, ptr %outputs, ptr %notes, ptr %rest, i64 %rest.bytes)
+  %fine = icmp eq i32 %executed, $OK
+  br i1 %fine, label %ran, label %return
+ran:
+  %then.place = getelementptr %step, ptr %step, i64 0, i32 6
+  %then = load ptr, ptr %then.place
+  %goes.on = icmp ne ptr %then, null
+  br i1 %goes.on, label %admit, label %return
+return:
+  %status = phi i32 [%admitted, %refused], [%bound, %bind], [$NO_MEMORY, %measure], [%executed, %run], [$OK, %ran]
+  ret i32 %status
+}
+
+; Runs a step that is bound.
 define internal i32 @execute(ptr %variant, ptr %inputs, ptr %outputs, ptr %notes, ptr %arena, i64 %bytes) {
 entry:
   %tangled = call i1 @overlaps(ptr %notes)
@@ -151,10 +205,27 @@ drive:
   %gap = and i64 %negated, $alignment_mask
   %start = getelementptr i8, ptr %arena, i64 %gap
   %capacity = sub i64 %bytes, %gap
-  %script.place = getelementptr %variant, ptr %variant, i64 0, i32 3
+  %script.place = getelementptr %step, ptr %variant, i64 0, i32 3
   %script = load ptr, ptr %script.place
   %words = getelementptr i64, ptr %notes, i64 $weights_note
-  %result = call i64 @drive(ptr %script, ptr %words, ptr %start, i64 %capacity, i1 false)
+  %stop.place = getelementptr i64, ptr %notes, i64 $stop_note
+  %stop = load ptr, ptr %stop.place
+  br label %go
+go:
+  %resumes = phi i1 [false, %drive], [true, %paused], [true, %ask]
+  %result = call i64 @drive(ptr %script, ptr %words, ptr %start, i64 %capacity, i1 %resumes)
+  %is.paused = icmp eq i64 %result, $PAUSED
+  br i1 %is.paused, label %paused, label %ended
+paused:
+  %can.ask = icmp ne ptr %stop, null
+  br i1 %can.ask, label %ask, label %go
+ask:
+  %answer = call i32 %stop()
+  %goes.on = icmp eq i32 %answer, 0
+  br i1 %goes.on, label %go, label %stopped
+stopped:
+  ret i32 $STOPPED
+ended:
   %fine = icmp eq i64 %result, 0
   br i1 %fine, label %echo, label %failed
 echo:
@@ -166,7 +237,7 @@ failed:
 fault:
   %launch = lshr i64 %result, 32
   %check = trunc i64 %result to i32
-  %faults.place = getelementptr %variant, ptr %variant, i64 0, i32 5
+  %faults.place = getelementptr %step, ptr %variant, i64 0, i32 5
   %faults = load ptr, ptr %faults.place
   %before.place = getelementptr i32, ptr %faults, i64 %launch
   %before = load i32, ptr %before.place

@@ -21,6 +21,22 @@ static void *allocate(int64_t bytes) {
     return memory;
 }
 
+static int64_t elements(const ${name}_tensor *tensor) {
+    int64_t count = 1;
+    for (int i = 0; i < ${NAME}_MAX_RANK && tensor->shape[i] >= 0; i++) count *= tensor->shape[i];
+    return count;
+}
+
+/* Where shapes depend on data, only a run finds them out. The next may draw other numbers, so it gets room to spare. */
+static void grow(${name}_tensor *outputs) {
+    static const int element_bytes[] = {$element_bytes};
+    for (int i = 0; i < ${NAME}_OUTPUTS; i++) {
+        free(outputs[i].data);
+        outputs[i].bytes = 2 * elements(&outputs[i]) * element_bytes[i];
+        outputs[i].data = allocate(outputs[i].bytes);
+    }
+}
+
 #define FILL(tensor, type, count, value) \
     (tensor).bytes = (count) * (int64_t)sizeof(type); \
     (tensor).data = allocate((tensor).bytes); \
@@ -31,7 +47,7 @@ static void *allocate(int64_t bytes) {
     for (int i = 0; i < ${NAME}_MAX_RANK && (tensor).shape[i] >= 0; i++) \
         printf("%s%lld", i ? ", " : "", (long long)(tensor).shape[i]); \
     printf("]"); \
-    for (int i = 0; i < 4 && i < (tensor).bytes / (int64_t)sizeof(type); i++) \
+    for (int i = 0; i < 4 && i < elements(&(tensor)); i++) \
         printf(" %g", (double)((type *)(tensor).data)[i]); \
     printf("\n")
 

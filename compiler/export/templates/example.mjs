@@ -50,15 +50,25 @@ INPUTS.forEach(({ type, shape, one }, number) => {
 
 const answer = allocate(8);
 check(${name}_plan(model, inputs, outputs, answer));
-OUTPUTS.forEach((_, number) => {
-  const data = allocate(tensor(outputs, number)[1]);
-  tensor(outputs, number)[0] = BigInt(data);
-});
-const [arenaBytes] = new BigInt64Array(memory.buffer, answer, 1);
-check(${name}_run_in(model, inputs, outputs, allocate(arenaBytes), arenaBytes));
+let [arenaBytes] = new BigInt64Array(memory.buffer, answer, 1);
+const elements = (shape) => shape.filter((size) => size >= 0).reduce((a, b) => a * Number(b), 1);
+
+// Where shapes depend on data, only a run finds out how much memory it takes.
+let status;
+do {
+  OUTPUTS.forEach(({ type }, number) => {
+    const bytes = elements([...tensor(outputs, number).subarray(2)]) * type.BYTES_PER_ELEMENT;
+    const data = allocate(bytes);
+    tensor(outputs, number).set([data, bytes].map(BigInt));
+  });
+  const arena = allocate(arenaBytes);
+  status = ${name}_run_in(model, inputs, outputs, arena, arenaBytes);
+  if (status === $NO_MEMORY) [arenaBytes] = new BigInt64Array(memory.buffer, arena, 1);
+} while (status === $SMALL_BUFFER || status === $NO_MEMORY);
+check(status);
 
 OUTPUTS.forEach(({ label, type }, number) => {
-  const [data, bytes, ...shape] = Array.from(tensor(outputs, number), Number);
-  const values = new type(memory.buffer, data, Math.min(4, bytes / type.BYTES_PER_ELEMENT));
+  const [data, , ...shape] = Array.from(tensor(outputs, number), Number);
+  const values = new type(memory.buffer, data, Math.min(4, elements(shape)));
   console.log([label, "[" + shape.filter((size) => size >= 0).join(", ") + "]", ...values].join(" "));
 });

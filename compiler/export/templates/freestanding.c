@@ -10,6 +10,17 @@
     check(${name}_plan(&model, inputs, outputs, &arena_bytes));
     for (int i = 0; i < ${NAME}_OUTPUTS; i++) outputs[i].data = allocate(outputs[i].bytes);
     void *arena = allocate(arena_bytes);
-    check(${name}_run_in(&model, inputs, outputs, arena, arena_bytes));
+    int status;
+    while ((status = ${name}_run_in(&model, inputs, outputs, arena, arena_bytes)) == ${NAME}_SMALL_BUFFER ||
+           status == ${NAME}_NO_MEMORY) {
+        if (status == ${NAME}_SMALL_BUFFER) {
+            grow(outputs);
+        } else {
+            arena_bytes = 2 * *(int64_t *)arena;
+            free(arena);
+            arena = allocate(arena_bytes);
+        }
+    }
+    check(status);
     free(arena);
     free(weights);

@@ -113,7 +113,22 @@ measure:
   br i1 %enough, label %execute, label %refuse
 execute:
   %variant = load ptr, ptr %chosen
-  %status = call i32 @execute(ptr %variant, ptr %inputs, ptr %outputs, ptr %notes, ptr %arena, i64 %bytes)
+  %status = call i32 @advance(ptr %variant, ptr %inputs, ptr %outputs, ptr %notes, ptr %arena, i64 %bytes)
+  %short = icmp eq i32 %status, $NO_MEMORY
+  %small = icmp eq i32 %status, $SMALL_BUFFER
+  %comes.again = or i1 %short, %small
+  br i1 %comes.again, label %ask, label %return
+ask:
+  %wanted = load i64, ptr %notes
+  store i64 %wanted, ptr %arena, align 1
+  br i1 $draws, label %undraw, label %return
+undraw:
+  %counter = getelementptr i64, ptr %model, i64 1
+  %run.place = getelementptr i64, ptr %notes, i64 $draws_note
+  %run = load i64, ptr %run.place
+  store i64 %run, ptr %counter
+  br label %return
+return:
   ret i32 %status
 refuse:
   %reason = phi i32 [$BAD_ARGUMENT, %entry], [%bound, %bind], [$NO_MEMORY, %measure]

@@ -211,11 +211,30 @@ return:
   ret void
 }
 
-define i32 @${name}_run(ptr %model, ptr %inputs, ptr %outputs) $baseline {
+; A run that asks for larger buffers gives its number back, so that the next draws the same for a seed.
+define internal void @undraw(ptr %model, ptr %notes, i32 %status) {
+entry:
+  %comes.again = icmp eq i32 %status, $SMALL_BUFFER
+  %needed = and i1 %comes.again, $draws
+  br i1 %needed, label %undo, label %return
+undo:
+  %counter = getelementptr i64, ptr %model, i64 1
+  %run.place = getelementptr i64, ptr %notes, i64 $draws_note
+  %run = load i64, ptr %run.place
+  %runs = add i64 %run, 1
+  cmpxchg ptr %counter, i64 %runs, i64 %run monotonic monotonic
+  br label %return
+return:
+  ret void
+}
+
+define i32 @${name}_run_until(ptr %model, ptr %inputs, ptr %outputs, ptr %stop) $baseline {
 entry:
   %notes = alloca [$note_words x i64]
   %chosen = alloca ptr
   %bound = call i32 @prepare(ptr %model, i64 2, ptr %inputs, ptr %outputs, ptr %notes, ptr %chosen)
+  %stop.place = getelementptr i64, ptr %notes, i64 $stop_note
+  store ptr %stop, ptr %stop.place
   %fine = icmp eq i32 %bound, $OK
   br i1 %fine, label %take, label %refuse
 take:
@@ -225,13 +244,26 @@ take:
   br i1 %taken, label %execute, label %refuse
 execute:
   %variant = load ptr, ptr %chosen
+  %size = load i64, ptr %arena
   %room = getelementptr i64, ptr %arena, i64 1
-  %status = call i32 @execute(ptr %variant, ptr %inputs, ptr %outputs, ptr %notes, ptr %room, i64 %bytes)
+  %status = call i32 @advance(ptr %variant, ptr %inputs, ptr %outputs, ptr %notes, ptr %room, i64 %size)
   call void @leave_arena(ptr %model, ptr %arena)
+  %needed = load i64, ptr %notes
+  %short = icmp eq i32 %status, $NO_MEMORY
+  %larger = icmp sgt i64 %needed, %size
+  %again = and i1 %short, %larger
+  br i1 %again, label %take, label %return
+return:
+  call void @undraw(ptr %model, ptr %notes, i32 %status)
   ret i32 %status
 refuse:
   %reason = phi i32 [%bound, %entry], [$NO_MEMORY, %take]
   ret i32 %reason
+}
+
+define i32 @${name}_run(ptr %model, ptr %inputs, ptr %outputs) $baseline {
+  %status = call i32 @${name}_run_until(ptr %model, ptr %inputs, ptr %outputs, ptr null)
+  ret i32 %status
 }
 
 define void @${name}_close(ptr %model) $baseline {

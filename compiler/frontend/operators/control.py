@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.compiler.frontend.model import Value
-from tilewright.compiler.frontend.operators.arguments import integer, require_count, require_rank, scalar
+from tilewright.compiler.frontend.operators.arguments import integer, require_count, require_rank, scalar, size
 from tilewright.compiler.frontend.operators.iteration import UNLIMITED, StepResult, is_like, iterate, take
 from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.frontend.subgraph import Subgraph
@@ -25,7 +25,7 @@ def If(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tu
     if len(then_branch.body.outputs) != len(else_branch.body.outputs):
         raise OperandError("its branches have different numbers of outputs")
     try:
-        taken = then_branch if integer(condition, "the condition") else else_branch
+        taken = then_branch if size(condition, "the condition") else else_branch
     except guards.UndecidableError:
         return _selected(scalar(condition, "the condition"), then_branch, else_branch)
     return taken()

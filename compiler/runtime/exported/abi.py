@@ -19,6 +19,7 @@ class Status(IntEnum):
     BAD_SHAPE = 6
     SMALL_BUFFER = 7
     NO_MEMORY = 8
+    STOPPED = 9
     BAD_VALUE = 32  # And up: one for each check of a value in the model.
 
 
@@ -32,11 +33,12 @@ MESSAGES = {
     Status.BAD_SHAPE: "the model was not exported for inputs of these shapes",
     Status.SMALL_BUFFER: "a tensor has fewer bytes than its shape needs",
     Status.NO_MEMORY: "there is not enough memory for the weights or the intermediate results",
+    Status.STOPPED: "the caller has stopped the run",
     Status.BAD_VALUE: "the model has met a value that it cannot take, such as an index out of range",
 }
 
 
 def entry_points(name: str, freestanding: bool) -> dict[str, str]:
     """The symbol of each function that the header declares."""
-    own = ("init", "run_in") if freestanding else ("open", "run", "close")
+    own = ("init", "run_in") if freestanding else ("open", "run", "run_until", "close")
     return {function: f"{name}_{function}" for function in (*own, "plan", "message")}

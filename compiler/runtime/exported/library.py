@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 from tilewright.base.errors import InputError, ModelError
@@ -16,17 +18,46 @@ from tilewright.compiler.runtime.library import Library, function_address
 from tilewright.compiler.runtime.linker import link
 from tilewright.compiler.runtime.memory import Arena, address_of, allocate, leave_arena, take_arena
 from tilewright.compiler.runtime.script import pool_imports
+from tilewright.compiler.runtime.stopping import stop_if_asked
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
+_STOP = ctypes.CFUNCTYPE(ctypes.c_int)
 _PROTOTYPES = {
     "plan": ctypes.CFUNCTYPE(ctypes.c_int, *[_POINTER] * 4),
     "message": ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int),
     "open": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_char_p),
     "run": ctypes.CFUNCTYPE(ctypes.c_int, *[_POINTER] * 3),
+    "run_until": ctypes.CFUNCTYPE(ctypes.c_int, *[_POINTER] * 3, _STOP),
     "close": ctypes.CFUNCTYPE(None, _POINTER),
     "init": ctypes.CFUNCTYPE(ctypes.c_int, _POINTER, _POINTER, _WORD),
     "run_in": ctypes.CFUNCTYPE(ctypes.c_int, *[_POINTER] * 4, _WORD),
 }
+
+
+class _Watch(threading.local):
+    """What a long run calls on its thread to ask whether to stop. Python handles its signals then."""
+
+    def __init__(self) -> None:
+        self.raised: list[BaseException] = []
+        answers = _answers(self.raised)
+        next(answers)
+        self.callback = _STOP(answers.__next__)
+
+
+def _answers(raised: list[BaseException]) -> Iterator[bool]:
+    """A generator resumes inside its `try`. A function would get a Ctrl-C before that, and ctypes would drop it."""
+    while True:
+        try:
+            while True:
+                yield bool(raised)
+                stop_if_asked()
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            raised.append(error)
+
+
+_WATCH = _Watch()
 
 
 class ExportedLibrary:
@@ -39,6 +70,8 @@ class ExportedLibrary:
         self._is_freestanding = manifest.freestanding
         self._arenas: list[Arena] = []
         symbols = entry_points(manifest.name, manifest.freestanding)
+        if not manifest.can_stop:
+            symbols.pop("run_until", None)
         linked = _link(_object(folder, manifest))
         self._call = {function: _PROTOTYPES[function](linked[symbol]) for function, symbol in symbols.items()}
         weights = folder / f"{manifest.name}.weights"
@@ -54,14 +87,25 @@ class ExportedLibrary:
         return self._call["plan"](self._model, inputs, outputs, ctypes.byref(arena_bytes)), arena_bytes.value
 
     def run(self, inputs: int, outputs: int, arena_bytes: int) -> int:
-        if not self._is_freestanding:
+        if self._is_freestanding:
+            return self._run_in_arena(inputs, outputs, arena_bytes)
+        if "run_until" not in self._call:
             return int(self._call["run"](self._model, inputs, outputs))
-        arena = take_arena(self._arenas)
-        if arena.size < arena_bytes:
-            arena.grow(arena_bytes)
-        status: int = self._call["run_in"](self._model, inputs, outputs, arena.address, arena.size)
-        leave_arena(self._arenas, arena)
+        status: int = self._call["run_until"](self._model, inputs, outputs, _WATCH.callback)
+        if _WATCH.raised:
+            raise _WATCH.raised.pop()
         return status
+
+    def _run_in_arena(self, inputs: int, outputs: int, arena_bytes: int) -> int:
+        arena = take_arena(self._arenas)
+        while True:
+            if arena.size < arena_bytes:
+                arena.grow(arena_bytes)
+            status: int = self._call["run_in"](self._model, inputs, outputs, arena.address, arena.size)
+            arena_bytes = _WORD.from_address(arena.address).value
+            if status != Status.NO_MEMORY or arena_bytes <= arena.size:
+                leave_arena(self._arenas, arena)
+                return status
 
     def message(self, status: int) -> str:
         return bytes(self._call["message"](status)).decode(errors="replace")

@@ -46,6 +46,8 @@ class Manifest:
     outputs: tuple[TensorSpec, ...]
     max_rank: int
     variants: tuple[str, ...]  # What each asks of the inputs' sizes.
+    reads_data: bool = False  # The outputs' shapes are known only once a run has come far enough.
+    can_stop: bool = False  # It has the entry point `run_until`.
     version: int = VERSION
     files: dict[str, str] = dataclasses.field(default_factory=dict)  # The checksum of each, by its name.
 
@@ -70,7 +72,9 @@ class Manifest:
             # Native code is handed memory by what it says, so no part of it may have changed.
             if content.pop("checksum") != _checksum_of(content):
                 raise ValueError
-            fields = {field.name: content[field.name] for field in dataclasses.fields(Manifest)}
+            fields = {
+                field.name: content[field.name] for field in dataclasses.fields(Manifest) if field.name in content
+            }
             fields["features"], fields["variants"] = tuple(fields["features"]), tuple(fields["variants"])
             for side in ("inputs", "outputs"):
                 fields[side] = tuple(
