@@ -9,6 +9,8 @@ from onnx_models import ML, assert_same, build, check, check_node, floats, integ
 
 import tilewright
 from tilewright.base.errors import ModelError
+from tilewright.cli.run import run as command
+from tilewright.inspect.agreement import Criterion
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2])
 MODES = [f"BRANCH_{mode}" for mode in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
@@ -221,13 +223,19 @@ def test_string_labels_and_maps_come_out_as_declared():
 
 
 def test_the_command_writes_labels_as_text_and_maps_as_columns(tmp_path):
-    from tilewright.cli.run import run as command  # noqa: PLC0415
-
     onnx.save(animals(), tmp_path / "m.onnx")
     np.savez(tmp_path / "x.npz", x=X)
     command(tmp_path / "m.onnx", tmp_path / "x.npz", tmp_path / "y.npz")
     written = np.load(tmp_path / "y.npz")
     assert written["label"].tolist() == [["cat", "dog", "émeu"][n] for n in written["scores"].argmax(1)]
+
+
+def test_labels_and_maps_can_be_compared():
+    model = tilewright.compile(animals())
+    outputs = model.run({"x": X})
+    changed = outputs | {"label": np.roll(outputs["label"], 1)}
+    assert [each.output for each in Criterion().judge(changed, outputs) if not each.agrees] == ["label"]
+    assert not any(model.precision_error({"x": X}).values())
 
 
 def test_computing_on_strings_is_refused():

@@ -55,6 +55,14 @@ def test_bound_memory_is_read_and_written_by_each_run(engine, path):
     assert_same(session.run_with_ort_values(["z"], {"x": value})[0].numpy(), X)
 
 
+def test_only_the_outputs_that_calls_have_asked_for_are_computed(path):
+    session = ort.InferenceSession(path)
+    assert_same(session.run(["z"], {"x": X}), [-X])
+    assert "\n1 kernel:" in session.explain()
+    assert_same(session.run(None, {"x": X}), [X @ W, -X])
+    assert "\n2 kernels:" in session.explain()
+
+
 def test_an_asynchronous_run_calls_back_with_outputs_or_an_error(path):
     session, calls = ort.InferenceSession(path), queue.Queue()
     session.run_async(["z"], {"x": X}, lambda *arguments: calls.put(arguments), "mine")

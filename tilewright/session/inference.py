@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright import api
 from tilewright.base.errors import InputError, TilewrightError
+from tilewright.compiler.frontend.load import OnnxModel
 from tilewright.compiler.frontend.metadata import Description, Metadata, ValueInfo
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.runtime.inputs import require_known
@@ -52,12 +53,14 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **keywords: Any,
     ) -> None:
-        # Libraries read the attributes that these four stand for.
+        # Libraries read these four, by ONNX Runtime's private names.
         self._sess_options = SessionOptions() if sess_options is None else sess_options
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._model_path: str | None = None
 
         self._model: api.Model | ExportedModel
+        self._part: api.Model | None = None  # Of the outputs that the first call asked for, while no call wants more.
+        self._compile_part: Callable[[Sequence[str]], api.Model] | None = None
         self._capture: Capture | None = None
         try:
             _check_options(self._sess_options)
@@ -79,6 +82,9 @@ class InferenceSession:
         keywords = DEFAULTS | ({"threads": threads} if threads > 0 else {}) | keywords
         model = load_with(source, self._sess_options)
         self._model = api.compile(model, **keywords)
+        is_for_whole = keywords.get("max_error") or keywords.get("schedule") or keywords.get("records") == "require"
+        if not self._model.variants and not is_for_whole:
+            self._compile_part = functools.partial(_compile_part, model, keywords)
         self._describe: Callable[[], Description] = functools.partial(describe_model, model)
         self._listed_outputs = model.listed_outputs
         self._overridable = {port.name for port in model.inputs if port.has_default}
@@ -143,17 +149,28 @@ class InferenceSession:
     ) -> list[Any]:
         try:
             names = self._listed_outputs if asked is None else self._names(asked)
+            model = self._model_for(names)
             if run_options is None:
-                outputs = self._model.run(feed, out)
+                outputs = model.run(feed, out)
             else:
                 _stop_if_terminated(run_options)
                 with stopped_by(functools.partial(_stop_if_terminated, run_options)):
-                    outputs = self._model.run(feed, out)
+                    outputs = model.run(feed, out)
         except TilewrightError as error:
             raise translated(error) from None
         if self._capture is not None:
             self._capture.offer(feed)
         return in_order(outputs, names)
+
+    def _model_for(self, names: Sequence[str]) -> api.Model | ExportedModel:
+        if (compile_part := self._compile_part) is not None:
+            self._compile_part = None
+            if set(names) != self._output_names.keys():
+                self._part = compile_part(names)
+        if (part := self._part) is not None and set(names).issubset(part.model.listed_outputs):
+            return part
+        self._part = None
+        return self._model
 
     def _names(self, asked: Iterable[str]) -> Sequence[str]:
         if isinstance(asked, str | Mapping):
@@ -170,12 +187,12 @@ class InferenceSession:
             return self._description.metadata.description.startswith("Records from")
         from tilewright.inspect.explanation import entries_of
 
-        return any(entry.pick.status != "default" for entry in entries_of(self._model))
+        return any(entry.pick.status != "default" for entry in entries_of(self._part or self._model))
 
     def explain(self, stage: Stage = "summary", *, kernel: int | None = None) -> str:
         """As `Model.explain`. An export only knows whose records it was built with."""
         if isinstance(self._model, api.Model):
-            return self._model.explain(stage, kernel=kernel)
+            return (self._part or self._model).explain(stage, kernel=kernel)
         if stage != "summary" or kernel is not None:
             raise InputError("an export holds machine code only", "explain the model that it was made from")
         return self._description.metadata.description
@@ -219,6 +236,12 @@ class InferenceSession:
     @functools.cached_property
     def _description(self) -> Description:
         return self._describe()
+
+
+def _compile_part(model: OnnxModel, keywords: Mapping[str, Any], names: Sequence[str]) -> api.Model:
+    from tilewright.compiler.frontend.derived import with_outputs
+
+    return api.compile(with_outputs(model, names), **keywords)
 
 
 def _fresh(value: ValueInfo) -> ValueInfo:
