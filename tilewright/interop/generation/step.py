@@ -15,7 +15,7 @@ from tilewright.compiler.frontend.operators.caches import overwritten
 from tilewright.compiler.ir import guards, tensors
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Assemble, Compute, Tensor, axes_of
+from tilewright.compiler.ir.graph import Assemble, Compute, Piece, Tensor, axes_of
 from tilewright.interop.generation.folder import CachePort, Folder
 
 _GROUPED = "GroupQueryAttention"
@@ -87,8 +87,8 @@ def _rows_or_none(room: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
 def _in_room(room: Tensor, past: Tensor, present: Tensor) -> Tensor:
     held: Dim = past.shape[2]
     match present.primitive:
-        case Assemble((old, new)) if old.tensor is past and old.place == past.axes and new.tensor.rank == 4:
-            return overwritten(room, new.tensor, held, present)
+        case Assemble((Piece(old), Piece(new))) if old is past and present is tensors.concat([past, new], 2):
+            return overwritten(room, new, held, present)
     if not guards.at_most(held + 1, present.shape[2]):
         raise OperandError("the cache does not grow with each token, which is not supported")
     return overwritten(room, present, 0)
