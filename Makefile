@@ -190,6 +190,18 @@ bench-libraries: $(LIBRARIES)/.ready ## Measure fastembed, sentence-transformers
 bench-trees: $(LIBRARIES)/.ready ## Measure random forests and boosted trees beside ONNX Runtime
 	$(LIBRARIES)/bin/python benchmarks/trees.py $(ARGS)
 
+PEERS_READY := $(EXPORTER)/.genai
+$(PEERS_READY): $(EXPORTER)/.ready
+	$(EXPORTER)/bin/python -m pip install --quiet onnxruntime-genai==0.18.0
+	@touch $@
+
+.PHONY: test-generation bench-generation
+test-generation: $(READY) $(PEERS_READY) ## Compare tiny decoders with onnxruntime-genai and Transformers
+	TILEWRIGHT_PEERS="$(abspath $(EXPORTER))/bin/python" $(BIN)/python -m pytest -m slow tests/generation $(ARGS)
+
+bench-generation: $(READY) $(PEERS_READY) ## Measure text generation beside onnxruntime-genai (DECODERS=its builder's folders)
+	$(BIN)/python benchmarks/generation.py $(DECODERS) --peer $(EXPORTER)/bin/python $(ARGS)
+
 bench-sizes: $(READY) $(FOLDER)/minilm.npz ## Measure minilm compiled without shapes beside static compiles
 	$(BIN)/python benchmarks/free_sizes.py $(FOLDER)/minilm.onnx $(ARGS)
 

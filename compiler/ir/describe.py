@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import dim
+from tilewright.compiler.ir.composites import TiledRoutine
 from tilewright.compiler.ir.dim import Axis, Loaded
 from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Const, Load
@@ -75,6 +76,10 @@ class _Product:
 
 
 def describe(kernel: Kernel) -> str:
+    if isinstance(kernel.routine, TiledRoutine):
+        ends = kernel.buffers[0], next(buffer for buffer in kernel.buffers if buffer.role == "output")
+        shapes = ("x".join(str(dim.value_of(extent)) for extent in buffer.shape) for buffer in ends)
+        return f"{kernel.routine.name} {'->'.join(shapes)}"
     if kernel.routine is not None:
         return f"{kernel.routine.name} {dim.value_of(kernel.buffers[0].size) if kernel.buffers else 0}"
     stages = kernel.stages

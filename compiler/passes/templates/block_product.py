@@ -203,10 +203,11 @@ class Panels:
         span = _register_tile(target)[1] * target.vector_bytes // WORD_BYTES
         count = form.block * form.bits // 8 // WORD_BYTES
         packed = tensors.reshape(form.packed, (*form.scales.shape, count * WORD_BYTES))
+        halves = (DType.BF16, DType.F16) if "f16c" in target.features else (DType.BF16,)
         zeros = None if form.zeros is None else _in_panels(_narrowest(form.zeros, (DType.U8,)), span)
         return Panels(
             _in_panels(Tensor(DType.I32, (*form.scales.shape, count), Alias(packed)), span),
-            _in_panels(_narrowest(form.scales, (DType.BF16, DType.F16) if "f16c" in target.features else ()), span),
+            _in_panels(_narrowest(form.scales, halves), span),
             zeros,
         )
 
