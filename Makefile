@@ -15,6 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help setup demo test lint types imports pytest test-slow fleet test-hosts conformance fuzz install-check lock tree
 .PHONY: models zoo prior bench bench-quick bench-report bench-kernels bench-serving bench-carry-over bench-bf16
 .PHONY: bench-export bench-torch bench-cluster bench-service bench-search bench-log bench-sizes bench-scaling bench-memory
+.PHONY: bench-bounded bench-pruned bench-startup bench-cliffs bench-operators test-processed
 .PHONY: test-libraries bench-libraries bench-trees
 .NOTPARALLEL:  # Timings need the machine to themselves.
 
@@ -31,7 +32,7 @@ $(READY): pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock --editable .
 	@touch $@
 
-demo: $(READY) ## Tune a small model for 30 s, check its output and print the speed-up
+demo: $(READY) ## Tune a text encoder for a minute within an error of 5%, and time it beside ONNX Runtime
 	$(BIN)/python examples/demo.py
 
 
@@ -80,7 +81,7 @@ fuzz: $(READY) ## Check new random graphs against ONNX Runtime, and new random s
 	FUZZ_DEPTH=$(DEPTH) $(BIN)/python -m pytest --numprocesses 2 --hypothesis-profile fuzz --hypothesis-seed $(SEED) \
 		tests/lower/test_schedules_agree.py tests/lower/test_narrow_products.py
 
-install-check: $(READY) ## Install the last commit from a wheel and from git, and run the demo with each
+install-check: $(READY) ## Install the last commit from a wheel and from git, and run an example with each
 	sh tools/check_install.sh "$(abspath $(BIN))/python"
 
 # Development takes XGBoost's small wheel, without its GPU libraries.
@@ -122,9 +123,44 @@ zoo: $(READY) $(EXPORTER)/.ready ## Export models of more families (3 GB), and c
 	$(EXPORTER)/bin/python benchmarks/zoo.py $(ZOO_FOLDER) $(ZOO)
 	$(BIN)/python benchmarks/check_zoo.py $(ZOO_FOLDER) $(ZOO)
 
-bench: $(READY) models $(if $(PYTORCH),$(EXPORTER)/.ready) ## Measure the reference models beside ONNX Runtime (MODELS=, THREADS=, BUDGET=, PYTORCH=1)
+# Without their dependencies, OpenVINO and NNCF have no telemetry.
+OPENVINO := openvino==2026.5.1
+$(VENV)/.peers: $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps $(OPENVINO)
+	@touch $@
+
+$(EXPORTER)/.samples: $(EXPORTER)/.ready benchmarks/samples.txt
+	$(EXPORTER)/bin/python -m pip install --quiet --requirement benchmarks/samples.txt
+	$(EXPORTER)/bin/python -m pip install --quiet --no-deps $(OPENVINO) nncf==3.4.0 gensim==4.4.0
+	@touch $@
+
+$(FOLDER)/%.nncf.xml: $(FOLDER)/%.npz
+	@$(MAKE) --no-print-directory $(EXPORTER)/.samples
+	$(EXPORTER)/bin/python benchmarks/make_samples.py $(FOLDER) $*
+	$(EXPORTER)/bin/python benchmarks/make_int8_peers.py $(FOLDER) $*
+
+BOUNDED ?= minilm resnet50 vit_base whisper_tiny_encoder
+bench-bounded: $(VENV)/.peers $(BOUNDED:%=$(FOLDER)/%.npz) $(BOUNDED:%=$(FOLDER)/%.nncf.xml) ## Tune within an error of 0.05, beside the peers' int8 and bfloat16 (30 minutes; needs espeak-ng)
+	$(BIN)/python benchmarks/bounded.py --models $(BOUNDED) --folder $(FOLDER) --results $(RESULTS) $(ARGS)
+
+bench-pruned: $(READY) $(FOLDER)/minilm.npz $(FOLDER)/vit_base.npz ## Measure transformers with 90% zeros beside themselves dense
+	$(BIN)/python benchmarks/pruned.py --folder $(FOLDER) --results $(RESULTS) $(ARGS)
+
+bench-startup: $(READY) models ## Measure process start to first answer beside ONNX Runtime
+	$(BIN)/python benchmarks/startup.py --folder $(FOLDER) $(ARGS)
+
+bench-cliffs: $(READY) ## Measure small models of kinds that are slow in other engines
+	$(BIN)/python benchmarks/cliffs.py $(ARGS)
+
+bench-operators: $(READY) ## Measure every operator family and its odd shapes beside ONNX Runtime
+	$(BIN)/python benchmarks/operators.py $(ARGS)
+
+bench: $(VENV)/.peers models $(if $(PYTORCH),$(EXPORTER)/.ready) ## Measure the reference models beside ONNX Runtime and OpenVINO (MODELS=, THREADS=, BUDGET=, PYTORCH=1)
 	$(BIN)/python benchmarks/reference.py --models $(MODELS) --threads $(THREADS) --budget $(BUDGET) \
 		--folder $(FOLDER) --results $(RESULTS) --keep-logs $(if $(PYTORCH),--pytorch $(EXPORTER)/bin/python) $(ARGS)
+
+test-processed: $(READY) models ## Take the reference models through ONNX Runtime's optimizers and quantizers
+	TILEWRIGHT_MODELS=$(FOLDER) $(BIN)/python -m pytest -m slow tests/frontend/test_processed_models.py
 
 bench-quick: ## The same for three models, in five minutes
 	@$(MAKE) --no-print-directory bench MODELS='minilm resnet50 mobilenet_v2' THREADS=1 BUDGET=30s RESULTS=$(RESULTS)-quick

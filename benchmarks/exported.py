@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from method import Result, Results, options, print_conditions, require_agreement, show_median, speed
-from tables import print_table, verdict
+from tables import print_table
 
 import tilewright
 from tilewright.bench.engines import BenchCase, Tilewright, Values
@@ -19,7 +19,6 @@ from tilewright.inspect.agreement import Criterion
 from tilewright.interop import archives
 
 TIMER = Path(__file__).with_name("exported_timer.c")
-LEAST_SPEED = 1 / 1.03
 
 
 def build_timer(folder: Path, inputs: Values) -> None:
@@ -60,7 +59,7 @@ def measure(name: str, threads: int, given: Namespace) -> Result:
 def row(name: str, threads: int, result: Result) -> list[object]:
     ratio, times = speed(result["seconds"], "c", "python"), map(show_median, result["seconds"].values())
     difference, size = f"{result['agreement']['error']:.1e}", f"{result['object_bytes'] / 1024:.0f} KiB"
-    return [name, threads, size, difference, *times, ratio, verdict(ratio.median >= LEAST_SPEED)]
+    return [name, threads, size, difference, *times, ratio]
 
 
 def main() -> None:
@@ -77,7 +76,7 @@ def main() -> None:
         if (result := results.obtain(f"exported-{name}-{threads}", partial(measure, name, threads, given)))
     }
     print_conditions(rows.values())
-    headers = ["Model", "Threads", "Object", "Difference", "Python", "C", "Speed of C", "Within 3%"]
+    headers = ["Model", "Threads", "Object", "Difference", "Python", "C", "Speed of C"]
     print_table(headers, [row(*case, result) for case, result in rows.items()])
     results.finish()
 

@@ -12,7 +12,7 @@ import machine
 from kernel_cases import CASES, CHAIN, ONE_NODE, Case, Direct, TunedWithin, write
 from method import ORT, Result, Results, options, print_conditions, require_agreement, share_modules, show_median, speed
 from peers import NumPy
-from tables import print_table, verdict
+from tables import print_table
 
 import tilewright
 from tilewright.base.text import show_count, show_seconds
@@ -29,7 +29,6 @@ UNTUNED = Tilewright("untuned", records="ignore")
 TURN_SECONDS = 0.07  # A kernel runs many times in that.
 LIMIT_SECONDS = 0.4  # For each of the machine's limits.
 OVERSUBSCRIPTION = 4
-PEAK_SHARE, CALL_SECONDS, BARRIER_SECONDS = 0.8, 20e-6, 1e-6  # The targets.
 
 
 def race(case: Case, processes: Sequence[Process], threads: int, given: Namespace, scratch: Path) -> Result:
@@ -117,25 +116,22 @@ def share_rows(threads: int, limits: Result, rows: Sequence[tuple[Case, Result]]
         if rates := [case.flops / statistics.median(result["seconds"][engine]) for case, result in large]:
             share = min(rates) / limits["flops"]
             figure = f"Large {label}, {show_count(threads, 'thread')}: least share of the peak"
-            table.append([figure, f"{share:.0%}", "", f"{PEAK_SHARE:.0%}: {verdict(share >= PEAK_SHARE)}"])
+            table.append([figure, f"{share:.0%}", ""])
     if (barrier := limits["barrier"]) is not None:
-        target = f"{show_seconds(BARRIER_SECONDS)}: {verdict(barrier <= BARRIER_SECONDS)}"
-        table.append([f"Fork and barrier, {threads} threads", show_seconds(barrier), "", target])
+        table.append([f"Fork and barrier, {threads} threads", show_seconds(barrier), ""])
     return table
 
 
 def fixed_cost_rows(result: Mapping[str, Result]) -> list[list[str]]:
     names = (UNTUNED.name, ORT.name)
     call, fitting, crowded = (result[name]["seconds"] for name in ("call", "fitting", "crowded"))
-    target = f"{show_seconds(CALL_SECONDS)}: {verdict(statistics.median(call[UNTUNED.name]) <= CALL_SECONDS)}"
     slowdowns = [Spread.of(crowded[name]).median / Spread.of(fitting[name]).median for name in names]
     return [
-        ["One `run` of a one-node model", *(show_median(call[name]) for name in names), target],
-        [f"{CHAIN.name}, {result['fitting']['threads']} threads", *(show_median(fitting[name]) for name in names), ""],
+        ["One `run` of a one-node model", *(show_median(call[name]) for name in names)],
+        [f"{CHAIN.name}, {result['fitting']['threads']} threads", *(show_median(fitting[name]) for name in names)],
         [
             f"The same on {result['crowded']['threads']} threads, more than the cores",
             *(f"{show_median(crowded[name])} ({ratio:.2f}x)" for name, ratio in zip(names, slowdowns, strict=True)),
-            "",
         ],
     ]
 
@@ -163,7 +159,7 @@ def main() -> None:
     for each in tables:
         print_kernels(*each)
     summary = [row for each in tables for row in share_rows(*each)] + (fixed_cost_rows(fixed) if fixed else [])
-    print_table(["Figure", "Tilewright", "ORT", "Target"], summary)
+    print_table(["Figure", "Tilewright", "ORT"], summary)
     results.finish()
 
 

@@ -4,10 +4,13 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright import TilewrightError
 from tilewright.bench.engines import BenchCase, Engine, Run, Values
+from tilewright.bench.process import Session
 
 FOLDER = Path(__file__).parent.resolve()
 PYTORCH_MODELS = ("resnet50", "mobilenet_v2", "vit_base", "distilgpt2", "whisper_tiny_encoder", "lstm", "dcgan")
@@ -38,6 +41,36 @@ class PyTorch(Engine):
                 return {"output": net.module(*(torch.from_numpy(inputs[name]) for name in net.inputs)).numpy()}
 
         return run
+
+
+@dataclass(frozen=True)
+class OpenVino(Engine):
+    """Left to itself it would take bfloat16 where the CPU has that. Install it without its telemetry: --no-deps."""
+
+    name: str = "openvino"
+    precision: str = "f32"
+
+    def import_libraries(self) -> None:
+        importlib.import_module("openvino")
+
+    def open(self, workload: BenchCase) -> Run:
+        import openvino
+
+        settings = {"INFERENCE_NUM_THREADS": workload.threads, "INFERENCE_PRECISION_HINT": self.precision}
+        settings |= {"PERFORMANCE_HINT": "LATENCY", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        try:
+            core = openvino.Core()
+            model = core.read_model(workload.model)
+            model.reshape({name: list(array.shape) for name, array in workload.inputs.items()})
+            compiled = core.compile_model(model, "CPU", settings)
+        except RuntimeError as error:
+            raise TilewrightError(f"OpenVINO cannot load the model: {str(error).strip().splitlines()[-1]}") from None
+        request = compiled.create_infer_request()
+        return lambda inputs: {port.any_name: y for port, y in request.infer(dict(inputs), share_inputs=True).items()}
+
+
+def outputs_on(session: Session, samples: Sequence[Values]) -> list[Values]:
+    return [dict(session.run(sample)) for sample in samples]
 
 
 @dataclass(frozen=True)

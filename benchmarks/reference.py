@@ -1,4 +1,4 @@
-"""The reference models beside ONNX Runtime and PyTorch: agreement, speed untuned and tuned, start-up and memory."""
+"""The reference models beside their peers: agreement, speed untuned and tuned, start-up and memory."""
 
 import json
 import os
@@ -12,8 +12,8 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from method import ORT, Result, Results, check, options
-from peers import PYTORCH_MODELS, PyTorch
+from method import ORT, Result, Results, check, options, share_modules
+from peers import PYTORCH_MODELS, OpenVino, PyTorch
 from reference_tables import MODELS, print_tables
 
 from tilewright import TilewrightError
@@ -33,8 +33,8 @@ class Row:
         self.given, self.model = given, given.folder / f"{name}.onnx"
         self.log = (given.results if given.keep_logs else scratch) / f"{name}-{threads}.db"
         self.workload = BenchCase(str(self.model), archives.read(self.model.with_suffix(".npz")), threads)
-        self.untuned = Tilewright("untuned", records="ignore", cache=str(scratch / "untuned"))
-        self.tuned = Tilewright("tuned", str(self.log), records="require", cache=str(scratch / "tuned"))
+        self.untuned = Tilewright("untuned", target=given.target, records="ignore", cache=str(scratch / "untuned"))
+        self.tuned = Tilewright("tuned", str(self.log), given.target, records="require", cache=str(scratch / "tuned"))
         self.agreements: dict[str, Result] = {}
         self.notes: list[str] = []
 
@@ -60,7 +60,7 @@ class Row:
         self.agreements[engine.name] = check(engine, self.workload, started.outputs, expected)
 
     def _race(self, starts: dict[str, list[Probe]], expected: Values) -> Result:
-        """A failure of PyTorch, which no target depends on, costs only its own figures."""
+        """A failure of OpenVINO or PyTorch costs only its own figures."""
         with ExitStack() as stack:
 
             def ready(engine: Engine) -> Process:
@@ -70,11 +70,12 @@ class Row:
                 return process
 
             processes = [ready(engine) for engine in (ORT, self.untuned, self.tuned)]
-            if self.given.pytorch and self.model.stem in PYTORCH_MODELS:
+            has_module = self.given.pytorch and self.model.stem in PYTORCH_MODELS
+            for peer in [OpenVino(), *([PyTorch(self.given.pytorch)] if has_module else [])]:
                 try:
-                    processes.append(ready(PyTorch(self.given.pytorch)))
+                    processes.append(ready(peer))
                 except (TilewrightError, OSError) as error:
-                    self.notes.append(f"PyTorch was not timed: {error}")
+                    self.notes.append(f"{peer.name} was not timed: {error}")
                     tell(self.notes[-1])
             times = take_turns(processes, run_seconds, self.given.rounds, self.given.seconds, tell)
         return {name: asdict(RoundTimes.of(seconds, starts[name])) for name, seconds in times.items()}
@@ -88,6 +89,7 @@ class Row:
             stale.unlink(missing_ok=True)
         command = [sys.executable, "-m", "tilewright", "tune", self.model, "--inputs", self.model.with_suffix(".npz")]
         command += ["--db", self.log, "--threads", str(self.workload.threads), "--budget", self.given.budget, "--json"]
+        command += ["--target", self.given.target] if self.given.target else []
         begun = time.perf_counter()
         process = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | self.untuned.interpreter()[1])
         if process.returncode != 0:
@@ -110,8 +112,10 @@ def main() -> None:
     parser.add_argument("--keep-logs", action="store_true", help="keep each tuning log with the results")
     parser.add_argument("--pytorch", metavar="PYTHON", help="also time PyTorch, in this interpreter")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speeds to this .svg or .png")
+    parser.add_argument("--target", help="a narrower instruction set, for Tilewright alone")
     given = parser.parse_args()
-    results = Results(given, budget=budget_seconds(given.budget))
+    share_modules()
+    results = Results(given, budget=budget_seconds(given.budget), narrower=given.target)
     rows = {
         (name, threads): result
         for name in given.models

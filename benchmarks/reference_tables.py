@@ -1,10 +1,10 @@
-"""The results of reference.py as Markdown, and whether they reach the project's targets."""
+"""The results of reference.py as Markdown."""
 
 import statistics
 from collections.abc import Callable, Mapping
 
 from method import ORT, Result, print_conditions, show_agreement, show_median
-from tables import print_table, verdict
+from tables import print_table
 
 from tilewright.base.text import show_bytes, show_count, show_seconds
 from tilewright.bench.rounds import RoundTimes, Spread
@@ -14,9 +14,7 @@ MODELS = (
     *("distilgpt2", "whisper_tiny_encoder", "lstm", "dcgan", "piper"),
 )
 
-TUNED_MEAN, TUNED_SLOWEST, UNTUNED_MEAN = 1.2, 1.0, 0.9
-STARTUP_SLACK_SECONDS, COLD_SECONDS = 0.1, 20
-MEMORY_RATIO, MEMORY_SLACK_BYTES = 1.1, 50e6
+OPENVINO = "openvino"
 
 Rows = Mapping[tuple[str, int], Result]
 
@@ -44,12 +42,22 @@ def print_tables(rows: Rows) -> None:
         return
     budgets = " or ".join(dict.fromkeys(f"{result['budget']:g} s" for result in rows.values()))
     print(f"Each model was tuned into an empty log, with a budget of {budgets}.\n")
-    _print_targets(by_threads(rows))
+    _print_summary(by_threads(rows))
     print_table(
-        ["Model", "Threads", "Difference", "ORT", "Tuned", "Untuned over ORT", "Tuned over ORT", "Tuned over untuned"],
+        [
+            "Model",
+            "Threads",
+            "Difference",
+            "ORT",
+            "Tuned",
+            "Untuned over ORT",
+            "Tuned over ORT",
+            "Tuned over untuned",
+            "Tuned over OpenVINO",
+        ],
         [[*case, *_speeds(result)] for case, result in rows.items()],
     )
-    print("Cold compile is untuned / tuned. The other pairs are Tilewright / ONNX Runtime, net of imports.\n")
+    print("Cold compile is untuned / tuned. The other pairs are Tilewright / ONNX Runtime. Memory is net of imports.\n")
     print_table(
         ["Model", "Threads", "Tuning", "Cold compile", "Warm start-up", "Peak memory", "Memory over ORT", "Imports"],
         [[*case, *_costs(result)] for case, result in rows.items()],
@@ -61,58 +69,22 @@ def print_tables(rows: Rows) -> None:
             print(f"- {name}, {show_count(threads, 'thread')}: {note}")
 
 
-def _print_targets(groups: Mapping[int, Mapping[str, Result]]) -> None:
-    figures: list[tuple[str, str, Callable[[Mapping[str, Result]], tuple[str, bool]]]] = [
-        ("Tuned over ORT, geometric mean", f"{TUNED_MEAN}x", lambda results: _mean(results, "tuned", TUNED_MEAN)),
-        ("Tuned over ORT, the slowest", f"{TUNED_SLOWEST}x", _slowest),
-        ("Untuned over ORT, geometric mean", f"{UNTUNED_MEAN}x", lambda each: _mean(each, "untuned", UNTUNED_MEAN)),
-        ("Warm start-up, the worst", f"ORT + {show_seconds(STARTUP_SLACK_SECONDS)}", _startup),
-        ("Cold compile, the longest", f"{COLD_SECONDS} s", _cold),
-        ("Peak memory, the worst", f"{MEMORY_RATIO}x ORT + {MEMORY_SLACK_BYTES / 1e6:g} MB", _memory),
-    ]
-    headers = [f"{show_count(count, 'thread')}, {show_count(len(each), 'model')}" for count, each in groups.items()]
-    print_table(
-        ["Figure", "Target", *headers],
-        [
-            [figure, target, *(f"{text}: {verdict(met)}" for text, met in map(judge, groups.values()))]
-            for figure, target, judge in figures
-        ],
-    )
-
-
-def _mean(results: Mapping[str, Result], engine: str, least: float) -> tuple[str, bool]:
-    mean = mean_speed(results, engine)
-    return f"{mean:.2f}x", mean >= least
-
-
-def _slowest(results: Mapping[str, Result]) -> tuple[str, bool]:
-    ratio, name = min((speed(result, "tuned").median, name) for name, result in results.items())
-    return f"{ratio:.2f}x ({name})", ratio >= TUNED_SLOWEST
-
-
-def _cold(results: Mapping[str, Result]) -> tuple[str, bool]:
-    seconds, name = max((max(result["cold_seconds"].values()), name) for name, result in results.items())
-    return f"{show_seconds(seconds)} ({name})", seconds <= COLD_SECONDS
-
-
-def _startup(results: Mapping[str, Result]) -> tuple[str, bool]:
-    return _nearest_limit(results, "startup_seconds", lambda peer: peer + STARTUP_SLACK_SECONDS, show_seconds)
-
-
-def _memory(results: Mapping[str, Result]) -> tuple[str, bool]:
-    return _nearest_limit(results, "peak_bytes", lambda peer: MEMORY_RATIO * peer + MEMORY_SLACK_BYTES, show_bytes)
-
-
-def _nearest_limit(
-    results: Mapping[str, Result], figure: str, limit: Callable[[float], float], show: Callable[[float], str]
-) -> tuple[str, bool]:
-    pairs = {
-        name: [each["timings"][engine][figure] for engine in ("tuned", ORT.name)] for name, each in results.items()
+def _print_summary(groups: Mapping[int, Mapping[str, Result]]) -> None:
+    figures: dict[str, Callable[[Result], float]] = {
+        "Untuned over ORT": lambda result: speed(result, "untuned").median,
+        "Tuned over ORT": lambda result: speed(result, "tuned").median,
+        "Tuned over the faster of ORT and OpenVINO": lambda result: min(
+            speed(result, "tuned", peer).median for peer in (ORT.name, OPENVINO) if peer in result["timings"]
+        ),
     }
-    shares = {name: ours / limit(theirs) for name, (ours, theirs) in pairs.items()}
-    worst, over = max(shares, key=shares.__getitem__), sum(share > 1 for share in shares.values())
-    ours, theirs = pairs[worst]
-    return f"{show(ours)} beside {show(theirs)} ({worst})" + f", {over} over the limit" * (over > 0), over == 0
+    rows = []
+    for threads, results in groups.items():
+        for title, figure in figures.items():
+            ratios = {name: figure(result) for name, result in results.items()}
+            slowest = min(ratios, key=ratios.__getitem__)
+            mean = statistics.geometric_mean(ratios.values())
+            rows.append([title, threads, f"{mean:.2f}x", f"{ratios[slowest]:.2f}x ({slowest})"])
+    print_table(["Speed", "Threads", "Geometric mean", "The slowest"], rows)
 
 
 def _speeds(result: Result) -> list[object]:
@@ -122,6 +94,7 @@ def _speeds(result: Result) -> list[object]:
         speed(result, "untuned"),
         speed(result, "tuned"),
         speed(result, "tuned", "untuned"),
+        speed(result, "tuned", OPENVINO) if OPENVINO in result["timings"] else "-",
     ]
 
 

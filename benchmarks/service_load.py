@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 from log_scale import FIRST, JOBS, KERNELS_EACH, grow, tune_a_model
-from tables import print_machine, print_table, verdict
+from tables import print_machine, print_table
 
 import tilewright
 from tilewright.base.text import show_seconds
@@ -92,7 +92,7 @@ def row(case: str, rate: int, answers: list[Answer | None]) -> list[object]:
     times = map(show_seconds, np.percentile(seconds, [50, 99, 100]))
     errors = len(answers) - len(good)
     is_held = errors == 0 and bool(np.median(seconds) < KEEPING_UP_SECONDS)
-    return [case, rate, len(answers), errors, *times, size, verdict(is_held)]
+    return [case, rate, len(answers), errors, *times, size, "yes" if is_held else "no"]
 
 
 async def measure(db: Path, port: int, rates: list[int], seconds: float) -> None:

@@ -16,10 +16,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print()
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
 def print_machine(*peers: str) -> None:
     print(f"{show_machine(*peers)}\n")
 

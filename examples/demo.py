@@ -1,90 +1,84 @@
-"""Tunes a small image classifier, compiles it from the log, checks its output and prints the speed-up.
+"""Tunes a published text encoder within an error of 5%, and times it beside ONNX Runtime on texts it has not seen.
 
 python examples/demo.py [BUDGET]
+
+It downloads 90 MB, and needs the extras `hub`, `generate` and `bench`.
 """
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from pydoc_data.topics import topics
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 import numpy as np
-import onnx
-from onnx.reference import ReferenceEvaluator
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 import tilewright
 
-GRAPH = """
-<ir_version: 10, opset_import: ["" : 18]>
-classifier (float[1, 3, 96, 96] image) => (float[1, 100] scores) {
-    a = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (image, stem)
-    b = Relu(a)
-    c = Conv(b, expand)
-    d = HardSwish(c)
-    e = Conv <group = 72, strides = [2, 2], pads = [1, 1, 1, 1]> (d, depthwise)
-    f = HardSwish(e)
-    g = Conv(f, project)
-    h = Conv <pads = [1, 1, 1, 1]> (g, residual)
-    i = Add(g, h)
-    j = Relu(i)
-    k = MaxPool <kernel_shape = [4, 4], strides = [4, 4]> (j)
-    l = Flatten(k)
-    m = Gemm <transB = 1> (l, head)
-    scores = Softmax(m)
-}
-"""
-WEIGHTS = {
-    "stem": (24, 3, 3, 3),
-    "expand": (72, 24, 1, 1),
-    "depthwise": (72, 1, 3, 3),
-    "project": (40, 72, 1, 1),
-    "residual": (40, 40, 3, 3),
-    "head": (100, 40 * 6 * 6),
-}
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+BOUND = 0.05
+LENGTH = 128
+
+Inputs = dict[str, np.ndarray]
 
 
-def build(random: np.random.Generator) -> onnx.ModelProto:
-    model = onnx.parser.parse_model(GRAPH)
-    for name, shape in WEIGHTS.items():
-        values = random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))
-    return model
+def paragraphs(count: int) -> list[Inputs]:
+    """Of Python's reference manual, as the model takes them."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer.enable_truncation(LENGTH)
+    tokenizer.enable_padding(length=LENGTH)
+    texts = list(dict.fromkeys(text for topic in topics.values() for text in topic.split("\n\n") if len(text) > 300))
+    return [
+        {
+            "input_ids": np.array([encoded.ids]),
+            "attention_mask": np.array([encoded.attention_mask]),
+            "token_type_ids": np.array([encoded.type_ids]),
+        }
+        for encoded in tokenizer.encode_batch(texts[:: len(texts) // count][:count])
+    ]
 
 
-def median_times(models: list[tilewright.Model], inputs: dict[str, np.ndarray]) -> list[float]:
-    """The models take turns, so that the machine's drift reaches all of them alike."""
-    times: list[list[float]] = [[] for _ in models]
-    for _ in range(20):
-        for model, samples in zip(models, times, strict=True):
-            for _ in range(50):
-                start = time.perf_counter()
-                model.run(inputs)
-                samples.append(time.perf_counter() - start)
-    return [statistics.median(samples) for samples in times]
+def seconds(run: Callable[[Inputs], object], samples: list[Inputs]) -> float:
+    time.sleep(0.3)  # The other engine's threads spin for a while.
+    times = []
+    for sample in samples:
+        start = time.perf_counter()
+        run(sample)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
-def main(budget: str = "30s") -> None:
-    random = np.random.default_rng(0)
-    source = build(random)
-    inputs = {"image": random.standard_normal((1, 3, 96, 96), dtype=np.float32)}
-
+def main(budget: str = "1m") -> None:
+    path, samples = hf_hub_download(REPOSITORY, "onnx/model.onnx"), paragraphs(64)
+    unseen = samples[1::2]
     with tempfile.TemporaryDirectory() as folder:
-        path, log = Path(folder, "classifier.onnx"), Path(folder, "tuning.db")
-        onnx.save(source, path)
-        subprocess.run([sys.executable, "-m", "tilewright", "tune", path, "--db", log, "--budget", budget], check=True)
-        tuned = tilewright.compile(path, db=log, records="require")
-        untuned = tilewright.compile(path, records="ignore")
+        for number, sample in enumerate(samples[::2]):
+            np.savez(Path(folder, f"{number}.npz"), **sample)
+        log = Path(folder, "tuning.db")
+        flags = ["--samples", folder, "--max-error", str(BOUND), "--budget", budget, "--db", log, "--name", "minilm"]
+        subprocess.run([sys.executable, "-m", "tilewright", "tune", path, *flags], check=True)
+        model = tilewright.compile(path, db=log, max_error=BOUND, inputs=unseen[0])
 
-        [expected] = ReferenceEvaluator(source).run(None, inputs)
-        error = np.abs(tuned.run(inputs)["scores"] - expected).max() / np.abs(expected).max()
-        if not error <= 1e-4:
-            sys.exit(f"The output is wrong: it differs from ONNX's reference evaluator by {error:.1e}.")
-        print(f"\nCompiled from the log, the output matches ONNX's reference evaluator to {error:.1e}.")
-
-        before, after = median_times([untuned, tuned], inputs)
-        print(f"Untuned {before * 1e3:.3f} ms, tuned {after * 1e3:.3f} ms: a speed-up of {before / after:.2f}x.")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = model.threads
+    session = onnxruntime.InferenceSession(path, options)
+    pairs = [(model.run(sample)["last_hidden_state"], session.run(None, sample)[0]) for sample in unseen]
+    error = statistics.mean(float(np.linalg.norm(got - exact) / np.linalg.norm(exact)) for got, exact in pairs)
+    rounds = [(seconds(lambda x: session.run(None, x), unseen), seconds(model.run, unseen)) for _ in range(5)]
+    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
+    print(f"\nOn {len(unseen)} other texts, the error against ONNX Runtime in float32 is {error:.3f}.")
+    print(f"ONNX Runtime {theirs * 1e3:.2f} ms, Tilewright {ours * 1e3:.2f} ms: {theirs / ours:.2f}x as fast.")
+    if not error <= 1.1 * BOUND:
+        sys.exit(f"That is beyond the bound of {BOUND}.")
 
 
 if __name__ == "__main__":

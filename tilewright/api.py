@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from tilewright.base.errors import InputError
-from tilewright.base.options import Precision, Records, SearchOptions, Strategy
+from tilewright.base.options import Objective, Precision, Records, SearchOptions, Strategy, threads_for
 from tilewright.compiler.arguments import budget_seconds, check_by_input_name, target_named, thread_count
 from tilewright.compiler.frontend.load import ModelSource, OnnxModel, load
 from tilewright.compiler.ir.dtype import Array
@@ -137,6 +137,7 @@ def tune(
     strategy: Strategy = "model",
     early_stop: bool = True,
     force: bool = False,
+    objective: Objective = "latency",
     progress: Progress | None = None,
     cluster: str | Cluster | Connection | None = None,
     name: str | None = None,
@@ -155,6 +156,7 @@ def tune(
         strategy: "model" lets a cost model pick what is timed. "optuna" and "random" are baselines without one.
         early_stop: Leave a kernel alone once its search has stopped finding gains, and end when all have.
         force: Also search the kernels that the log shows as settled.
+        objective: "throughput" tunes for one thread, and times it while every other core has a caller too.
         progress: Called with an event as each phase starts and each trial ends.
         cluster: Measure on a Dask cluster, given by its scheduler's address or as a `tilewright.Cluster`. `target` is
             then one of its workers', by name or by key, and `threads` left out are those workers' cores.
@@ -165,7 +167,8 @@ def tune(
     model, inputs = resolve(model, inputs, shapes)
     started = time.monotonic()
     check_by_input_name(shapes=shapes, inputs=inputs)
-    search = SearchOptions(trials, seed, strategy, early_stop, force)
+    search = SearchOptions(trials, seed, strategy, early_stop, force, objective)
+    threads = threads_for(objective, threads)
     _check_progress(progress)
     options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
     options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}

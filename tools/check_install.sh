@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the last commit as users do, from a wheel and from git, and runs the demo with each outside the checkout.
+# Installs the last commit as users do, from a wheel and from git, and runs an example with each outside the checkout.
 # The argument is a Python that has the `build` package.
 set -eu
 
@@ -12,7 +12,7 @@ export TILEWRIGHT_DB="$scratch/tuning.db"
 git clone --quiet "$repository" "$scratch/source"
 "$python" -m build --outdir "$scratch/dist" "$scratch/source" > "$scratch/build.log" 2>&1 || { cat "$scratch/build.log"; exit 1; }
 mkdir "$scratch/elsewhere"
-cp "$scratch/source/examples/demo.py" "$scratch/elsewhere"
+cp "$scratch/source/examples/tune_schedules.py" "$scratch/elsewhere"
 rm -rf "$scratch/source"
 cd "$scratch/elsewhere"
 for name in compiler db tuner; do
@@ -24,7 +24,7 @@ for requirement in "$scratch"/dist/*.whl "git+file://$repository"; do
     "$python" -m venv --clear "$scratch/venv"
     "$scratch/venv/bin/python" -m pip install --quiet "$requirement"
     "$scratch/venv/bin/tilewright" --version
-    TILEWRIGHT_CACHE="$scratch/venv/cache" "$scratch/venv/bin/python" demo.py 1m
+    TILEWRIGHT_CACHE="$scratch/venv/cache" "$scratch/venv/bin/python" tune_schedules.py 1m
 done
 
 echo "== an export, with NumPy alone"

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tilewright.base.errors import InputError, TilewrightError
-from tilewright.base.options import Strategy
+from tilewright.base.options import Objective, Strategy
 from tilewright.base.text import show_shapes
 from tilewright.compiler.frontend import custom
 from tilewright.compiler.frontend.load import ModelSource, OnnxModel, load
@@ -71,6 +71,7 @@ class _Options:
     strategy: Strategy
     early_stop: bool
     force: bool
+    objective: Objective
 
 
 def tune(
@@ -91,6 +92,7 @@ def tune(
     strategy: Strategy = "model",
     early_stop: bool = True,
     force: bool = False,
+    objective: Objective = "latency",
     forgotten: dict[str, int] | None = None,
     progress: Progress | None = None,
     started: float | None = None,
@@ -109,16 +111,15 @@ def tune(
     location, model = Location.of(db), load(source, operators)
     parts = Samples.under(numerics, model, samples)
     goal, inputs = _goal(model, numerics.max_error, parts, metric), inputs or (parts.typical if parts else {})
-    options = _Options(sizes_to_tune(model, shapes or {}, inputs), trials, seed, strategy, early_stop, force)
+    options = _Options(sizes_to_tune(model, shapes or {}, inputs), trials, seed, strategy, early_stop, force, objective)
     name = model.name if name is None else _checked_name(name)
     portable = bytes(source) if isinstance(source, memoryview) else source
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) and submission is None else ""
     subject, machine = ModelRow(model.structure, name, path), machine or this_machine()
     rows = subject, target_row(target, numerics.precision)
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
-    setup = Setup(
-        KernelBench, ModelBench, portable, operators, dict(inputs), target, threads, numerics, symbolic, parts
-    )
+    benches = functools.partial(KernelBench, objective=objective), functools.partial(ModelBench, objective=objective)
+    setup = Setup(*benches, portable, operators, dict(inputs), target, threads, numerics, symbolic, parts)
     with (
         closing(open_runner(setup, clock, progress)) as runner,
         open_job(

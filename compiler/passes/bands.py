@@ -74,24 +74,23 @@ def fuse_by_bands(tensor: Tensor, context: Context) -> Tensor | None:
     if context.readers[source] > 1 or context.readers[padded.inner] > 1:
         return None
     size = dim.value_of(dim.product(source.shape[rows.position + 1 :]))
-    band = _band(rows, size, min(LONGEST_BAND, CACHE_SHARE * context.target.l2_bytes / source.dtype.size))
-    if band is None:
+    heights = _heights(rows, size, min(LONGEST_BAND, CACHE_SHARE * context.target.l2_bytes / source.dtype.size))
+    if not heights:
         return None
+    bands = dict(zip(("bands", "lower bands"), heights, strict=False))
     spills = source.size * source.dtype.size > context.target.l2_bytes
-    pays = spills and rows.recomputed(band) * points(producer.reduce.axes) < SPILL_PRODUCTS
+    pays = spills and rows.recomputed(heights[0]) * points(producer.reduce.axes) < SPILL_PRODUCTS
     sizes = f"{'x'.join(str(n) for n in source.shape if n != 1)} after {points(producer.reduce.axes)} channels"
-    options = dict.fromkeys(("whole", "bands"), Fidelity.EXACT)
-    if context.choose("depthwise", sizes, options, "bands" if pays else "whole", also=[padded.inner]) == "whole":
-        return None
-    return _in_bands(tensor, product.data, padded, rows, band)
+    options = dict.fromkeys(("whole", *bands), Fidelity.EXACT)
+    chosen = context.choose("depthwise", sizes, options, "bands" if pays else "whole", also=[padded.inner])
+    return _in_bands(tensor, product.data, padded, rows, bands[chosen]) if chosen in bands else None
 
 
-def _band(rows: _Rows, row_size: int, room: float) -> int | None:
-    """The most output rows that divide the image evenly and fit."""
+def _heights(rows: _Rows, row_size: int, room: float) -> list[int]:
+    """The numbers of output rows that divide the image evenly and fit, the most first."""
     extent = points([rows.axis])
     even = (band for band in range(extent // FEWEST_BANDS, 1, -1) if extent % band == 0)
-    band = next((band for band in even if rows.read(band) * row_size <= room), None)
-    return band if band is not None and rows.recomputed(band) <= MOST_RECOMPUTED else None
+    return [band for band in even if rows.read(band) * row_size <= room and rows.recomputed(band) <= MOST_RECOMPUTED]
 
 
 def _in_bands(tensor: Tensor, data: Load, padded: Padded, rows: _Rows, band: int) -> Tensor:

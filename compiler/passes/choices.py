@@ -39,6 +39,12 @@ class Choice:
         return option if option in self.options else self.default
 
 
+def exact_choice(kind: str, sizes: str, options: tuple[str, ...], origins: tuple[str, ...]) -> Choice:
+    """Between options that compute the same bits. The first is the default."""
+    site = Site(kind, sizes, origins[0] if origins else "")
+    return Choice(site, options, (Fidelity.EXACT,) * len(options), options[0], origins)
+
+
 class Choices:
     """Answers the passes' questions from `picked`, and remembers in `offered` what was asked, by the sites' names."""
 

@@ -11,16 +11,18 @@ from dataclasses import dataclass, field
 from tilewright.compiler.config import Config
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dim import Axis, Dims, Loaded
-from tilewright.compiler.ir.expr import Expr, Load
+from tilewright.compiler.ir.expr import Call, Expr, Load
 from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
+from tilewright.compiler.ir.ops import ELEMENTARY
 from tilewright.compiler.ir.term import Term, substitute, transform, variables, walk
-from tilewright.compiler.passes.choices import Choices
+from tilewright.compiler.passes.choices import Choices, exact_choice
 from tilewright.compiler.passes.fidelity import Fidelity
 from tilewright.compiler.passes.patterns import (
     Contraction,
     binding,
     inlined,
     is_affine,
+    is_constant,
     loaded,
     points,
     real_axes,
@@ -40,6 +42,7 @@ class _Stage:
     root: Tensor
     has_reduce: bool = False
     terms: int = 0
+    functions: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class _Fusion:
         """Compute `tensor` at this use, which makes its loads uses in the same stage."""
         reduce = reduce_in(body)
         use.stage.has_reduce |= reduce is not None
+        use.stage.functions.update(call.op for call in walk(body, Call) if call.op in ELEMENTARY)
         use.stage.terms += len(walk(body, Expr))
         at, depth = binding(tensor, use.indices), depth + _depth(body)
         inner = walk(reduce, Load)
@@ -83,7 +87,8 @@ def fuse(graph: Graph, config: Config, choices: Choices) -> Graph:
         whole.update(map(loaded, walk(tuple(walk(body, Loaded)), Load)))  # An index is no vector of accumulators.
         use = None if tensor in whole else plan.only_use(tensor)
         depth = 0 if use is None else plan.uses[tensor][use]
-        if use is not None and scope[tensor] == scope[use.stage.root] and _fits(tensor, body, use, depth):
+        may_inline = use is not None and scope[tensor] == scope[use.stage.root] and _fits(tensor, body, use, depth)
+        if use is not None and may_inline and _is_chosen(tensor, use.stage, graph, choices):
             plan.inline.add(tensor)
             plan.place(tensor, body, use, depth)
         else:
@@ -99,6 +104,20 @@ def _fits(tensor: Tensor, body: Expr, use: _Use, depth: int) -> bool:
         return True
     product = Contraction.within(substitute(body, binding(tensor, use.indices)))
     return not use.stage.has_reduce and (product is None or (is_affine(product.data) and is_affine(product.weight)))
+
+
+def _is_chosen(tensor: Tensor, stage: _Stage, graph: Graph, choices: Choices) -> bool:
+    """A function's constants compete for registers with a product's sums, so it may be faster on its own."""
+    product = Contraction.within(tensor.body)
+    if product is None or not stage.functions or not is_constant(product.weight):
+        return True
+    sizes = (
+        f"{'+'.join(sorted(stage.functions))} after {dim.value_of(tensor.size)} sums of {points(product.reduce.axes)}"
+    )
+    return (
+        choices.pick(exact_choice("epilogue", sizes, ("inlined", "apart"), graph.origins_of(tensor, stage.root)))
+        == "inlined"
+    )
 
 
 def _depth(body: Expr) -> int:

@@ -7,6 +7,7 @@ convolution and its pointwise neighbours (by bands), and of the three steps of W
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tilewright.compiler.ir import dim
@@ -16,6 +17,7 @@ from tilewright.compiler.ir.expr import Call, Load
 from tilewright.compiler.ir.graph import Graph, Tensor, computed, pinned
 from tilewright.compiler.ir.ops import LANE_PRODUCTS
 from tilewright.compiler.ir.term import walk
+from tilewright.compiler.passes.choices import Choices, exact_choice
 from tilewright.compiler.passes.patterns import Contraction, is_constant, points, real_axes, reduce_in
 from tilewright.compiler.passes.scopes import scopes
 
@@ -48,8 +50,22 @@ class Group:
         return Group({tensor: rows}, [1] * len(rows))
 
 
-def groups(graph: Graph) -> dict[Tensor, Group]:
-    """The group of each tensor that is an index expression."""
+def groups(graph: Graph, choices: Choices) -> dict[Tensor, Group]:
+    """The group of each tensor that is an index expression. A plan may take a group's products out of it."""
+    found, apart = _grouped(graph, ()), set()
+    for group in dict.fromkeys(found.values()):
+        products = [member for member in group.members if Contraction.within(member.body)]
+        if products and len(group.members) > 1:
+            sizes = " and ".join("x".join(str(points([axis])) for axis in real_axes(each.axes)) for each in products)
+            if (
+                choices.pick(exact_choice("stages", sizes, ("grouped", "apart"), graph.origins_of(*group.members)))
+                == "apart"
+            ):
+                apart.update(products)
+    return _grouped(graph, apart) if apart else found
+
+
+def _grouped(graph: Graph, apart: Collection[Tensor]) -> dict[Tensor, Group]:
     tensors, scope, stored = computed(graph), scopes(graph), pinned(graph)
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
     found: dict[Tensor, Group] = {}
@@ -57,8 +73,8 @@ def groups(graph: Graph) -> dict[Tensor, Group]:
         for operand in tensor.operands:
             readers[operand].append(tensor)
         if tensor.body is not None:
-            group = None if tensor in stored else _group_to_join(tensor, readers[tensor], found)
-            if group is not None and scope[tensor] == scope[group.last] and _join(group, tensor):
+            group = None if tensor in stored or tensor in apart else _group_to_join(tensor, readers[tensor], found)
+            if group and group.last not in apart and scope[tensor] == scope[group.last] and _join(group, tensor):
                 found[tensor] = group
                 if any(reader not in group.members for reader in readers[tensor]):
                     group.stored.add(tensor)

@@ -83,7 +83,7 @@ def _product(tensor: Tensor, body: Expr, context: Context) -> Tensor | None:
     if product is None or not axes:
         return None
     if is_constant(product.weight):
-        order = _order_for_weights(product, axes, context)
+        order = _chosen_order(product, axes, _order_for_weights(product, axes, context), context)
     else:
         order = _order_for_data(product, axes)
     regular = [axis for axis in order if not _is_irregular(product.data, axis) and points([axis]) >= WIDE]
@@ -106,6 +106,18 @@ def _is_irregular(load: Load, axis: Axis) -> bool:
 
 def _span(load: Load, axes: Sequence[Axis]) -> int:
     return points(axis for axis in axes if axis in load.variables)
+
+
+def _chosen_order(product: Contraction, axes: list[Axis], usual: list[Axis], context: Context) -> list[Axis]:
+    """A convolution of planes may stay in planes, with its lanes along the rows, or turn them into channels."""
+    is_planar = axes[-1] not in product.weight.variables and 0 < stride(product.data, axes[-1]) <= 2
+    if usual == axes or not is_planar or not product.is_plain or product.data.dtype is not DType.F32:
+        return usual
+    if points(axes[-1:]) < PLANE:
+        return usual
+    sizes = f"{'x'.join(str(points([axis])) for axis in axes)} of {points(product.reduce.axes)}"
+    options = dict.fromkeys(("channels last", "planes"), Fidelity.EXACT)
+    return axes if context.choose("layout", sizes, options, "channels last") == "planes" else usual
 
 
 def _order_for_weights(product: Contraction, axes: list[Axis], context: Context) -> list[Axis]:

@@ -74,4 +74,4 @@ def optimize(graph: Graph, config: Config, choices: Choices | None = None, passe
 
 def partition(graph: Graph, config: Config, choices: Choices | None = None) -> Program:
     """Optimize a graph and cut it into kernels. Decisions about sizes record guards."""
-    return sequence(optimize(graph, config, choices))
+    return sequence(optimize(graph, config, choices), choices)

@@ -21,6 +21,7 @@ from tilewright.compiler.ir.graph import (
 )
 from tilewright.compiler.ir.program import Copy, Loop, Program, Step, Storage
 from tilewright.compiler.ir.term import substitute
+from tilewright.compiler.passes.choices import Choices
 from tilewright.compiler.passes.grouping import groups
 from tilewright.compiler.passes.kernels import KernelMaker
 from tilewright.compiler.passes.patterns import binding, is_view, loaded
@@ -46,13 +47,13 @@ def _surely_needed(tensor: Tensor) -> tuple[Tensor, ...]:
     return tensor.operands if loop is None or loop.proceed is None else loop.initial
 
 
-def sequence(graph: Graph) -> Program:
-    return _Sequencer(graph).program()
+def sequence(graph: Graph, choices: Choices | None = None) -> Program:
+    return _Sequencer(graph, choices or Choices()).program()
 
 
 class _Sequencer:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.scopes, self.groups = graph, scopes(graph), groups(graph)
+    def __init__(self, graph: Graph, choices: Choices) -> None:
+        self.graph, self.scopes, self.groups = graph, scopes(graph), groups(graph, choices)
         self.storages: dict[Tensor, Storage] = {}
         self.done: set[Tensor | Routine | Repeat] = set()
         self.kernels = KernelMaker(graph, self._resolve, self._storage)

@@ -9,6 +9,8 @@ import pytest
 from onnx_models import assert_same, fixed, floats, node_model, parse, reference
 from tuning_rigs import (
     TARGET,
+    CrowdedKernels,
+    CrowdedModel,
     EveryChallengerWins,
     FirstChallengerWins,
     Hazards,
@@ -56,6 +58,18 @@ def tune(db, model=None, **options):
     """The count of trials ends these jobs, long before the budget."""
     options = {"budget": 600, "trials": 6, "shapes": {"x": (24, 48)}, "threads": 1, "early_stop": False} | options
     return job.tune(model or two_products(), db=db, target=TARGET, **options)
+
+
+def test_throughput_is_timed_beside_other_callers(db, monkeypatch):
+    def tune_for_throughput(**options):
+        return tilewright.tune(two_products(), db=db, shapes={"x": (24, 48)}, objective="throughput", **options)
+
+    monkeypatch.setattr(job, "KernelBench", CrowdedKernels)
+    monkeypatch.setattr(job, "ModelBench", CrowdedModel)
+    report = tune_for_throughput(trials=4, budget=600)
+    assert (report.threads, report.trials, report.failures, report.results[0].confirmed) == (1, 4, 0, True)
+    with pytest.raises(tilewright.TilewrightError, match="one thread"):
+        tune_for_throughput(threads=2)
 
 
 def query(db, statement):

@@ -3,6 +3,7 @@
 import functools
 import os
 import signal
+import threading
 import time
 
 from onnx_models import floats, parse
@@ -12,6 +13,7 @@ from tilewright.compiler.frontend.load import load
 from tilewright.compiler.model import CompiledModel
 from tilewright.compiler.passes.formats.recipe import format_in, formats_in
 from tilewright.compiler.runtime.host import resolve_target
+from tilewright.tuner.measure import model_bench, race
 from tilewright.tuner.measure.kernel_bench import KernelBench
 from tilewright.tuner.measure.model_bench import ModelBench
 from tilewright.tuner.measure.race import RaceResult
@@ -151,3 +153,23 @@ class NarrowIsFaster(Stopwatch):
 
 class NarrowIsSlower(NarrowIsFaster):
     narrow = 1.2
+
+
+class CrowdedKernels(NoDuplicates):
+    """Two neighbours whatever the machine, which must be at work when a trial is timed."""
+
+    def __init__(self, *arguments, objective):
+        assert objective == "throughput"
+        super().__init__(*arguments)
+        self._neighbours, race.race = 2, functools.partial(_in_company, race.race)
+
+
+class CrowdedModel(ModelBench):
+    def __init__(self, *arguments, objective):
+        super().__init__(*arguments)
+        self._neighbours, model_bench.take_turns = 2, functools.partial(_in_company, race.take_turns)
+
+
+def _in_company(work, *arguments):
+    assert sum(thread.name.startswith("ThreadPoolExecutor") for thread in threading.enumerate()) >= 2
+    return work(*arguments)

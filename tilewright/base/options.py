@@ -12,6 +12,7 @@ from tilewright.base.errors import InputError
 Records = Literal["prefer", "require", "ignore"]
 Precision = Literal["f32", "bf16"]
 Strategy = Literal["model", "optuna", "random"]
+Objective = Literal["latency", "throughput"]
 
 LARGEST_SEED = 2**32 - 1  # What Optuna's samplers take.
 
@@ -25,6 +26,7 @@ class SearchOptions:
     strategy: Strategy
     early_stop: bool
     force: bool = False
+    objective: Objective = "latency"
 
     def __post_init__(self) -> None:
         if self.trials is not None and not _is_within(self.trials, 1, math.inf):
@@ -32,12 +34,18 @@ class SearchOptions:
             raise InputError(problem, "leave it out, to use the whole budget")
         if not _is_within(self.seed, 0, LARGEST_SEED):
             raise InputError(f"the seed must be a whole number from 0 to {LARGEST_SEED}, not {self.seed!r}")
-        if not isinstance(self.strategy, str) or self.strategy not in get_args(Strategy):
-            names = ", ".join(get_args(Strategy))
-            raise InputError(f"there is no strategy named {self.strategy!r}", f"one of: {names}")
+        for kind, word, words in (("strategy", self.strategy, Strategy), ("objective", self.objective, Objective)):
+            if not isinstance(word, str) or word not in get_args(words):
+                raise InputError(f"there is no {kind} named {word!r}", f"one of: {', '.join(get_args(words))}")
         for name, value in (("early_stop", self.early_stop), ("force", self.force)):
             if not isinstance(value, bool):
                 raise InputError(f"`{name}` must be True or False, not {value!r}")
+
+
+def threads_for(objective: Objective, threads: int | None) -> int | None:
+    if objective == "throughput" and threads not in (None, 1):
+        raise InputError("for throughput, each core has a caller of its own with one thread", "leave `threads` out")
+    return 1 if objective == "throughput" else threads
 
 
 def _is_within(value: object, least: int, most: float) -> bool:

@@ -111,12 +111,14 @@ def read_job(path: Path, *, on_cluster: bool = False, **flags: Any) -> BatchJob:
     if not on_cluster:
         target_named(forced.get("target"))
     common = {key: getattr(file, key) for key in ("threads", "target", "precision", "max_error")}
+    options = {field.name: flags[field.name] for field in dataclasses.fields(SearchOptions) if field.name in flags}
+    search = SearchOptions(**file.search.model_dump() | options)
+    if search.objective == "throughput":
+        common["threads"] = common["threads"] or (1,)
     items = []
     for entry in file.models:
         inherited = {key: value for key, value in common.items() if key not in entry.model_fields_set}
         items += _items(entry.model_copy(update=inherited | forced), path.absolute().parent)
-    options = {field.name: flags[field.name] for field in dataclasses.fields(SearchOptions) if field.name in flags}
-    search = SearchOptions(**file.search.model_dump() | options)
     return BatchJob(tuple(items), budget_seconds(budget), flags.get("db", file.db), search)
 
 

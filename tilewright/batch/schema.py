@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from tilewright.base.errors import InputError, TilewrightError
-from tilewright.base.options import LARGEST_SEED, Precision, Strategy
+from tilewright.base.options import LARGEST_SEED, Objective, Precision, Strategy
 from tilewright.base.text import read_shapes
 from tilewright.compiler.arguments import budget_seconds, thread_count
 from tilewright.compiler.numerics import Numerics
@@ -141,6 +141,7 @@ class SearchOptions(Table):
     seed: int = Field(default=0, ge=0, le=LARGEST_SEED)
     trials: int | None = Field(default=None, ge=1)
     early_stop: bool = True
+    objective: Objective = "latency"
 
 
 class ModelEntry(SettingKeys):

@@ -44,6 +44,7 @@ _PASSED_ON = (
     "strategy",
     "early_stop",
     "force",
+    "objective",
 )
 _TARGET_HELP = "An instruction set that the service can measure, or all for each of them."
 
@@ -67,6 +68,7 @@ def submit(
     strategy: flags.SearchStrategy = "model",
     early_stop: flags.EarlyStop = True,
     force: flags.Force = False,
+    objective: flags.SearchObjective = "latency",
     json: Json = False,
 ) -> None:
     """Have a tuning service tune a model."""
@@ -78,11 +80,10 @@ def submit(
     given = None if samples is None else read_samples(loaded.inputs, samples)
     parts = Samples.under(Numerics(precision, max_error), loaded, given)
     sizes_to_tune(loaded, shapes, read_inputs(path, inputs) or (parts.typical if parts else {}))
-    request = {key: context.params[key] for key in _PASSED_ON} | {"name": name or loaded.name, "shapes": shapes}
+    typed = [key for key in _PASSED_ON if flags.was_typed(context, key)]  # An older service knows fewer.
+    request = {key: context.params[key] for key in typed} | {"name": name or loaded.name, "shapes": shapes}
     if samples is not None:
         request["samples"] = [jobs.upload(service, file) for file in sample_files(samples)]
-    if max_error is None:
-        del request["max_error"]  # An older service refuses a key that it does not know.
     job = jobs.submit(service, request | _upload(service, path, inputs))
     page = f"{service.url}/jobs/{job['id']}"
     tell(f"Submitted job {job['id']}: {page}")

@@ -9,7 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 from tilewright import api
 from tilewright.base.errors import InputError
-from tilewright.base.options import Strategy
+from tilewright.base.options import Objective, Strategy
 from tilewright.base.text import printable
 from tilewright.cli.cluster_options import ClusterAddress, Insecure, TlsCa, TlsCert, TlsKey, cluster_of
 from tilewright.cli.options import Db, Inputs, Json, MaxError, Precision, Threads, parse_shapes
@@ -32,6 +32,7 @@ Name = Annotated[
     str | None, Option(metavar="TEXT", help="What the log calls the model, in place of its file or folder.")
 ]
 Samples = Annotated[Path | None, Option(metavar="DIR", help="Real inputs for --max-error, one .npz file each.")]
+SearchObjective = Annotated[Objective, Option(help="throughput: one thread, timed with a caller on every core.")]
 Force = Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")]
 
 _TARGET_HELP = "An instruction set, such as avx2. Left out, this CPU's widest. With --cluster, also a key or 'all'."
@@ -47,6 +48,7 @@ _KEYWORDS = (
     "strategy",
     "early_stop",
     "force",
+    "objective",
 )
 
 
@@ -70,6 +72,7 @@ def tune(
     strategy: SearchStrategy = "model",
     early_stop: EarlyStop = True,
     force: Force = False,
+    objective: SearchObjective = "latency",
     cluster: ClusterAddress = None,
     tls_ca: TlsCa = None,
     tls_cert: TlsCert = None,
@@ -85,7 +88,7 @@ def tune(
             raise InputError("with --config, the job file names the models, their shapes and their inputs")
         from tilewright.cli.batch import tune_all  # noqa: PLC0415 - only job files need pydantic
 
-        flags = {name: value for name, value in keywords.items() if _was_typed(context, name)}
+        flags = {name: value for name, value in keywords.items() if was_typed(context, name)}
         raise Exit(tune_all(config, flags, fleet, dry_run=dry_run, json=json))
     if model is None or dry_run or model.suffix == ".toml":
         raise InputError(
@@ -106,7 +109,7 @@ def tune(
         raise Exit(_SOME_FAILED)
 
 
-def _was_typed(context: Context, option: str) -> bool:
+def was_typed(context: Context, option: str) -> bool:
     source = context.get_parameter_source(option)
     return source is not None and source.name == "COMMANDLINE"
 

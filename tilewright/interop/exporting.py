@@ -159,7 +159,7 @@ def _summary(model: AheadOfTime, manifest: Manifest) -> str:
         lines.append(f"It serves {floors}. Smaller sizes need many more variants: to have them, give ranges.")
     if model.follows_samples:
         lines.append(
-            "Its shapes depend on data in too many places to cover all. It serves data that takes the samples' branches "
+            "Its shapes depend on data in too many places for all. It serves data that takes the samples' branches "
             f"and leaves the same tensors empty: see {FILE}."
         )
     return "\n".join(lines)

@@ -25,6 +25,7 @@ from typing import Any
 
 from tilewright.base import processes
 from tilewright.base.errors import TilewrightError
+from tilewright.base.options import threads_for
 from tilewright.compiler.arguments import target_named, thread_count
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.numerics import Numerics
@@ -132,6 +133,7 @@ def _tune_one(order: JobOrder, *, cluster: Any, target: str | None, trials: int 
     """Unlike the public `tune`, it goes on with no trial left, to confirm what earlier attempts have found."""
     done = order.trials_done.get(target if target and order.targets else "", 0)
     options |= {"trials": trials and max(trials - done, 0), "started": time.monotonic()}
+    options["threads"] = threads_for(options["objective"], options["threads"])
     options["numerics"] = Numerics(options.pop("precision"), options.pop("max_error"))
     if cluster is not None:
         from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tilewright.base.options import LARGEST_SEED, Precision, Strategy
+from tilewright.base.options import LARGEST_SEED, Objective, Precision, Strategy
 from tilewright.base.text import read_shapes
 from tilewright.compiler.arguments import budget_seconds
 from tilewright.compiler.runtime.limits import MAX_THREADS
@@ -88,6 +88,7 @@ class JobRequest(BaseModel):
     strategy: Strategy = "model"
     early_stop: bool = True
     force: bool = False
+    objective: Objective = "latency"
 
     @model_validator(mode="after")
     def _check_files_differ(self) -> Self:

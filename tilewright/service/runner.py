@@ -33,7 +33,18 @@ _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3.0, 300.0
 _GLANCE_SECONDS = 1.0  # Within this, an idle service takes its lock back from a database that has restarted.
 _TIDYING_SECONDS = 3600.0
 _OVERTIME_SHARE, _OVERTIME_SECONDS = 0.25, 300.0  # Beyond its budget, before a job counts as hung.
-_PASSED_ON = {"shapes", "threads", "precision", "max_error", "trials", "seed", "strategy", "early_stop", "force"}
+_PASSED_ON = {
+    "shapes",
+    "threads",
+    "precision",
+    "max_error",
+    "trials",
+    "seed",
+    "strategy",
+    "early_stop",
+    "force",
+    "objective",
+}
 
 
 @dataclass(frozen=True)

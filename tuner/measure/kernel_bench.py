@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.base.errors import InputError
+from tilewright.base.options import Objective
 from tilewright.compiler.backend import jit
 from tilewright.compiler.build.code import compile_kernel
 from tilewright.compiler.build.kernel import CompiledKernel
@@ -21,10 +22,12 @@ from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.target import Target
 from tilewright.tuner.measure import operands, race
 from tilewright.tuner.measure.contention import Usage
+from tilewright.tuner.measure.neighbours import beside, neighbour_count
 from tilewright.tuner.measure.worker import WorkerError
 
 SAMPLE_SECONDS = 3e-4  # A short kernel is launched again and again for this long, to give one sample.
 DEFAULT_SAMPLES = 5
+NEIGHBOUR_SAMPLES = 4  # In one call. Between calls a neighbour holds the interpreter's lock.
 MOST_COLD_LAUNCHES = 16
 SMALLEST_COLD_BYTES = 4096
 MOST_COLD_BYTES = 128 << 20  # Beyond any core's share of a last-level cache.
@@ -102,6 +105,20 @@ class _Subject:
             raise WorkerError("wrong", "its output differs from the default schedule's")
         return runner
 
+    def neighbours(self, count: int) -> list[_Runner]:
+        """The incumbent on other cores, with the same weights and activations of their own."""
+        runners, incumbent = [], self.incumbent
+        for _ in range(count):
+            code = CompiledKernel(self.kernel, incumbent.schedule, self._target, self._threads)
+            pairs = zip(self.kernel.buffers, incumbent.arrays, strict=False)
+            arrays = [array if buffer.role == "constant" else array.copy() for buffer, array in pairs]
+            runners.append(
+                dataclasses.replace(
+                    incumbent, code=code, arrays=arrays, launches=NEIGHBOUR_SAMPLES * incumbent.launches
+                )
+            )
+        return runners
+
     def _runner(self, schedule: Schedule, code: CompiledKernel) -> _Runner:
         steering, arrays = operands.steering(self.kernel), code.pack(self._arrays)
         weights = {
@@ -114,8 +131,8 @@ class _Subject:
 class KernelBench:
     """Code passes from the bench that compiled it to the one that times it through the code cache."""
 
-    def __init__(self, target: Target, threads: int) -> None:
-        self._target, self._threads = target, threads
+    def __init__(self, target: Target, threads: int, objective: Objective = "latency") -> None:
+        self._target, self._threads, self._neighbours = target, threads, neighbour_count(objective)
         self._cold: dict[int, ColdWeights] = {}
         self._subjects: dict[str, _Subject] = {}  # The most recently used is last.
 
@@ -148,7 +165,8 @@ class KernelBench:
             return race.RaceResult(samples, (), samples, won=subject.incumbent is subject.default)
         challenger, start = subject.checked(schedule), Usage.so_far()
         round_seconds = 3 * max(subject.seconds, SAMPLE_SECONDS)
-        result = race.race(challenger, subject.incumbent, subject.default, round_seconds)
+        with beside(subject.neighbours(self._neighbours)):
+            result = race.race(challenger, subject.incumbent, subject.default, round_seconds)
         if result.won:
             subject.incumbent = challenger
         return dataclasses.replace(result, usage=Usage.so_far() - start)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tilewright.base.errors import InputError
+from tilewright.base.options import Objective
 from tilewright.base.paired import interval
 from tilewright.compiler.advice import Advice, Pick, default_advisor
 from tilewright.compiler.build.executable import Executable
@@ -32,6 +33,7 @@ from tilewright.compiler.target import Target
 from tilewright.tuner.measure import checking
 from tilewright.tuner.measure.contention import Usage
 from tilewright.tuner.measure.format_bench import FormatBench
+from tilewright.tuner.measure.neighbours import beside, neighbour_count
 from tilewright.tuner.measure.race import take_turns
 from tilewright.tuner.plan.lineup import TICK, Build, Lineup, TimedLaunch, Timing
 from tilewright.tuner.samples import Samples
@@ -87,12 +89,13 @@ class ModelBench:
         numerics: Numerics,
         symbolic: bool,
         samples: Samples | None = None,
+        objective: Objective = "latency",
     ) -> None:
         self._model, self._given, self._symbolic = load(source, operators), inputs, symbolic
         self._target, self._threads = target, threads
         self._weights, self._arenas = PackedWeights(), list[Arena]()
         self._numerics = numerics
-        self._samples = samples
+        self._samples, self._neighbours = samples, neighbour_count(objective)
         self._integer = 1
         self._sketches: dict[Lineup, list[Sample]] = {}  # By lineups without schedules.
         self._compiled: dict[Lineup, _Compiled] = {}
@@ -121,11 +124,14 @@ class ModelBench:
         models, start = [self._compiled[lineup] for lineup in lineups], Usage.so_far()
         turns: list[list[_Turn]] = [[] for _ in models]
         end, least = time.monotonic() + seconds, LEAST_ROUNDS if len(models) > 1 else ROUNDS_ALONE
-        for number in range(MOST_ROUNDS):
-            if number >= least and (time.monotonic() > end or _is_precise(turns)):
-                break
-            for own, more in zip(turns, take_turns([m.turn for m in models], range(number, number + 1)), strict=True):
-                own += more
+        with beside([models[-1].turn] * self._neighbours):
+            for number in range(MOST_ROUNDS):
+                if number >= least and (time.monotonic() > end or _is_precise(turns)):
+                    break
+                for own, more in zip(
+                    turns, take_turns([m.turn for m in models], range(number, number + 1)), strict=True
+                ):
+                    own += more
         usage = Usage.so_far() - start
         return [model.timing(own, usage) for model, own in zip(models, turns, strict=True)]
 
