@@ -22,6 +22,7 @@ from tuning_rigs import (
     two_products,
 )
 
+import tilewright
 from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import load
 from tilewright.compiler.model import CompiledModel
