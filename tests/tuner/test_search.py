@@ -185,3 +185,12 @@ def test_a_job_that_was_cut_short_goes_on():
 def test_the_search_leaves_time_to_confirm(monkeypatch, seconds, reserve):
     monkeypatch.setattr(Budget, "elapsed", 2.0)
     assert Budget(seconds, 0).search_end(reserve) + reserve < seconds + max(0.1 * seconds, 5)
+
+
+@pytest.mark.parametrize(("machine", "widens"), [(flat, False), (quirky, True)])
+def test_more_register_tiles_are_drawn_once_a_trial_refutes_the_estimate(machine, widens):
+    tasks = [product(), product(rows=200)]
+    promising = tasks[1].sizes[0]
+    done = explore(Search(tasks, "random", early_stop=False), machine, 120)
+    assert any(candidate.point[0] >= promising for candidate, _ in tasks[1].timed) == widens
+    assert len(done) == 120

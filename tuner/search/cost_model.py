@@ -35,9 +35,9 @@ _TREES = {
     "verbosity": 0,
 }
 # All else being equal, what the analytic estimate finds slower is not faster.
-_PRIOR_TREES = _TREES | {"max_depth": 6, "eta": 0.08, "min_child_weight": 6, "monotone_constraints": "(1,1)"}
+_PRIOR_TREES = _TREES | {"max_depth": 6, "eta": 0.05, "min_child_weight": 6, "monotone_constraints": "(1,1)"}
 _OWN_TREES = _TREES | {"max_depth": 4, "eta": 0.12, "min_child_weight": 4, "max_bin": 32}
-_PRIOR_ROUNDS, _OWN_ROUNDS = 120, 30
+_PRIOR_ROUNDS, _OWN_ROUNDS = 200, 30
 
 
 class CostModel:
