@@ -74,5 +74,6 @@ def test_a_pipeline_gives_the_same_answers(steps, classes):
     skl2onnx, pipeline = pytest.importorskip("skl2onnx"), pytest.importorskip("sklearn.pipeline")
     x, unseen = floats(200, 12), floats(50, 12)
     y = np.array(classes)[x[:, : len(classes)].argmax(1)]
-    model = skl2onnx.to_onnx(pipeline.make_pipeline(*map(made, steps.split())).fit(x, y), x[:1])
+    learner = pipeline.make_pipeline(*map(made, steps.split())) if " " in steps else made(steps)
+    model = skl2onnx.to_onnx(learner.fit(x, y), x[:1])
     assert_same(tilewright.InferenceSession(model).run(None, {"X": unseen}), onnx_runtime(model, {"X": unseen}))
