@@ -146,7 +146,8 @@ class Circumstances:
     def code(self, db: str) -> str:
         """The line of Python that builds the model as it was measured. Several sizes share one build."""
         keywords: dict[str, object] = {"db": db}
-        if len(self.sizes) == 1 and self.sizes[0]:
+        is_folder = self.path.endswith("/")
+        if len(self.sizes) == 1 and self.sizes[0] and not is_folder:
             keywords["shapes"] = {name: tuple(shape) for name, shape in self.sizes[0].items()}
         keywords |= {"threads": self.threads, "target": self.target.rpartition("-")[0]}
         if self.precision != "f32":
@@ -154,7 +155,8 @@ class Circumstances:
         if self.max_error is not None:
             keywords["max_error"] = self.max_error
         arguments = [repr(self.path), *(f"{name}={value!r}" for name, value in keywords.items())]
-        return f"model = tilewright.compile({', '.join(arguments)})"
+        call = "generator = tilewright.Generator" if is_folder else "model = tilewright.compile"
+        return f"{call}({', '.join(arguments)})"
 
 
 def precision_of(description: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from tilewright.base.errors import InputError
@@ -18,7 +18,7 @@ from tilewright.compiler.runtime.draws import same_draws
 from tilewright.compiler.runtime.outputs import Outputs
 from tilewright.db.location import Where
 from tilewright.interop.labels import labelled
-from tilewright.interop.sources import Source, resolve
+from tilewright.interop.sources import Source, is_decoder_folder, resolve
 from tilewright.records.lookup import advisor
 
 if TYPE_CHECKING:
@@ -164,16 +164,13 @@ def tune(
 
     The other arguments are those of `compile`.
     """
-    model, inputs = resolve(model, inputs, shapes)
-    started = time.monotonic()
-    check_by_input_name(shapes=shapes, inputs=inputs)
+    started, model, data = _job_data(model, shapes, inputs, samples, max_error)
     search = SearchOptions(trials, seed, strategy, early_stop, force, objective)
     threads = threads_for(objective, threads)
     _check_progress(progress)
     options: dict[str, Any] = vars(search) | {"trials": None if trials is None else int(trials), "seed": int(seed)}
-    options |= {"db": db, "budget": budget_seconds(budget), "shapes": shapes, "inputs": inputs, "progress": progress}
+    options |= {"db": db, "budget": budget_seconds(budget), "progress": progress, **data}
     options |= {"numerics": Numerics(precision, max_error), "forgotten": _forgotten, "name": name, "metric": metric}
-    options["samples"] = _samples(model, samples)
     if cluster is not None:
         from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
@@ -208,19 +205,35 @@ def tune_targets(
     """
     if "target" in options:
         raise InputError("`tune_targets` takes `targets`, not `target`")
-    model, inputs = resolve(model, inputs, shapes)
+    if not is_decoder_folder(model):
+        model, inputs = resolve(model, inputs, shapes)
     _check_progress(progress)
+    from tilewright.interop.samples import read_samples  # noqa: PLC0415 - only tuning reads samples
     from tilewright.tuner.cluster import fleet  # noqa: PLC0415 - only a cluster needs Dask
 
-    options["samples"] = _samples(model, options.get("samples"))
+    if isinstance(options.get("samples"), Iterator):  # Each target reads them.
+        options["samples"] = read_samples((), options["samples"])
     tune_one = functools.partial(tune, model, shapes=shapes, inputs=inputs, **options)
     return fleet.tune_targets(tune_one, cluster, targets, budget_seconds(budget), progress)
 
 
-def _samples(model: ModelSource, samples: SampleSource | None) -> list[Mapping[str, Any]] | None:
+def _job_data(
+    model: Source, shapes: Any, inputs: Any, samples: SampleSource | None, max_error: float | None
+) -> tuple[float, ModelSource, dict[str, Any]]:
+    """When the job's clock starts, what its workers load, and what they run that on."""
     from tilewright.interop.samples import read_samples  # noqa: PLC0415 - only tuning reads samples
 
-    return None if samples is None else read_samples(load(model).inputs, samples)
+    if is_decoder_folder(model):
+        if shapes or inputs:
+            raise InputError("a decoder's folder is tuned at a prompt and at one token", "leave out shapes and inputs")
+        from tilewright.interop.generation.tuning import job_for  # noqa: PLC0415 - only a folder needs the generator
+
+        return time.monotonic(), *job_for(model, samples, is_bounded=bool(max_error))
+    source, inputs = resolve(model, inputs, shapes)
+    started = time.monotonic()
+    check_by_input_name(shapes=shapes, inputs=inputs)
+    read = None if samples is None else read_samples(load(source).inputs, samples)
+    return started, source, {"shapes": shapes, "inputs": inputs, "samples": read}
 
 
 def _check_progress(progress: object) -> None:

@@ -15,7 +15,7 @@ from tilewright.base.errors import InputError, TilewrightError
 from tilewright.base.options import Objective, Strategy
 from tilewright.base.text import show_shapes
 from tilewright.compiler.frontend import custom
-from tilewright.compiler.frontend.load import ModelSource, OnnxModel, load
+from tilewright.compiler.frontend.load import ModelSource, OnnxModel
 from tilewright.compiler.numerics import FLOAT_ROUNDING, Numerics
 from tilewright.compiler.target import Target
 from tilewright.db.location import Location, Where
@@ -29,7 +29,7 @@ from tilewright.tuner.machine import this_machine
 from tilewright.tuner.measure.contention import ContentionMonitor
 from tilewright.tuner.measure.kernel_bench import KernelBench
 from tilewright.tuner.measure.local_runner import LocalRunner
-from tilewright.tuner.measure.model_bench import ModelBench
+from tilewright.tuner.measure.model_bench import Derivation, ModelBench, derived
 from tilewright.tuner.measure.runner import Runner, Setup
 from tilewright.tuner.measure.worker import WorkerError
 from tilewright.tuner.plan import results
@@ -38,7 +38,7 @@ from tilewright.tuner.plan.errors import Metric
 from tilewright.tuner.plan.formats import FormatSearch, Goal
 from tilewright.tuner.plan.workload import Workload
 from tilewright.tuner.report import Interrupted, Report, Stop
-from tilewright.tuner.samples import Inputs, Samples
+from tilewright.tuner.samples import Inputs, Samples, with_samples
 from tilewright.tuner.search.search import Search
 from tilewright.tuner.search.task import Task
 from tilewright.tuner.search.transfer import recalled_tasks
@@ -87,6 +87,8 @@ def tune(
     inputs: Mapping[str, Any] | None = None,
     samples: Sequence[Inputs] | None = None,
     metric: Metric | None = None,
+    derive: Derivation | None = None,
+    folder: str | None = None,
     seed: int = 0,
     trials: int | None = None,
     strategy: Strategy = "model",
@@ -104,21 +106,29 @@ def tune(
 
     At one size the kernels are static, and at several they are symbolic. Ctrl-C raises `Interrupted`.
     Jobs that share `forgotten` force each kernel only once between them. A service names its `submission`, so that a
-    job that resumes stays one job. Its model's path means nothing to others.
+    job that resumes stays one job. Its model's path means nothing to others. What is tuned of a decoder's `folder` is
+    the model that `derive` makes of its file.
     """
     clock = Budget(budget, time.monotonic() if started is None else started)
     operators, progress = custom.registered(), progress or (lambda _: None)
-    location, model = Location.of(db), load(source, operators)
+    location, model = Location.of(db), derived(source, operators, derive)
     parts = Samples.under(numerics, model, samples)
-    goal, inputs = _goal(model, numerics.max_error, parts, metric), inputs or (parts.typical if parts else {})
-    options = _Options(sizes_to_tune(model, shapes or {}, inputs), trials, seed, strategy, early_stop, force, objective)
+    goal = _goal(model, numerics.max_error, parts, metric)
+    shapes, inputs = with_samples(model, shapes or {}, inputs or {}, samples)
+    options = _Options(sizes_to_tune(model, shapes, inputs), trials, seed, strategy, early_stop, force, objective)
     name = model.name if name is None else _checked_name(name)
     portable = bytes(source) if isinstance(source, memoryview) else source
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) and submission is None else ""
-    subject, machine = ModelRow(model.structure, name, path), machine or this_machine()
+    subject, machine = (
+        ModelRow(model.structure, name, os.path.join(folder, "") if folder else path),
+        machine or this_machine(),
+    )
     rows = subject, target_row(target, numerics.precision)
     codegen, symbolic = setting_of(target, threads).codegen, len(options.sizes) > 1
-    benches = functools.partial(KernelBench, objective=objective), functools.partial(ModelBench, objective=objective)
+    benches = (
+        functools.partial(KernelBench, objective=objective),
+        functools.partial(ModelBench, objective=objective, derive=derive),
+    )
     setup = Setup(*benches, portable, operators, dict(inputs), target, threads, numerics, symbolic, parts)
     with (
         closing(open_runner(setup, clock, progress)) as runner,

@@ -19,25 +19,23 @@ from tilewright.compiler.runtime.inputs import Reader
 Inputs = Mapping[str, Any]
 
 FEWEST_SAMPLES = 8
+FAR = 2  # Times as large, or as small.
 _MORE = "a few dozen inputs as the model meets them in use: --samples DIR, with one .npz file for each"
 
 
 @dataclass(frozen=True)
 class Samples:
-    """`typical` is the one of the median size, and `digest` tells them from others. They never reach the log."""
+    """`digest` tells them from others. They never reach the log."""
 
     calibrating: Sequence[Inputs]
     choosing: Sequence[Inputs]
     judging: Sequence[Inputs]
-    typical: Inputs
     digest: str
 
     @staticmethod
     def under(numerics: Numerics, model: OnnxModel, samples: Sequence[Inputs] | None) -> Samples | None:
         """None without an error bound. Equal samples count once, or one could judge what it has calibrated."""
         if not numerics.max_error:
-            if samples is not None:
-                raise InputError("samples serve an error bound, and none is given", "--max-error 0.02")
             return None
         if samples is None:
             raise InputError("an error can be measured only on real inputs, and none are given", _MORE)
@@ -50,10 +48,31 @@ class Samples:
             raise InputError(problem, _MORE)
         digests = sorted(distinct)  # An order that has nothing to do with the user's.
         kept = [samples[distinct[digest]] for digest in digests]
-        by_size = sorted(distinct.values(), key=lambda at: sum(array.size for array in arrays[at]))
         first, second = len(kept) * 3 // 8, len(kept) * 5 // 8
-        parts = kept[:first], kept[first:second], kept[second:]
-        return Samples(*parts, samples[by_size[len(kept) // 2]], xxhash.xxh3_128_hexdigest("".join(digests).encode()))
+        return Samples(
+            kept[:first], kept[first:second], kept[second:], xxhash.xxh3_128_hexdigest("".join(digests).encode())
+        )
+
+
+def with_samples(
+    model: OnnxModel, shapes: Mapping[str, Any], inputs: Inputs, samples: Sequence[Inputs] | None
+) -> tuple[Mapping[str, Any], Inputs]:
+    """The shapes and inputs of a job. What the user has left out follows from the sample of the median size.
+
+    Where the smallest or the largest tenth of the samples are far from that size, theirs is tuned too.
+    """
+    if samples is None or inputs:
+        return shapes, inputs
+    if not samples:
+        raise InputError("there are no samples", _MORE)
+    sizes = [sum(array.size for array in _arrays(model, number, sample)) for number, sample in enumerate(samples)]
+    order = np.argsort(sizes, kind="stable")
+    middle, *ends = (int(order[int(share * len(order))]) for share in (0.5, 0.1, 0.9))
+    far = [at for at in ends if max(sizes[at], sizes[middle]) >= FAR * min(sizes[at], sizes[middle]) > 0]
+    tuned = [samples[at] for at in (middle, *far)]
+    names = [port.name for port in model.inputs if port.kind == "tensor" and all(port.name in each for each in tuned)]
+    own = {name: [np.shape(each[name]) for each in tuned] for name in names if np.ndim(tuned[0][name])}
+    return shapes or (own if far else {}), tuned[0]
 
 
 def _arrays(model: OnnxModel, number: int, sample: object) -> Sequence[Array]:

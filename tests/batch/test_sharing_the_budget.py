@@ -26,7 +26,7 @@ def job(monkeypatch):
     def load(item):
         if item.path.name == "missing":
             raise ModelError("no such file")
-        return SimpleNamespace(inputs={}, samples=None, target=None)
+        return SimpleNamespace(shapes={}, inputs={}, samples=None, target=None)
 
     monkeypatch.setattr(Item, "load", load)
 
@@ -99,7 +99,9 @@ def test_ctrl_c_ends_the_whole_job_with_a_report(job):
 
 
 def test_a_forced_job_reopens_a_kernel_once_for_each_setting(monkeypatch):
-    monkeypatch.setattr(Item, "load", lambda item: SimpleNamespace(inputs={}, samples=None, target=item.target))
+    monkeypatch.setattr(
+        Item, "load", lambda item: SimpleNamespace(shapes={}, inputs={}, samples=None, target=item.target)
+    )
     had = []
 
     def tune(path, *, _forgotten, **_):

@@ -13,7 +13,6 @@ from tilewright.base.errors import InputError, ModelError
 from tilewright.cli.app import main
 from tilewright.compiler.frontend.derived import with_outputs
 from tilewright.compiler.frontend.load import load
-from tilewright.interop.generation.samples import phases_of
 from tilewright.interop.generation.sampling import Sampler
 
 TEXT = integers(0, VOCABULARY, CONTEXT).tolist()
@@ -155,11 +154,12 @@ def test_other_folders_are_refused(tmp_path, make, complaint):
         tilewright.Generator(make(tmp_path))
 
 
-def test_the_samples_of_a_token_follow_from_those_of_its_prompt(folder):
-    file, (prompt,), (token,) = phases_of(folder, texts=1, threads=2)
-    _, *caches = onnx_runtime(onnx.load(file), prompt)
-    assert_same([token["past_key_values.0.key"], token["past_key_values.0.value"]], caches)
-    assert onnx_runtime(onnx.load(file), token)[0].shape == (1, 1, VOCABULARY)
+def test_a_folder_is_tuned_in_both_phases(folder, default_log):
+    report = tilewright.tune(folder, threads=1, trials=2, budget=900)
+    assert [result.shapes["input_ids"] for result in report.results] == [(1, 64), (1, 1)]
+    assert "tilewright.Generator(" in report.circumstances.code("log")
+    logits = tilewright.Generator(folder, threads=1, records="require").logits(TEXT[:9])
+    assert np.linalg.norm(logits - expected_logits(folder, TEXT[:9])[-1]) < 0.05 * np.linalg.norm(logits)
 
 
 def test_outputs_that_nobody_asks_for_are_not_computed(folder):

@@ -13,6 +13,7 @@ from tuning_rigs import EveryChallengerWins, NarrowIsFaster, NarrowIsSlower
 
 import tilewright
 from tilewright.cli.app import main
+from tilewright.compiler.frontend.load import load
 from tilewright.db.rows import Accuracy, Plan
 from tilewright.inspect.report import page
 from tilewright.records import bounds
@@ -22,6 +23,8 @@ from tilewright.tuner.plan import formats
 from tilewright.tuner.plan.errors import measured_error
 from tilewright.tuner.plan.knapsack import Option, fastest_within
 from tilewright.tuner.report import Report
+from tilewright.tuner.samples import with_samples
+from tilewright.tuner.sizes import sizes_to_tune
 from tilewright.tuning_log import TuningLog
 
 BOUND = 0.05
@@ -182,7 +185,7 @@ def test_a_job_file_and_the_command_read_a_folder_of_samples(tmp_path, default_l
         ({"samples": [floats(4, 64)] * 9}, "no dict of arrays"),
         ({"samples": samples()[0]}, "cannot be a dict"),
         ({"samples": "no such folder"}, "cannot read the samples"),
-        ({"max_error": None}, "none is given"),
+        ({"max_error": None, "metric": len}, "none is given"),
         ({"metric": "top-1"}, "must be a function"),
         ({"precision": "bf16"}, "cannot bound"),
     ],
@@ -191,6 +194,13 @@ def test_what_cannot_give_a_true_error_is_refused(default_log, options, message)
     with pytest.raises(tilewright.TilewrightError, match=message):
         tune(default_log, **options)
     assert not default_log.exists()
+
+
+@pytest.mark.parametrize(("rows", "tuned_at"), [([30, 40, 50], [40]), ([4, 40, 40, 50, 300], [40, 4, 300])])
+def test_samples_give_the_shapes_to_tune_for(rows, tuned_at):
+    model = load(network())
+    shapes, inputs = with_samples(model, {}, {}, [{"x": floats(count, 64)} for count in rows])
+    assert sizes_to_tune(model, shapes, inputs) == [{"x": (count, 64)} for count in tuned_at]
 
 
 def test_the_worst_output_counts_and_integers_by_the_share_that_differs():

@@ -165,8 +165,8 @@ class CrowdedKernels(NoDuplicates):
 
 
 class CrowdedModel(ModelBench):
-    def __init__(self, *arguments, objective):
-        super().__init__(*arguments)
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
         self._neighbours, model_bench.take_turns = 2, functools.partial(_in_company, race.take_turns)
 
 

@@ -25,14 +25,15 @@ from tilewright.interop import archives
 from tilewright.interop.samples import read_samples
 from tilewright.interop.sources import locate
 from tilewright.tuner.cluster.roster import TargetPool
-from tilewright.tuner.samples import Samples
+from tilewright.tuner.samples import Samples, with_samples
 from tilewright.tuner.sizes import sizes_to_tune
 
 
 @dataclass(frozen=True)
 class LoadedItem:
     model: OnnxModel
-    inputs: dict[str, Any]
+    shapes: Mapping[str, Any]
+    inputs: Mapping[str, Any]
     sizes: list[Shapes]
     target: Target
     numerics: Numerics
@@ -74,9 +75,9 @@ class Item:
         inputs = {} if self.inputs is None else archives.read_inputs(model.inputs, self.inputs)
         numerics = Numerics(self.precision, self.max_error)
         samples = None if self.samples is None else read_samples(model.inputs, self.samples)
-        if parts := Samples.under(numerics, model, samples):
-            inputs = inputs or dict(parts.typical)
-        return LoadedItem(model, inputs, sizes_to_tune(model, self.shapes, inputs), target, numerics, samples)
+        Samples.under(numerics, model, samples)
+        shapes, timed = with_samples(model, self.shapes, inputs, samples)
+        return LoadedItem(model, shapes, timed, sizes_to_tune(model, shapes, timed), target, numerics, samples)
 
     def as_dict(self) -> dict[str, Any]:
         setting = {

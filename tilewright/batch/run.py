@@ -165,7 +165,7 @@ class _Turns:
             db=self._job.db,
             name=item.log_name,
             budget=seconds,
-            shapes=item.shapes,
+            shapes=loaded.shapes,
             inputs=loaded.inputs,
             threads=item.threads,
             target=item.target,

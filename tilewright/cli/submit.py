@@ -27,7 +27,7 @@ from tilewright.records.client import jobs
 from tilewright.records.client.connection import Service
 from tilewright.tuner.events import Event, Notice, PhaseStarted, TrialFinished
 from tilewright.tuner.report import Report, known_part
-from tilewright.tuner.samples import Samples
+from tilewright.tuner.samples import Samples, with_samples
 from tilewright.tuner.sizes import sizes_to_tune
 
 NOT_FINISHED = 1  # The exit status, if the job failed or was cancelled.
@@ -78,8 +78,8 @@ def submit(
     path = sources.locate(model)
     loaded = load(path)
     given = None if samples is None else read_samples(loaded.inputs, samples)
-    parts = Samples.under(Numerics(precision, max_error), loaded, given)
-    sizes_to_tune(loaded, shapes, read_inputs(path, inputs) or (parts.typical if parts else {}))
+    Samples.under(Numerics(precision, max_error), loaded, given)
+    sizes_to_tune(loaded, *with_samples(loaded, shapes, read_inputs(path, inputs), given))
     typed = [key for key in _PASSED_ON if flags.was_typed(context, key)]  # An older service knows fewer.
     request = {key: context.params[key] for key in typed} | {"name": name or loaded.name, "shapes": shapes}
     if samples is not None:

@@ -31,7 +31,9 @@ EarlyStop = Annotated[bool, Option(help="End the search of a kernel that has sto
 Name = Annotated[
     str | None, Option(metavar="TEXT", help="What the log calls the model, in place of its file or folder.")
 ]
-Samples = Annotated[Path | None, Option(metavar="DIR", help="Real inputs for --max-error, one .npz file each.")]
+Samples = Annotated[
+    Path | None, Option(metavar="DIR", help="Real inputs, which --max-error needs: one .npz file each.")
+]
 SearchObjective = Annotated[Objective, Option(help="throughput: one thread, timed with a caller on every core.")]
 Force = Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")]
 
@@ -54,7 +56,9 @@ _KEYWORDS = (
 
 def tune(
     context: Context,
-    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An ONNX file.", show_default=False)] = None,
+    model: Annotated[
+        Path | None, Argument(metavar="[MODEL]", help="An ONNX file, or a decoder's folder.", show_default=False)
+    ] = None,
     config: Annotated[Path | None, Option(metavar="JOB.toml", help="Tune many models. Flags override it.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan of a job file, and tune nothing.")] = False,
     db: Db = None,

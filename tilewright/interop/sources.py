@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 from tilewright.base.errors import InputError
 from tilewright.compiler.frontend.load import ModelSource
@@ -43,6 +43,15 @@ def locate(name: str | os.PathLike[str]) -> Path:
     from tilewright.interop import hub  # noqa: PLC0415 - a local file does without
 
     return hub.download(text)
+
+
+def is_decoder_folder(name: object) -> TypeGuard[str | os.PathLike[str]]:
+    """On this machine, or on the Hub where a name is no ONNX file."""
+    if not isinstance(name, str | os.PathLike):
+        return False
+    if is_remote(name):
+        return not os.fsdecode(name).lower().endswith(".onnx")
+    return any(Path(name, file).is_file() for file in ("genai_config.json", "config.json"))
 
 
 def is_remote(name: object) -> bool:

@@ -18,7 +18,7 @@ from tilewright.compiler.build.executable import Executable
 from tilewright.compiler.build.picks import cached_default_schedule
 from tilewright.compiler.config import Config
 from tilewright.compiler.frontend.custom import Definitions
-from tilewright.compiler.frontend.load import ModelSource, load
+from tilewright.compiler.frontend.load import ModelSource, OnnxModel, load
 from tilewright.compiler.ir import dim
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.graph import Tensor
@@ -48,7 +48,13 @@ ROUNDS_ALONE = 3
 MOST_ROUNDS = 101
 PRECISION = 0.01  # A contest is over once every interval is this narrow.
 
+Derivation = Callable[[OnnxModel], OnnxModel]
 _Turn = tuple[float, list[float]]  # One sample of the whole run, and one of each launch.
+
+
+def derived(source: ModelSource, operators: Definitions, derive: Derivation | None) -> OnnxModel:
+    model = load(source, operators)
+    return model if derive is None else derive(model)
 
 
 class _Compiled:
@@ -90,8 +96,9 @@ class ModelBench:
         symbolic: bool,
         samples: Samples | None = None,
         objective: Objective = "latency",
+        derive: Derivation | None = None,
     ) -> None:
-        self._model, self._given, self._symbolic = load(source, operators), inputs, symbolic
+        self._model, self._given, self._symbolic = derived(source, operators, derive), inputs, symbolic
         self._target, self._threads = target, threads
         self._weights, self._arenas = PackedWeights(), list[Arena]()
         self._numerics = numerics

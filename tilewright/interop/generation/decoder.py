@@ -27,7 +27,7 @@ class Decoder:
 
     def __init__(self, folder: Folder, **options: Any) -> None:
         self.folder, self.held = folder, list[int]()
-        self.model = api.compile(_step_model(folder), **options)
+        self.model = api.compile(step_model(folder), **options)
         self._types = {port.name: port.dtype.numpy for port in self.model.model.inputs}
         self._mask = np.zeros((1, 0), self._types[folder.names.mask])
         self._pasts = {
@@ -51,12 +51,14 @@ class Decoder:
             logits = self._advance(tokens[len(self.held) :][:MOST_TOKENS])
         return logits
 
-    def plain_inputs(self, tokens: Sequence[int]) -> dict[str, Array]:
-        """What the folder's own model takes to run these tokens after those that are held."""
-        held, names = len(self.held), self.folder.names
-        pasts = {name: np.array(past[:, :, :held]) for name, past in self._pasts.items()}
-        every = self._inputs(tokens) | pasts | {names.mask: np.ones((1, held + len(tokens)), self._mask.dtype)}
-        return {port.name: every[port.name] for port in self.folder.model.inputs if port.name in every}
+    def first_inputs(self, tokens: Sequence[int]) -> dict[str, Array]:
+        """What the step takes to run these tokens at the start of a text. The caches are forgotten."""
+        self.held.clear()
+        self._make_room(len(tokens))
+        mask = np.asarray(np.arange(self._mask.size) < len(tokens), self._mask.dtype)[None]
+        for past in self._pasts.values():
+            past[...] = 0
+        return {**self._inputs(tokens), self.folder.names.mask: mask, **self._pasts}
 
     def _inputs(self, tokens: Sequence[int]) -> dict[str, Array]:
         held, names = len(self.held), self.folder.names
@@ -89,7 +91,7 @@ def _common_length(tokens: list[int], held: list[int]) -> int:
     return next((n for n, (a, b) in enumerate(zip(tokens, held, strict=False)) if a != b), len(tokens))
 
 
-def _step_model(folder: Folder) -> DerivedModel:
+def step_model(folder: Folder) -> DerivedModel:
     names = folder.names
     shapes: dict[str, tuple[int | str, ...]] = {names.tokens: (1, "tokens"), names.positions: (1, "tokens")}
     shapes |= {names.mask: (1, "room"), names.has_past: (1,)}

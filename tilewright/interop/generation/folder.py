@@ -71,10 +71,6 @@ def open_folder(name: str | os.PathLike[str]) -> Folder:
     return folder
 
 
-def is_decoder_folder(name: str | os.PathLike[str]) -> bool:
-    return any(Path(name, file).is_file() for file in ("genai_config.json", "config.json"))
-
-
 def read_settings(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     try:
