@@ -39,6 +39,23 @@ def bands(g, x):
     return convolve(g, activation(g, y), g.extent(), [1] * len(space))
 
 
+def wide_dilation(g, x):
+    """An input of its own, large enough for skipping the padding to be offered."""
+    space, kernel = [g.choice([1, 2, 19, 24]), g.choice([24, 33])], g.choices([2, 3], k=2)
+    dilations = [g.randint(side // 3 + 1, side + 2) for side in space]
+    pads = [(taps - 1) * gap for taps, gap in zip(kernel, dilations, strict=True)]
+    y = g.normal([g.randint(1, 2), 48, *space], constant=0)
+    return convolve(g, y, 67, kernel, dilations=dilations, pads=[n // 2 for n in pads] + [n - n // 2 for n in pads])
+
+
+def narrow_groups(g, x):
+    require(3 <= x.rank <= 4)
+    count, groups = x.rank - 2, g.choice([16, 19])
+    x = convolve(g, x, groups * g.choice([1, 2, 4, 8]), [1] * count)
+    x = activation(g, x) if g.chance(0.5) else x
+    return convolve(g, x, groups * g.choice([1, 3, 4]), [3] * count, groups, pads=_pads(g, [2] * count))
+
+
 def siblings(g, x):
     return g.add("Concat", *(activation(g, project(g, x, g.extent())) for _ in range(g.randint(2, 3))), axis=-1)
 
@@ -87,4 +104,4 @@ def one_hot(g, x):
     return g.add("Add", x, project(g, hot, x.fixed(-1)))
 
 
-WEIGHTS = {winograd: 6, bands: 1, siblings: 2, quantized_product: 5, one_hot: 1}
+WEIGHTS = {winograd: 6, bands: 1, wide_dilation: 1, narrow_groups: 2, siblings: 2, quantized_product: 5, one_hot: 1}
