@@ -23,7 +23,7 @@ from tilewright.compiler.runtime import host
 from tilewright.compiler.runtime.coverage import SizeCoverage
 from tilewright.compiler.runtime.draws import RUN_NUMBER
 from tilewright.compiler.runtime.expectation import Expectation
-from tilewright.compiler.runtime.generality import is_made_for
+from tilewright.compiler.runtime.generality import is_made_for, is_worth_replacing
 from tilewright.compiler.runtime.inputs import Given, Reader, Shape
 from tilewright.compiler.runtime.limits import out_of_memory
 from tilewright.compiler.runtime.outputs import Outputs
@@ -242,7 +242,7 @@ class CompiledModel:
         advice = self._advisor({port.name: shape for port, shape in ports if isinstance(shape, tuple)})
         variants = tuple(self._accepting(form, sizes, advice))
         wish = None
-        if variants and not is_made_for(variants[0], sizes, advice) and self._general and self.on_miss == "compile":
+        if self._general and self.on_miss == "compile" and variants and is_worth_replacing(variants[0], sizes, advice):
             wish = self._wishes[form, advice, tuple([min(size, 2) for size in sizes])]
         case = cases[given] = _Case(form, sizes, advice, variants, wish)
         return case

@@ -10,6 +10,7 @@ from tilewright.compiler.ir.dim import Axis, Symbol
 from tilewright.compiler.ir.expr import Call, Expr, Load, Reduce
 from tilewright.compiler.ir.graph import Routine
 from tilewright.compiler.ir.loops import Buffer
+from tilewright.compiler.ir.printer import Printer, show_signature, show_statements
 from tilewright.compiler.ir.term import Term, cached, substitute, walk
 
 
@@ -79,9 +80,7 @@ class Kernel:
 
     @cached
     def text(self) -> str:
-        from tilewright.compiler.ir.printer import show_kernel  # noqa: PLC0415 - the printer knows every level
-
-        return show_kernel(self)
+        return _show(self)
 
     @cached
     def family(self) -> str:
@@ -129,6 +128,24 @@ class Kernel:
 
     def __str__(self) -> str:
         return self.text
+
+
+def _show(kernel: Kernel) -> str:
+    lines = [show_signature(kernel.buffers, kernel.sizes)]
+    if kernel.routine is not None:
+        lines.append(f"  {kernel.routine.name} for task < {kernel.routine.task.extent}:")
+        lines += show_statements(kernel.routine.body, 2)
+    if len(kernel.stages) > 1:
+        lines.append(f"  in tiles of {Printer(()).ranges(kernel.shared) or 'everything'}:")
+    for stage in kernel.stages:
+        text = Printer(stage)
+        lines.append(f"    for {text.ranges(stage.axes) or 'once'}: {text(stage.place)} = {text(stage.value)}")
+    for repair in kernel.repairs:
+        text = Printer(repair.stage)
+        lines.append(
+            f"    after a NaN in stage {repair.after}: {text(repair.stage.place)} = {text(repair.stage.value)}"
+        )
+    return "\n".join(lines)
 
 
 def _digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Every level of the IR as text that reads like source code. A kernel's text is also its identity."""
+"""The IR as text that reads like source code. Kernels are known by their text, so a change here orphans records."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from tilewright.compiler.ir.graph import (
     Routine,
     Tensor,
 )
-from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.ir.loops import (
     Across,
     Assign,
@@ -40,7 +39,7 @@ from tilewright.compiler.ir.term import Term, walk
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
-class _Printer:
+class Printer:
     """Names each operation that `root` uses twice, where it first appears: `(x0 := a + b) * x0`."""
 
     def __init__(self, root: object, names: dict[Tensor, str] | None = None) -> None:
@@ -114,65 +113,47 @@ class _Printer:
 
 
 def show(term: Term) -> str:
-    return _Printer(term)(term)
+    return Printer(term)(term)
 
 
 def _typed(source: Source) -> str:
-    return f"{source.dtype}[{_Printer(()).join(source.shape)}]"
+    return f"{source.dtype}[{Printer(()).join(source.shape)}]"
 
 
-def _statements(block: Block, depth: int) -> Iterator[str]:
+def show_statements(block: Block, depth: int) -> Iterator[str]:
     indent = "  " * depth
     for statement in block:
         match statement:
             case Assign(targets, values) | Store(targets, values):
-                text = _Printer(statement)
+                text = Printer(statement)
                 yield from (f"{indent}{text(a)} = {text(b)}" for a, b in zip(targets, values, strict=True))
             case Prefetch(places, level):
-                yield f"{indent}prefetch L{level} {_Printer(()).join(places)}"
+                yield f"{indent}prefetch L{level} {Printer(()).join(places)}"
             case For(axis, body):
-                yield f"{indent}for {_Printer(()).ranges([axis])}:"
-                yield from _statements(body, depth + 1)
+                yield f"{indent}for {Printer(()).ranges([axis])}:"
+                yield from show_statements(body, depth + 1)
             case While(condition, body):
                 yield f"{indent}while {condition}:"
-                yield from _statements(body, depth + 1)
+                yield from show_statements(body, depth + 1)
             case If(condition, then, otherwise):
                 yield f"{indent}if {condition}:"
-                yield from _statements(then, depth + 1)
+                yield from show_statements(then, depth + 1)
                 if otherwise:
                     yield f"{indent}else:"
-                    yield from _statements(otherwise, depth + 1)
+                    yield from show_statements(otherwise, depth + 1)
 
 
-def _signature(buffers: Iterable[Buffer], sizes: Iterable[Symbol]) -> str:
+def show_signature(buffers: Iterable[Buffer], sizes: Iterable[Symbol]) -> str:
     arguments = [f"{buffer.name}: {buffer.role} {_typed(buffer)}" for buffer in buffers]
     return f"kernel({', '.join(arguments + [size.name for size in sizes])}):"
 
 
 def show_loops(program: LoopProgram) -> str:
-    lines = [_signature(program.buffers, program.sizes)]
+    lines = [show_signature(program.buffers, program.sizes)]
     lines += [f"  {buffer.name}: scratch {_typed(buffer)}" for buffer, _ in program.scratch]
     how = f"parallel(grain={program.grain}) " if program.parallel else ""
     lines.append(f"  {how}for {program.task} < {program.task.extent}:")
-    return "\n".join([*lines, *_statements(program.body, 2)])
-
-
-def show_kernel(kernel: Kernel) -> str:
-    lines = [_signature(kernel.buffers, kernel.sizes)]
-    if kernel.routine is not None:
-        lines.append(f"  {kernel.routine.name} for task < {kernel.routine.task.extent}:")
-        lines += _statements(kernel.routine.body, 2)
-    if len(kernel.stages) > 1:
-        lines.append(f"  in tiles of {_Printer(()).ranges(kernel.shared) or 'everything'}:")
-    for stage in kernel.stages:
-        text = _Printer(stage)
-        lines.append(f"    for {text.ranges(stage.axes) or 'once'}: {text(stage.place)} = {text(stage.value)}")
-    for repair in kernel.repairs:
-        text = _Printer(repair.stage)
-        lines.append(
-            f"    after a NaN in stage {repair.after}: {text(repair.stage.place)} = {text(repair.stage.value)}"
-        )
-    return "\n".join(lines)
+    return "\n".join([*lines, *show_statements(program.body, 2)])
 
 
 def show_graph(graph: Graph) -> str:
@@ -182,7 +163,7 @@ def show_graph(graph: Graph) -> str:
 
 
 def _definition(tensor: Tensor, names: dict[Tensor, str]) -> str:
-    text = _Printer(tensor.primitive, names)
+    text = Printer(tensor.primitive, names)
     match tensor.primitive:
         case Input(name):
             return f"input {name!r}"

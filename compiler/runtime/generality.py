@@ -18,3 +18,9 @@ def is_made_for(variant: Variant, sizes: Sizes, advice: Advice) -> bool:
         return True
     was_planned_small = any(hint < 2 for hint in variant.hints[: len(sizes)])
     return not (advice.is_tuned or was_planned_small or 1 in sizes)
+
+
+def is_worth_replacing(variant: Variant, sizes: Sizes, advice: Advice) -> bool:
+    """Whether a compile in the background would pay, for calls that it stands in for."""
+    gains_little = not advice.is_tuned and variant.legs[-1].linked.image.suits_all_sizes
+    return not (gains_little or is_made_for(variant, sizes, advice))

@@ -64,6 +64,7 @@ def without_lengths(results: Sequence[Tensor], lengths: Lengths) -> list[Tensor]
         raise guards.UndecidableError("a shape changes from step to step of a loop")
     plain: dict[Tensor, Tensor] = {}
     order = ancestors(results, operands=lambda t: (*t.operands, *map(holders.__getitem__, used(t.primitive))))
+    _require_shallow([tensor for tensor in order if used(tensor.shape)])
     for tensor in order:
         if tensor.body is None and used((tensor.primitive, tensor.shape)):
             raise guards.UndecidableError("a ragged tensor is joined, sorted or looped over")
@@ -74,6 +75,17 @@ def without_lengths(results: Sequence[Tensor], lengths: Lengths) -> list[Tensor]
         if rebuilt is not tensor:
             plain[tensor] = rebuilt
     return [plain.get(result, result) for result in results]
+
+
+def _require_shallow(ragged: Sequence[Tensor]) -> None:
+    """A product of a product would compute the first anew for each element of the second."""
+    reducing: set[Tensor] = set()
+    for tensor in ragged:
+        reduces, reads_reduced = bool(walk(tensor.body, Reduce)), not reducing.isdisjoint(tensor.operands)
+        if reduces and reads_reduced:
+            raise guards.UndecidableError("a ragged tensor goes through several products")
+        if reduces or reads_reduced:
+            reducing.add(tensor)
 
 
 def _as_routine(tensor: Tensor, holders: dict[Symbol, Tensor]) -> Tensor:
@@ -90,9 +102,9 @@ def _as_routine(tensor: Tensor, holders: dict[Symbol, Tensor]) -> Tensor:
         return transform(value, lambda term: inlined(code, term))
 
     def inlined(code: Builder, term: Term) -> Expr | None:
-        is_ragged = isinstance(term, Load) and not known.keys().isdisjoint(variables(term.source.shape))
-        if is_ragged and isinstance(term, Load) and isinstance(term.source, Tensor):
-            return element(code, term.source, term.indices)
+        match term:
+            case Load(source=Tensor() as source) if not known.keys().isdisjoint(variables(source.shape)):
+                return element(code, source, term.indices)
         return None
 
     def reduced(code: Builder, reduce: Reduce) -> Expr:

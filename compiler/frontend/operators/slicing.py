@@ -12,7 +12,7 @@ from tilewright.compiler.frontend.registry import operator
 from tilewright.compiler.ir import dim, guards
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.expr import OperandError
-from tilewright.compiler.ir.graph import Tensor, compute
+from tilewright.compiler.ir.graph import Input, Tensor, ancestors, compute
 from tilewright.compiler.ir.tensors import axis_number, concat, narrow
 
 _ENDLESS = 2**48  # No axis is this long, so a position beyond it means "to the end" at every size, without a guard.
@@ -48,7 +48,9 @@ def slice_by_inputs(
     try:
         return Slice(x, starts=values.sizes(starts), ends=values.sizes(ends), axes=chosen, steps=strides)
     except guards.UndecidableError:
-        if (starts.shape, ends.shape) != ((1,), (1,)) or len(chosen) > 1 or strides not in ((), (1,)):
+        is_plain = starts.shape == ends.shape == (1,) and len(chosen) <= 1 and strides in ((), (1,))
+        follows_data = any(isinstance(tensor.primitive, Input) for tensor in ancestors([starts, ends]))
+        if not (is_plain and follows_data):  # Bounds that follow from the counter are known once it is unrolled.
             raise
     return ragged_slice(x, axis_number(chosen[0] if chosen else 0, x.rank), starts[0], ends[0])
 
