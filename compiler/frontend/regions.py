@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tilewright.compiler.ir import guards
+from tilewright.compiler.ir.composites import form_of
 from tilewright.compiler.ir.dim import Dims, Loaded, Symbol
 from tilewright.compiler.ir.dtype import Array
 from tilewright.compiler.ir.expr import Load
@@ -153,6 +154,8 @@ def _counters(root: object) -> set[Term]:
 
 def _is_free(tensor: Tensor) -> bool:
     """Whether it is a view, or follows from sizes alone. Either folds into its readers."""
+    if form_of(tensor) is not None:  # A composite only looks like a view of its definition.
+        return False
     return not tensor.operands or (isinstance(tensor.body, Load) and not walk(tensor.body, Loaded))
 
 
