@@ -23,6 +23,8 @@ from tilewright.compiler.passes.templates.operands import holder
 
 F = TypeVar("F", bound=Form)
 
+MOST_MAPS = 16  # Between a product and its slice: a bias, casts, and a cap on the logits.
+
 
 def expand_composites(graph: Graph, config: Config, choices: Choices) -> Graph:
     if not _forms(graph, Form):
@@ -49,7 +51,9 @@ def slice_before_product(tensor: Tensor, context: Context) -> Tensor | None:
     view = tensor.body
     if not isinstance(view, Load) or form_of(tensor) is not None or view.source.rank != tensor.rank:
         return None
-    cut = [n for n, (index, axis) in enumerate(zip(view.indices, tensor.axes, strict=True)) if index is not axis]
+    cut = [
+        n for n in range(tensor.rank) if (view.indices[n], view.source.shape[n]) != (tensor.axes[n], tensor.shape[n])
+    ]
     if len(cut) != 1 or cut[0] == tensor.rank - 1:
         return None
     (axis,) = cut
@@ -57,9 +61,9 @@ def slice_before_product(tensor: Tensor, context: Context) -> Tensor | None:
     return _sliced(loaded(view), (axis, start, tensor.shape[axis]), context) if dim.is_size(start) else None
 
 
-def _sliced(tensor: Tensor, cut: tuple[int, Dim, Dim], context: Context) -> Tensor | None:
+def _sliced(tensor: Tensor, cut: tuple[int, Dim, Dim], context: Context, maps: int = MOST_MAPS) -> Tensor | None:
     form, body = form_of(tensor), tensor.body
-    if context.readers[tensor] > 1 or body is None or reduce_in(body) is not None:
+    if maps < 0 or context.readers[tensor] > 1 or body is None or reduce_in(body) is not None:
         return None
     plain = tensors.narrow(tensor, *cut)
     if isinstance(form, BlockProduct) and isinstance(body, Load):
@@ -67,7 +71,7 @@ def _sliced(tensor: Tensor, cut: tuple[int, Dim, Dim], context: Context) -> Tens
         return composite(tensors.narrow(loaded(body), *cut), product)
     match [load for load in walk(body, Load) if not loaded(load).is_constant]:
         case [load] if load.indices == tensor.axes and load.source.shape == tensor.shape and form is None:
-            inner = _sliced(loaded(load), cut, context)
+            inner = _sliced(loaded(load), cut, context, maps - 1)
             if inner is not None and isinstance(plain.body, Load):
                 moved = substitute(body, binding(tensor, plain.body.indices))
                 return compute(plain.shape, lambda i: transform(moved, lambda t: inner[i] if _reads(t, load) else None))

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from onnx import helper
+from onnx.numpy_helper import from_array
 from onnx_models import assert_same, build, fixed, floats, integers, node_model, onnx_runtime
 
 import tilewright
@@ -135,6 +136,17 @@ def test_tied_embeddings_and_the_last_row_of_logits():
     (leg,) = compiled.variant_for(feeds).legs
     assert sum(size for _, size in leg.linked.image.weights) < 1.1 * (1000 * 32 + weights.scales.nbytes)
     assert max(launch.kernel.buffers[-1].size for launch in leg.region.program.launches) == 1000
+
+
+@pytest.mark.parametrize(("starts", "ends"), [([0, 0], [2, 64]), ([2, 0], [3, 10])])
+def test_a_slice_of_a_product(starts, ends):
+    weights = Weights(96, 64, scale_type=np.float16)
+    graph, x = weights.model.graph, weights.whole_levels(4)
+    graph.initializer.extend([from_array(np.int64(starts), "starts"), from_array(np.int64(ends), "ends")])
+    graph.node.append(helper.make_node("Slice", ["y0", "starts", "ends"], ["part"]))
+    graph.output[0].name = "part"
+    expected = np.float32(x @ weights.real.T)[tuple(map(slice, starts, ends))]
+    assert_same(tilewright.compile(weights.model, inputs={"x0": x}).run({"x0": x})["part"], expected, atol=0.1)
 
 
 def grouped(length, ends, room=400, heads=(6, 2), features=24, dtype=np.float32):

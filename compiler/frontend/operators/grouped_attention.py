@@ -174,7 +174,8 @@ def GroupQueryAttention(
     sink = full([num_heads], 0, seen.dtype) if head_sink is None and smooth_softmax == 1 else head_sink
     weights = weights_of(seen, None if sink is None else per_channel("head_sink", narrowed(sink, seen), seen))
     y = join_heads(mixed(weights, v))
-    if attention_bias is None and k_scale is None and v_scale is None and y.dtype is DType.F32:
+    is_plain = attention_bias is None and k_scale is None and v_scale is None
+    if is_plain and y.dtype is DType.F32 and v.shape[3] == q.shape[3]:
         sinks = None if sink is None else narrowed(sink, seen)
         sight = Sight(span.start, span.end, reach, local_window_size - 1, bool(causal))
         factor = scale or dim.value_of(q.shape[3]) ** -0.5
