@@ -13,6 +13,7 @@ S = TypeVar("S")
 Extent = int | range | None  # None is any size.
 
 _NUMBER = r"(\d+(?:\.\d+)?)"
+_LONGEST_RUN = 6
 _UNITS = {
     "w(?:eeks?)?": 7 * 24 * 3600,
     "d(?:ays?)?": 24 * 3600,
@@ -51,7 +52,12 @@ def show_shape(shape: Iterable[object]) -> str:
 
 
 def show_shapes(shapes: Mapping[str, Iterable[object]]) -> str:
-    return " ".join(f"{name}={show_shape(shape)}" for name, shape in shapes.items()) or "its only size"
+    """A long run of equal shapes, as a decoder's caches have, is named once."""
+    parts = []
+    for shape, run in itertools.groupby(shapes, key=lambda name: show_shape(shapes[name])):
+        first, *others = (f"{name}={shape}" for name in run)
+        parts += [first, *others] if len(others) < _LONGEST_RUN else [f"{first} and {len(others)} more"]
+    return " ".join(parts) or "its only size"
 
 
 def show_count(count: int, noun: str) -> str:

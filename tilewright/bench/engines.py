@@ -41,7 +41,7 @@ class Engine(ABC):
     def open(self, workload: BenchCase) -> Run:
         """The call that a user makes, from NumPy inputs to NumPy outputs."""
 
-    def settle(self) -> None:  # noqa: B027 - most have nothing to wait for
+    def settle(self, run: Run, workload: BenchCase) -> None:  # noqa: B027 - most have nothing to wait for
         """Wait for what a start has left to the background."""
 
     def load(self, workload: BenchCase) -> Callable[[], Values]:
@@ -81,7 +81,10 @@ class Tilewright(Engine):
     def open(self, workload: BenchCase) -> Run:
         return self.compile(workload).run
 
-    def settle(self) -> None:
+    def settle(self, run: Run, workload: BenchCase) -> None:
+        if self.free and isinstance(model := getattr(run, "__self__", None), tilewright.Model):
+            model.settle(workload.inputs)
+        importlib.import_module("tilewright.compiler.runtime.store").finish_writes()
         importlib.import_module("tilewright.compiler.runtime.mapping").finish_moves()
 
 

@@ -46,7 +46,7 @@ def _start(session: Session, workload: BenchCase) -> tuple[float, int, Values]:
     session.run(workload.inputs)
     seconds = time.perf_counter() - begun
     outputs = session.run(workload.inputs)  # An engine may plan memory in its first run, and allocate in the second.
-    session.engine.settle()
+    session.engine.settle(session.run, workload)
     return seconds, peak_memory(), dict(outputs)
 
 

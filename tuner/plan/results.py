@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterable, Mapping
 
 from tilewright.base.paired import interval, ratio
@@ -81,18 +82,21 @@ def result_of(workload: Workload, tasks: Tasks, plans: Iterable[Plan]) -> ModelR
     untuned, last = workload.untuned, workload.tuned or workload.base
     kernels = [_kernel_result(workload, key, tasks.get(key)) for key in untuned.build.kernels | last.build.kernels]
     kernels.sort(key=lambda kernel: -(kernel.before or kernel.after or 0))
-    before, bounds = untuned.timing.seconds, None
-    if workload.tuned is None:
-        saved = sum((kernel.before or 0) - (kernel.after or 0) for kernel in kernels)
-        after = before * (1 - saved / untuned.timing.total)
+    lossy = [(plan, plan.accuracy) for plan in plans if plan.accuracy and relative_time(plan) < 1]
+    runs, accuracy = (untuned.timing.runs, last.timing.runs), workload.accuracy
+    if workload.tuned is None and lossy:  # The job was cut short, after it had stored these.
+        fastest, accuracy = min(lossy, key=lambda pair: relative_time(pair[0]))
+        runs = fastest.before, fastest.after
+    before, confirmed = statistics.median(runs[0]), workload.tuned is not None or bool(lossy)
+    if confirmed:
+        after, bounds = before * ratio(runs[1], runs[0]), interval(*runs)
     else:
-        after = before * ratio(last.timing.runs, untuned.timing.runs)
-        bounds = interval(untuned.timing.runs, last.timing.runs)
-    confirmed = workload.tuned is not None
+        saved = sum((kernel.before or 0) - (kernel.after or 0) for kernel in kernels)
+        after, bounds = before * (1 - saved / untuned.timing.total), None
     formats = formats_in(dict(last.lineup.choices))
     choices = {site: option for site, option in sorted(last.lineup.choices) if site not in formats}
-    error = workload.accuracy.error if workload.accuracy and formats else None
-    front = front_of((plan.accuracy, 1 / relative_time(plan)) for plan in plans if plan.accuracy)
+    error = accuracy.error if accuracy and (formats or workload.tuned is None) else None
+    front = front_of((each, 1 / relative_time(plan)) for plan, each in lossy)
     return ModelResult(workload.shapes, before, after, confirmed, choices, tuple(kernels), bounds, error, front)
 
 

@@ -28,7 +28,7 @@ def job_for(
 ) -> tuple[Path, dict[str, Any]]:
     """The model's file, and the keywords of its job. `samples` are prompts. Without them, the model writes its own."""
     folder = open_folder(name)
-    decoder, length = Decoder(folder, records="ignore", max_error=0), min(PROMPT_TOKENS, folder.context - 1)
+    decoder, length = Decoder(folder, records="ignore"), min(PROMPT_TOKENS, folder.context - 1)
     if samples is not None:
         prompts = _prompts(folder, samples, length)
     else:
