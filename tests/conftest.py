@@ -1,6 +1,7 @@
 """Keeps the tests repeatable, off the network, and away from the user's own tuning log and code cache."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -19,6 +20,7 @@ settings.load_profile("repeatable")
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job would ignore Ctrl-C.
     if hasattr(config, "workerinput"):
         os.environ["TILEWRIGHT_COMPILE_WORKERS"] = "0"  # The cores are taken.
         return  # Parallel workers inherit the environment, and so share one code cache.

@@ -34,6 +34,7 @@ from tilewright.compiler.schedule.access import stride
 WIDE = 16  # An axis this long fills a vector on every target.
 PLANE = 12  # Rows this long use enough of the lanes to beat transposing there and back.
 LARGE_WINDOW = 25  # Taps. Then aligned loads make up for that, if padding copies the data anyway.
+PLANAR_SUM = 64  # Steps. Beside a longer sum, transposing costs too little to matter.
 COPY_REUSE = 4  # An operand is worth transposing if each element is read at least this often.
 
 
@@ -113,7 +114,7 @@ def _chosen_order(product: Contraction, axes: list[Axis], usual: list[Axis], con
     is_planar = axes[-1] not in product.weight.variables and 0 < stride(product.data, axes[-1]) <= 2
     if usual == axes or not is_planar or not product.is_plain or product.data.dtype is not DType.F32:
         return usual
-    if points(axes[-1:]) < PLANE:
+    if points(axes[-1:]) < PLANE or points(product.reduce.axes) > PLANAR_SUM:
         return usual
     sizes = f"{'x'.join(str(points([axis])) for axis in axes)} of {points(product.reduce.axes)}"
     options = dict.fromkeys(("channels last", "planes"), Fidelity.EXACT)

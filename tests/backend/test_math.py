@@ -235,6 +235,16 @@ def test_casts_from_narrow_types(run, narrow, other):
     assert_identical(run(lambda x: x.cast(other), x), ops.apply("cast", [x], other))
 
 
+def rounded_once(x, dtype):
+    """Some releases of ml_dtypes round to float32 first. Rounding to odd on the way there makes that harmless."""
+    if dtype is not DType.BF16:
+        return x.astype(dtype.numpy)
+    near = x.astype(np.float32)
+    is_even = (near.view(np.uint32) & 1) == 0
+    towards = np.where(x > near, np.inf, -np.inf).astype(np.float32)
+    return np.where(is_even & (near != x.astype(np.float64)), np.nextafter(near, towards), near).astype(dtype.numpy)
+
+
 @pytest.mark.parametrize("half", [DType.F16, DType.BF16], ids=str)
 @pytest.mark.parametrize("wide", FLOATS, ids=str)
 def test_casts_to_half_floats_round_to_even(run, half, wide):
@@ -242,14 +252,14 @@ def test_casts_to_half_floats_round_to_even(run, half, wide):
     ties = np.append((values[:-1] + values[1:]) / 2, 65520).astype(wide.numpy)
     x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), any_bits(wide, 20_000)])
     x = np.concatenate([x, specials(wide)])
-    assert_identical(run(lambda x: x.cast(half), x), x.astype(half.numpy))
+    assert_identical(run(lambda x: x.cast(half), x), rounded_once(x, half))
 
 
 @pytest.mark.parametrize("narrow", NARROW, ids=str)
 @pytest.mark.parametrize("wide", [DType.BOOL, DType.I8, DType.U8, DType.I32, DType.I64], ids=str)
 def test_casts_from_integers(run, narrow, wide):
     x = np.append(np.arange(-70_000, 70_000, 7), 2**30 + 2**22 + 1).astype(wide.numpy)
-    assert_identical(run(lambda x: x.cast(narrow), x), x.astype(narrow.numpy))
+    assert_identical(run(lambda x: x.cast(narrow), x), rounded_once(x, narrow))
 
 
 @pytest.mark.parametrize("dtype", NARROW, ids=str)

@@ -33,9 +33,9 @@ specification leaves room, the answer is ONNX Runtime's: Concat passes over empt
 window that exceeds its image by less than a stride gives one row.
 
 A model saved at `ORT_ENABLE_ALL` may hold `com.microsoft.nchwc` operators, whose weights lie in blocks of 8 channels
-(x86 without AVX-512) or 16. The file does not say which, so Tilewright tells from the filters' shapes and the pattern of
-their sizes, and the file runs on any CPU. One that only hints at another CPU's block is refused. Untrained weights may
-show nothing, and then get this CPU's block, as in ONNX Runtime. The original model is always portable."""
+(x86 without AVX-512) or 16. The file does not say which, so Tilewright tells from the filters' shapes and the pattern
+of their sizes, and the file runs on any CPU. One that only hints at another CPU's block is refused. Untrained weights
+may show nothing, and then get this CPU's block, as in ONNX Runtime. The original model is always portable."""
 
 LEFT_OUT = {
     "BeamSearch, GreedySearch, Sampling, WhisperBeamSearch, NGramRepeatBlock, BifurcationDetector, "

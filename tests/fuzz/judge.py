@@ -24,14 +24,16 @@ class Fault:
 def magnitude(array):
     """What rounding errors are proportional to: an element's size, and that of the terms which it was summed from."""
     array = array.astype(np.float64)
-    return np.abs(array) + np.sqrt(np.mean(array**2)) + 0.01
+    return np.abs(array) + np.sqrt(np.mean(np.where(np.isfinite(array), array, 0) ** 2)) + 0.01
 
 
 def misses(actual, expected, tolerance=TOLERANCE):
     """Where two arrays of one shape differ."""
     if expected.dtype.kind != "f":
         return actual != expected
-    return ~(np.abs(actual.astype(np.float64) - expected) <= tolerance * magnitude(expected))
+    with np.errstate(invalid="ignore"):
+        is_near = np.abs(actual.astype(np.float64) - expected) <= tolerance * magnitude(expected)
+    return ~np.where(np.isfinite(expected), is_near, (actual == expected) | (np.isnan(actual) & np.isnan(expected)))
 
 
 def find_fault(case):

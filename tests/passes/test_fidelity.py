@@ -30,7 +30,8 @@ def is_winograd_offered(model):
 def with_every_winograd(model, feeds):
     """The outputs under each of its options."""
     target = resolve_target(None)
-    ((site, choice),) = tilewright.compile(model).variant_for(feeds).offered.items()
+    offered = tilewright.compile(model).variant_for(feeds).offered
+    [(site, choice)] = [(name, each) for name, each in offered.items() if each.site.kind == "conv"]
     for option in choice.options[1:]:
         advice = Advice(default_advisor(target, 2)({}).picker, {site: option})
         compiled = CompiledModel(load(model), target=target, threads=2, advisor=lambda _, advice=advice: advice)

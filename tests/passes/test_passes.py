@@ -103,7 +103,7 @@ def test_winograd_is_a_choice_that_saves_multiplications(option, products):
     choices = Forced(option)
     (stage,) = (stage for kernel in kernels_of(model, choices) for stage in kernel.stages if stage.reduce is not None)
     assert stage.flops == 2 * 32 * 32 * products
-    assert len(choices.offered) == 1
+    assert [each.site.kind for each in choices.offered.values()].count("conv") == 1
 
 
 @pytest.mark.parametrize("length", ["600", "L"])
@@ -118,7 +118,8 @@ def test_dilated_convolutions_of_lines_take_their_activation_and_padding_into_wi
     )
     choices = Forced("winograd4")
     kernels = kernels_of(model, choices)
-    assert [offer.options for offer in choices.offered.values()] == [("direct", "winograd4"), ("direct", "winograd6")]
+    options = [offer.options for offer in choices.offered.values() if offer.site.kind == "conv"]
+    assert options == [("direct", "winograd4"), ("direct", "winograd6")]
     assert "fma" in operations(kernels[1])  # No activation or border was stored before the first transform.
     check(model, *({"x": floats(2, 32, n)} for n in ([600] if length == "600" else [600, 601, 13, 1])))
 

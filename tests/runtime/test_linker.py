@@ -14,7 +14,7 @@ MODEL = parse(
     "g (float[256, 64] x) => (float[256, 512] y) { p = MatMul(x, w)  e = Erf(p)  y = Softmax(e) }",
     w=floats(64, 512) / 8,
 )
-FUNCTIONS = ("g_open", "g_plan", "g_run", "g_close", "g_message")
+FUNCTIONS = ("g_open", "g_plan", "g_run", "g_run_until", "g_close", "g_message")
 
 # With these macros, the header declares pointers to functions.
 LOADER = """

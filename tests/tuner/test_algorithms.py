@@ -1,6 +1,6 @@
 """Elections on made-up models, where the best choices are known."""
 
-from tilewright.compiler.passes.choices import Choice
+from tilewright.compiler.passes.choices import exact_choice
 from tilewright.tuner.plan.algorithms import Election
 from tilewright.tuner.plan.lineup import TimedLaunch, Timing
 
@@ -12,7 +12,7 @@ def elect(sites, launches, most=8):
         calls = tuple(TimedLaunch(kernel, frozenset(nodes)) for kernel, nodes, _ in found)
         return Timing((sum(seconds for *_, seconds in found),), calls, tuple((seconds,) for *_, seconds in found))
 
-    election, builds = Election({site: Choice(("old", "new"), "old", tuple(site)) for site in sites}), 0
+    election, builds = Election({site: exact_choice(site, "", ("old", "new"), tuple(site)) for site in sites}), 0
     while builds < most and (switches := election.next_switches()):
         builds += 1
         if (found := launches(switches)) is None:

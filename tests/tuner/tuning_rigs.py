@@ -83,7 +83,7 @@ class Hazards(NoDuplicates):
 
 
 class Stopwatch(ModelBench):
-    """A changed schedule multiplies its kernel's time by `tuned`, and a changed choice the model's by `switched`."""
+    """A changed schedule multiplies its kernel's time by `tuned`, and a convolution's other algorithm the model's by `switched`."""
 
     tuned, switched = 0.5, 0.5
 
@@ -93,7 +93,7 @@ class Stopwatch(ModelBench):
         ]
 
     def _rigged(self, lineup, timing):
-        factor, rounds = self.switched ** len(lineup.choices), len(timing.runs)
+        factor, rounds = self.switched ** sum(site.startswith("conv") for site, _ in lineup.choices), len(timing.runs)
         laps = [factor * (self.tuned if call.kernel in dict(lineup.schedules) else 1) for call in timing.calls]
         laps = [1e-3 * lap / len(laps) for lap in laps]
         return Timing((sum(laps),) * rounds, timing.calls, tuple((lap,) * rounds for lap in laps))

@@ -248,6 +248,7 @@ def LSTM(
 
 
 @operator(domain="com.microsoft")
+@attributes_of(LSTM)
 def DynamicQuantizeLSTM(
     x: Tensor,
     w: Tensor,
