@@ -83,7 +83,7 @@ class Hazards(NoDuplicates):
 
 
 class Stopwatch(ModelBench):
-    """A changed schedule multiplies its kernel's time by `tuned`, and a convolution's other algorithm the model's by `switched`."""
+    """A schedule multiplies its kernel's time by `tuned`, and a convolution's algorithm the model's by `switched`."""
 
     tuned, switched = 0.5, 0.5
 

@@ -10,7 +10,7 @@ from tilewright.compiler.frontend.operators.arguments import require_choice
 from tilewright.compiler.frontend.operators.layers import narrowed, shaped, widened
 from tilewright.compiler.frontend.operators.products import matmul, transposed
 from tilewright.compiler.frontend.operators.quantization import DequantizeLinear, DynamicQuantizeLinear
-from tilewright.compiler.frontend.registry import operator
+from tilewright.compiler.frontend.registry import attributes_of, operator
 from tilewright.compiler.ir import tensors
 from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.dtype import DType
@@ -248,7 +248,7 @@ def LSTM(
 
 
 @operator(domain="com.microsoft")
-@attributes_of(LSTM)
+@attributes_of(LSTM, _layer)
 def DynamicQuantizeLSTM(
     x: Tensor,
     w: Tensor,
