@@ -47,13 +47,30 @@ def peers(model: Path) -> dict[Engine, Path]:
     return found
 
 
-def tuned(model: Path, threads: int, given: Namespace, scratch: Path) -> tuple[Tilewright, Result]:
-    engine = Tilewright(OURS, str(scratch / "log.db"), given.target, max_error=given.bound, cache=str(scratch))
-    command = [sys.executable, "-m", "tilewright", "tune", model, "--samples", model.with_suffix(".tuning"), "--json"]
-    command += ["--max-error", str(given.bound), "--budget", given.budget, "--threads", str(threads), "--db", engine.db]
-    command += ["--target", given.target] if given.target else []
-    report = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | engine.interpreter()[1], check=True)
-    return engine, json.loads(report.stdout)
+def tuned(model: Path, threads: int, given: Namespace, cache: Path) -> tuple[Tilewright, Result]:
+    """Into an empty log. It is kept with the results, and a finished one is not tuned again."""
+    log = given.results / f"bounded-{model.stem}-{threads}-{given.target}-{given.bound}-{given.budget}.db"
+    engine, kept = (
+        Tilewright(OURS, str(log), given.target, max_error=given.bound, cache=str(cache)),
+        log.with_suffix(".tuning"),
+    )
+    if not kept.exists():
+        for stale in log.parent.glob(f"{log.name}*"):
+            stale.unlink()
+        command = [
+            sys.executable,
+            "-m",
+            "tilewright",
+            "tune",
+            model,
+            "--samples",
+            model.with_suffix(".tuning"),
+            "--json",
+        ]
+        command += ["--max-error", str(given.bound), "--budget", given.budget, "--threads", str(threads), "--db", log]
+        command += ["--target", given.target] if given.target else []
+        kept.write_bytes(subprocess.check_output(command, env=os.environ | engine.interpreter()[1]))
+    return engine, json.loads(kept.read_text())
 
 
 def measure(name: str, threads: int, given: Namespace) -> Result:

@@ -13,9 +13,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import nncf
 import numpy as np
+import onnx.version_converter
 import openvino
 from onnxruntime import quantization
 
+BY_CHANNEL_SINCE = 13  # The opset.
 PRODUCTS = ["MatMul", "Gemm"]
 
 
@@ -31,8 +33,11 @@ def main(folder: str, name: str) -> None:
     model, is_transformer = Path(folder, f"{name}.onnx"), "resnet" not in name
     samples = [dict(np.load(file)) for file in sorted(Path(folder, f"{name}.tuning").glob("*.npz"))]
     quantization.quantize_dynamic(model, model.with_suffix(".dynamic.onnx"), PRODUCTS, per_channel=True)
+    source = onnx.load(model)
+    if source.opset_import[0].version < BY_CHANNEL_SINCE:
+        source = onnx.version_converter.convert_version(source, BY_CHANNEL_SINCE)
     quantization.quantize_static(
-        model,
+        source,
         model.with_suffix(".static.onnx"),
         Reader(samples),
         op_types_to_quantize=PRODUCTS if is_transformer else None,
