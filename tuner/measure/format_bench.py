@@ -40,9 +40,10 @@ MOST_PROBED_SAMPLES = 4
 
 @dataclass(frozen=True)
 class LayerOffer:
-    """The model's nodes that name a layer's products, and the text of its recipe for each format."""
+    """The model's nodes that name a layer's products, their results' `sizes`, and its recipe for each format."""
 
     nodes: frozenset[str]
+    sizes: frozenset[int]
     recipes: dict[Format, str]
     is_attention: bool
 
@@ -164,11 +165,12 @@ class FormatBench:
     def _offer(self, layer: Layer, observed: Observed | None, reach: float) -> LayerOffer:
         formats = promising_formats(layer, self._config.target)
         nodes = frozenset(name for tensor in layer.tensors for name in self._graph.origins_of(tensor)[:1])
+        sizes = frozenset(dim.value_of(tensor.size) for tensor in layer.tensors)
         if observed is None or not isinstance(layer, Dense):
-            return LayerOffer(nodes, {each: str(Recipe(each)) for each in formats}, is_attention=True)
+            return LayerOffer(nodes, sizes, {each: str(Recipe(each)) for each in formats}, is_attention=True)
         dot = Dot.of(self._config.target, 8)
         calibration = Calibration(layer, observed, reach, dot.weight_limit if dot else 1)
-        return LayerOffer(nodes, {each: str(calibration.recipe(each)) for each in formats}, is_attention=False)
+        return LayerOffer(nodes, sizes, {each: str(calibration.recipe(each)) for each in formats}, is_attention=False)
 
     def _switched(self, texts: Mapping[str, str]) -> _Program:
         switches = placeholder("switches", DType.BOOL, (len(texts),))

@@ -2,42 +2,41 @@
 
 from __future__ import annotations
 
-import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.base.paired import interval
 from tilewright.compiler.passes.formats.recipe import SITE_PREFIX, Format, format_in
+from tilewright.compiler.passes.patterns import points
 from tilewright.db.rows import Accuracy, LayerFormat, Shapes
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.measure.format_bench import FormatBench, LayerOffer
+from tilewright.tuner.plan.aim import Aim
 from tilewright.tuner.plan.contests import Contests
 from tilewright.tuner.plan.errors import MeasuredError, Metric, Outputs, is_continuous, measured_error, name_of
-from tilewright.tuner.plan.knapsack import Option, expected_error, fastest_within
-from tilewright.tuner.plan.lineup import Entrant, Lineup, Timing
+from tilewright.tuner.plan.knapsack import Mixture, Option, expected_error
+from tilewright.tuner.plan.lineup import Entrant, Lineup
 
-# One build for each row, the most promising first. A layer takes the first format of the row that it has not had yet.
+# One build for each row, the most promising first: the formats for products, and that for attention. A layer takes
+# the first that it can.
 _ROUNDS = (
     ((Format.INT8_ROTATED, Format.INT8_STORED, Format.INT8_RANGE), Format.INT8_SCORES),
     ((Format.INT8_STORED, Format.INT8_RANGE), Format.INT8_ROWS),
     ((Format.INT16, Format.BFLOAT16), Format.INT16),
-    ((Format.WEIGHTS_4, Format.INT8_ROWS, Format.INT8_RANGE), None),
-    ((Format.WEIGHTS_8, Format.BFLOAT16, Format.INT8_RANGE), None),
+    ((Format.INT8_ROWS, Format.INT8_RANGE), Format.INT8_ROWS),
+    ((Format.INT8_RANGE,), Format.INT8_SCORES),
+    ((Format.WEIGHTS_4,), None),
+    ((Format.WEIGHTS_8, Format.BFLOAT16), None),
 )
 OPTIONS_SHARE = 0.6  # Of this search's time. The rest is for whole mixtures.
 PROBING_SHARE = 0.12  # Of it, for each round.
-CONTEST_SECONDS = 0.5
-LEAST_SAVING = 0.03  # Of a layer's time.
+CONTEST_SHARE = 0.004  # Of the budget.
+LEAST_CONTEST_SECONDS, MOST_CONTEST_SECONDS = 0.4, 2.0
+LEAST_SAVING = 0.03  # Of a layer's time, or the model's.
 NEGLIGIBLE_SHARE = 0.1  # Of the bound.
-MOST_ATTEMPTS = 4
 MOST_POINTS = 8
-NEXT_POINT = 0.55  # Of the error of the one before.
-LEAST_ERROR = 1e-6  # Float32 itself is no more exact.
-AIM = 0.93  # Of the bound. Samples differ, and the prediction is rough.
-
-
-Mixture = dict[str, Option]
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,9 @@ class FormatSearch:
         self._end = end
         self._tell = tell
         self._layers: dict[str, LayerOffer] = {}
-        self._options: dict[str, list[Option]] = defaultdict(list)
+        self._savings: dict[tuple[str, str], list[float]] = defaultdict(list)  # By layer and recipe.
+        self._squared_errors: dict[tuple[str, str], float] = {}
+        self._rounds: list[tuple[float, dict[str, str]]] = []  # Those that gained, each with its relative time.
         self._is_settled = True
 
     def points(self) -> Iterator[Point]:
@@ -98,7 +99,7 @@ class FormatSearch:
         self._tell("calibrating")
         self._layers = self._contests.on_formats(FormatBench.survey)
         self._measure_options(self._end - self._budget.elapsed)
-        if not self._options:
+        if not self._squared_errors:
             return
         for chosen, error in self._mixtures():
             found = [self._point(chosen, error, shapes) for shapes in self._sizes]
@@ -107,81 +108,92 @@ class FormatSearch:
             yield from found
 
     def _measure_options(self, seconds: float) -> None:
-        end = self._budget.elapsed + OPTIONS_SHARE * seconds
-        tried: set[tuple[str, Format]] = set()
-        longest = 0.0
+        end, longest = self._budget.elapsed + OPTIONS_SHARE * seconds, 0.0
         for dense, attention in _ROUNDS:
             formats = {}
             for name, layer in self._layers.items():
-                wanted = [attention] if layer.is_attention else dense
-                if left := [each for each in wanted if each in layer.recipes and (name, each) not in tried]:
-                    tried.add((name, left[0]))
-                    formats[name] = layer.recipes[left[0]]
+                if possible := [
+                    each for each in ([attention] if layer.is_attention else dense) if each in layer.recipes
+                ]:
+                    formats[name] = layer.recipes[possible[0]]
             start = self._budget.elapsed
-            if formats and self._options and start + longest > end:
+            if formats.items() <= self._savings.keys() and len(formats) < len(self._layers):
+                continue
+            if self._squared_errors and start + longest > end:
                 self._is_settled = False
-            elif formats:
+            elif formats and all(formats != earlier for _, earlier in self._rounds):
                 self._measure(formats, PROBING_SHARE * seconds)
-                longest = max(longest, self._budget.elapsed - start)
+                longest = self._budget.elapsed - start
 
     def _measure(self, formats: dict[str, str], seconds: float) -> None:
         """All layers are timed in one build, so neighbours share their conversions as they would in a plan."""
-        self._tell(f"trying {', '.join(dict.fromkeys(map(format_in, formats.values())))}")
-        before, after = (self._by_layer(each.timing) for each in self._timed(formats, self._sizes[0]))
-        faster = {name: text for name, text in formats.items() if after[name] < (1 - LEAST_SAVING) * before[name]}
-        if faster:
-            errors = self._contests.on_formats(FormatBench.probe, faster, NEGLIGIBLE_SHARE * self._goal.bound, seconds)
-            for name, text in faster.items():
-                if math.isfinite(errors[name]):
-                    self._options[name].append(Option(text, before[name] - after[name], errors[name]))
+        self._tell(f"trying {'; '.join(dict.fromkeys(map(format_in, formats.values())))}")
+        untuned, entrant = self._timed(formats, self._sizes[0])
+        before, after = self._by_layer(untuned), self._by_layer(entrant)
+        relative = min(entrant.timing.runs) / min(untuned.timing.runs)
+        if is_gain := relative < 1 - LEAST_SAVING:
+            self._rounds.append((relative, formats))
+        unknown = {}
+        for name, text in formats.items():
+            self._savings[name, text].append(before[name] - after[name])
+            if (is_gain or after[name] < (1 - LEAST_SAVING) * before[name]) and (
+                name,
+                text,
+            ) not in self._squared_errors:
+                unknown[name] = text
+        if unknown:
+            errors = self._contests.on_formats(FormatBench.probe, unknown, NEGLIGIBLE_SHARE * self._goal.bound, seconds)
+            self._squared_errors |= {(name, text): errors[name] for name, text in unknown.items()}
+
+    def _option(self, layer: str, text: str) -> Option:
+        return Option(text, statistics.mean(self._savings[layer, text]), self._squared_errors[layer, text])
 
     def _timed(self, formats: Mapping[str, str], shapes: Shapes) -> list[Entrant]:
         untuned = Lineup.of(shapes, {}, {})
-        entrants = self._contests.run([untuned, Lineup.of(shapes, formats, {})], CONTEST_SECONDS)
+        seconds = min(max(CONTEST_SHARE * self._budget.seconds, LEAST_CONTEST_SECONDS), MOST_CONTEST_SECONDS)
+        entrants = self._contests.run([untuned, Lineup.of(shapes, formats, {})], seconds)
         self._contests.keep([untuned], shapes)
         return entrants
 
-    def _by_layer(self, timing: Timing) -> dict[str, float]:
-        """A launch counts for the first layer that it has a part in, or else for that of the next such launch."""
+    def _by_layer(self, entrant: Entrant) -> dict[str, float]:
+        """The layers that have a part in a launch share its time: if any give results of its size, then those alone.
+
+        A launch in which none has a part counts like the next.
+        """
         seconds = dict.fromkeys(self._layers, 0.0)
         owners = list(self._layers)[-1:]
-        for call, laps in reversed(list(zip(timing.calls, timing.laps, strict=True))):
-            first = next((layer for layer in self._layers.values() if layer.nodes & call.nodes), None)
-            if first is not None:
-                owners = [name for name, layer in self._layers.items() if layer.nodes == first.nodes]
+        for call, laps in reversed(list(zip(entrant.timing.calls, entrant.timing.laps, strict=True))):
+            sizes = {points(stage.axes) for stage in entrant.build.kernels[call.kernel].stages if stage.reduce_axes}
+            parts = [name for name, layer in self._layers.items() if layer.nodes & call.nodes]
+            owners = [name for name in parts if self._layers[name].sizes & sizes] or parts or owners
             for name in owners:
                 seconds[name] += min(laps) / len(owners)
         return seconds
 
     def _mixtures(self) -> Iterator[tuple[Mixture, float]]:
-        """With their errors. First those that aim at the bound, each corrected by the miss of the one before. Then
-        ever more exact ones, for whoever asks for a smaller error later."""
+        """Those within the bound, with their errors."""
         exact, bound = self._contests.on_formats(FormatBench.outputs, {}), self._goal.bound
         is_predictable = self._goal.metric is None and is_continuous(exact[0][0])
-        aim, longest, kept = AIM * bound if is_predictable else math.inf, 0.0, 0
-        seen: list[Mixture] = []
-        is_aiming = True
-        while kept < MOST_POINTS and (chosen := fastest_within(self._options, aim)):
-            start, expected = self._budget.elapsed, expected_error(chosen)
+        options = defaultdict(list)
+        for layer, text in self._squared_errors:
+            options[layer].append(self._option(layer, text))
+        rounds = [
+            {name: self._option(name, text) for name, text in each.items()}
+            for _, each in sorted(self._rounds, key=lambda pair: pair[0])
+        ]
+        aim = Aim(options, rounds, bound, is_predictable)
+        longest, kept = 0.0, 0
+        while kept < MOST_POINTS and (chosen := aim.next()):
+            start = self._budget.elapsed
             if kept and start + longest > self._end:
                 return
-            correction = 0.0
-            if chosen not in seen:
-                seen.append(chosen)
-                choosing, judging = self._errors(chosen, exact)
-                correction = min(max(AIM * bound / max(choosing.at_most, 1e-12), 0.5), 1.5)
-                if choosing.at_most > bound or judging.mean > bound:
-                    aim, is_aiming = expected * min(correction, 0.9), is_aiming and len(seen) < MOST_ATTEMPTS
-                    if expected == 0:
-                        return
-                    continue
+            choosing, judging = self._errors(chosen, exact)
+            is_kept = choosing.at_most <= bound and judging.mean <= bound
+            aim.correct(max(choosing.at_most, 0 if is_kept else judging.mean))
+            if is_kept:
                 kept += 1
                 yield chosen, judging.mean
                 longest = max(longest, self._budget.elapsed - start)
-            is_aiming = is_aiming and is_predictable and correction > 1.05 and len(seen) < MOST_ATTEMPTS
-            aim = expected * correction if is_aiming else NEXT_POINT * min(aim, expected)
-            if aim < LEAST_ERROR:
-                return
 
     def _errors(self, chosen: Mixture, exact: Sequence[Sequence[Outputs]]) -> list[MeasuredError]:
         """On the samples to choose by, and on those to judge by."""
@@ -191,7 +203,7 @@ class FormatSearch:
 
     def _point(self, chosen: Mixture, error: float, shapes: Shapes) -> Point:
         untuned, entrant = self._timed(_recipes(chosen), shapes)
-        seconds, total = self._by_layer(entrant.timing), expected_error(chosen) ** 2 or 1
+        seconds, total = self._by_layer(entrant), expected_error(chosen) ** 2 or 1
         options = dict.fromkeys(self._layers, Option(Format.FLOAT32.value, 0, 0)) | chosen
         layers = tuple(
             LayerFormat(

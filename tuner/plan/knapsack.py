@@ -16,11 +16,13 @@ class Option:
     squared_error: float
 
 
+Mixture = dict[str, Option]  # By layer. The others are in float32.
+
 _FLOAT = Option("", 0, 0)
 
 
-def fastest_within(options: Mapping[str, Sequence[Option]], error: float) -> dict[str, Option]:
-    """Takes, again and again, the step that saves most for its error and still fits. Float32 layers are left out."""
+def fastest_within(options: Mapping[str, Sequence[Option]], error: float) -> Mixture:
+    """Takes, again and again, the step that saves most for its error and still fits."""
     chosen = dict.fromkeys(options, _FLOAT)
     room = error**2
 
