@@ -14,6 +14,7 @@ class Provenance:
     def __init__(self, source: Graph) -> None:
         self._source = source
         self.origins: dict[Tensor, Origins] = {}
+        self._reads: dict[Tensor, set[Tensor]] = {}  # For a step of a rewrite, which a later one may share.
 
     def follow(self, old: Tensor, before: Tensor, after: Tensor) -> None:
         """`before` is `old` over the new graph's operands, and the rules have made `after` of it.
@@ -26,6 +27,8 @@ class Provenance:
             return
         made = ancestors([after], stop=lambda tensor: tensor.is_constant or tensor in self.origins)
         read = {operand for tensor in made for operand in tensor.operands}
+        read = read.union(*(self._reads.get(tensor, ()) for tensor in read))
+        self._reads |= {tensor: read for tensor in made if tensor is not after}
         passed = ancestors(before.operands, stop=lambda tensor: tensor.is_constant or tensor in read)
         absorbed = [tensor for tensor in passed if not is_view(tensor)]
         copied = {reduce_in(tensor.body): tensor for tensor in absorbed if Contraction.within(tensor.body)}

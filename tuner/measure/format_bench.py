@@ -165,7 +165,8 @@ class FormatBench:
     def _offer(self, layer: Layer, observed: Observed | None, reach: float) -> LayerOffer:
         formats = promising_formats(layer, self._config.target)
         nodes = frozenset(name for tensor in layer.tensors for name in self._graph.origins_of(tensor)[:1])
-        sizes = frozenset(dim.value_of(tensor.size) for tensor in layer.tensors)
+        results = layer.tensors if isinstance(layer, Dense) else [layer.scores]
+        sizes = frozenset(dim.value_of(tensor.size) for tensor in results)
         if observed is None or not isinstance(layer, Dense):
             return LayerOffer(nodes, sizes, {each: str(Recipe(each)) for each in formats}, is_attention=True)
         dot = Dot.of(self._config.target, 8)

@@ -156,7 +156,7 @@ class FormatSearch:
         return entrants
 
     def _by_layer(self, entrant: Entrant) -> dict[str, float]:
-        """The layers that have a part in a launch share its time: if any give results of its size, then those alone.
+        """The layers that have a part in a launch share its time: if any give results as large as its own, those alone.
 
         A launch in which none has a part counts like the next.
         """
@@ -165,7 +165,8 @@ class FormatSearch:
         for call, laps in reversed(list(zip(entrant.timing.calls, entrant.timing.laps, strict=True))):
             sizes = {points(stage.axes) for stage in entrant.build.kernels[call.kernel].stages if stage.reduce_axes}
             parts = [name for name, layer in self._layers.items() if layer.nodes & call.nodes]
-            owners = [name for name in parts if self._layers[name].sizes & sizes] or parts or owners
+            fitting = ([name for name in parts if size in self._layers[name].sizes] for size in sorted(sizes)[::-1])
+            owners = next(filter(None, fitting), parts or owners)
             for name in owners:
                 seconds[name] += min(laps) / len(owners)
         return seconds
