@@ -172,7 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=FOLDER)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--plot", type=Path, default=Path(__file__).parent.parent / "docs" / "search.svg")
+    parser.add_argument("--plot", type=Path, default=Path(".build/search.svg"))
     options = parser.parse_args()
     print_machine("optuna")
     tables = read(options.folder / HELD_OUT)

@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("python", type=Path, help="the interpreter of TVM's environment")
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--kernels", nargs="+", choices=KERNELS, default=KERNELS)
-    parser.add_argument("--plot", type=Path, default=Path(__file__).parent.parent / "docs" / "search_tvm.svg")
+    parser.add_argument("--plot", type=Path, default=Path(".build/search_tvm.svg"))
     options = parser.parse_args()
     print_machine()
     curves = {}

@@ -45,7 +45,7 @@ from tilewright.tuner.search.transfer import recalled_tasks
 from tilewright.tuner.search.trials import Trials
 from tilewright.tuner.sizes import sizes_to_tune
 
-FORMATS_SHARE = 0.6  # Of the budget, at most.
+FORMATS_SHARE = 0.75  # Of the budget, at most.
 ALGORITHMS_SHARE = 0.35  # Of what is left then, at most.
 MOST_TRAINING_SAMPLES = 2000
 
@@ -259,9 +259,11 @@ class _Job:
             self._budget.elapsed + FORMATS_SHARE * self._budget.left,
             functools.partial(self._announce, "narrowing"),
         )
-        for point in FormatSearch(self._contests, self._budget, sizes, goal, end, tell).points():
+        search = FormatSearch(self._contests, self._budget, sizes, goal, end, tell)
+        for point in search.points():
             self._log.add_kernels(map(results.kernel_row, point.entrant.build.kernels.values()))
             self._log.add_plan(results.plan_of_point(point, self._symbolic), {})
+        self._notes += search.notes
 
     def _resume(self, workload: Workload) -> None:
         goal, plans = self._goal, self._at(workload.shapes, self._plans())

@@ -117,6 +117,20 @@ def test_an_item_of_a_batch_does_not_touch_the_others():
     np.testing.assert_array_equal(narrow.run({"x": x})["y"][2], before[2])
 
 
+def test_the_products_of_one_tensor_share_its_conversion():
+    model = load(
+        parse(
+            "g (float[8, 512] x) => (float[8, 256] y, float[8, 256] z) { y = MatMul(x, u)  z = MatMul(x, v) }",
+            u=floats(512, 256),
+            v=floats(512, 256, seed=1),
+        )
+    )
+    samples = [{"x": floats(8, 512, seed=seed) * np.exp(floats(512))} for seed in range(8)]
+    [(layer, offer)] = offers(model, samples, HOST).items()
+    timed = compiled(model, {layer: offer.recipes[Format.INT8_ROTATED]}).profile(samples[0])
+    assert len(timed) == 3
+
+
 def test_a_recipe_counts_only_under_a_bound_and_if_it_is_whole():
     model, layers = surveyed("encoder", HOST)
     formats = {name: each.recipes[Format.INT8_ROWS] for name, each in layers.items()}

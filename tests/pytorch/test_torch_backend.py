@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import tilewright
 from tilewright import TilewrightError, api
-from tilewright.interop.torch_backend import translation
+from tilewright.interop.torch_backend import native, translation
 
 
 @pytest.fixture(autouse=True)
@@ -244,3 +244,16 @@ def test_a_budget_tunes_into_the_log_for_later_compiles(tmp_path, models):
 def test_refusals(function, x, keywords, message):
     with pytest.raises(TilewrightError, match=message):
         compiled(function, **keywords)(x)
+
+
+def test_a_bounded_job_takes_the_first_calls_as_its_samples(monkeypatch):
+    jobs = []
+    monkeypatch.setattr(api, "tune", lambda model, **options: jobs.append(options))
+    monkeypatch.setattr(native, "CALIBRATING_CALLS", 3)
+    module, xs = nn.Linear(8, 4), [torch.zeros(2, 8), *torch.randn(4, 2, 8)]
+    fast = compiled(module, options={"budget": "1m", "max_error": 0.05, "freeze": True})
+    for x in (xs[0], xs[1], *xs[1:]):
+        assert_close(fast(x), module(x))
+    [options] = jobs
+    assert options["max_error"] == 0.05
+    assert [next(iter(each.values())).tolist() for each in options["samples"]] == [x.tolist() for x in xs[1:4]]

@@ -58,6 +58,20 @@ def follow(service, uid, until=lambda job: False):
     pytest.fail(f"{news['job']}\n{service.errors.read_text()}")
 
 
+def test_a_job_under_an_error_bound_reads_its_uploaded_samples(service):
+    def sample(seed):
+        np.savez(file := io.BytesIO(), x=floats(2, 48, seed=seed))
+        return upload(service, file.getvalue())
+
+    samples = [*map(sample, range(8))]
+    job, events = follow(service, submit(service, max_error=0.05, samples=samples, trials=1, budget="10m"))
+    assert (job["status"], job["reports"][0]["max_error"]) == ("finished", 0.05)
+    assert job["reports"][0]["results"][0]["shapes"] == {"x": [2, 48]}
+    assert "narrowing" in {event.get("phase") for event in events}
+    job, _ = follow(service, submit(service, max_error=0.05, samples=samples[:3]))
+    assert job["status"] == "failed" and "at least 8 real samples" in job["error"]
+
+
 def job_process(service):
     [child] = (pid for tasks in Path(f"/proc/{service.process.pid}/task").glob("*/children") for pid in words(tasks))
     return int(child)

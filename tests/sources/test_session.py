@@ -177,7 +177,7 @@ def test_the_module_needs_no_import_of_its_own(monkeypatch):
 
 def test_magika_tells_the_same_file_types(monkeypatch, request, capsys):
     """The example runs Google's library, unchanged, on Tilewright."""
-    files = [ROOT / "tilewright/api.py", ROOT / "docs/search.svg", ROOT / "docs/usage.md"]
+    files = [ROOT / "tilewright/api.py", ROOT / "docs/performance.svg", ROOT / "docs/usage.md"]
     expected = importlib.import_module("magika").Magika().identify_paths(files)
     for module in (onnxruntime, onnxruntime.capi.onnxruntime_inference_collection):
         request.addfinalizer(functools.partial(setattr, module, "__class__", type(module)))

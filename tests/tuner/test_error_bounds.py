@@ -9,7 +9,7 @@ import onnx
 import pytest
 from narrow_models import relative
 from onnx_models import floats, parse
-from tuning_rigs import EveryChallengerWins, NarrowIsFaster, NarrowIsSlower
+from tuning_rigs import EveryChallengerWins, NarrowIsFaster, NarrowIsSlower, RotationsCrash
 
 import tilewright
 from tilewright.cli.app import main
@@ -142,6 +142,16 @@ def test_if_nothing_is_faster_the_model_stays_in_float32(default_log, monkeypatc
     assert (report.results[0].error, report.results[0].front) == (None, ())
     assert any("stays in float32" in note for note in report.notes)
     assert error_of(default_log, max_error=BOUND) < 1e-6
+
+
+def test_a_format_that_fails_leaves_the_others(default_log, monkeypatch):
+    rounds = formats._ROUNDS[:2]
+    rig(monkeypatch, RotationsCrash)
+    monkeypatch.setattr(formats, "_ROUNDS", rounds)
+    monkeypatch.setattr(formats, "MOST_POINTS", 1)
+    report = tune(default_log)
+    assert "rotated rows; int8 by range failed" in report.notes[0]
+    assert report.results[0].front[0].formats == "3 int8 by range"
 
 
 def test_the_users_metric_decides_at_each_size(tuned, default_log, monkeypatch):

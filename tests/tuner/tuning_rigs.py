@@ -173,3 +173,10 @@ class CrowdedModel(ModelBench):
 def _in_company(work, *arguments):
     assert sum(thread.name.startswith("ThreadPoolExecutor") for thread in threading.enumerate()) >= 2
     return work(*arguments)
+
+
+class RotationsCrash(NarrowIsFaster):
+    def build(self, lineup):
+        if any("rotated" in text for _, text in lineup.choices):
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return super().build(lineup)

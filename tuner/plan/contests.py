@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
+from tilewright.base.errors import TilewrightError
 from tilewright.db.rows import Shapes
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.measure.contention import ContentionMonitor
 from tilewright.tuner.measure.format_bench import FormatBench
 from tilewright.tuner.measure.model_bench import ModelBench
-from tilewright.tuner.measure.runner import MachineLostError, Runner
+from tilewright.tuner.measure.runner import MachineLostError, NoMachineError, Runner
 from tilewright.tuner.measure.worker import WorkerError
 from tilewright.tuner.plan.lineup import Build, Entrant, Lineup
 
@@ -50,6 +52,18 @@ class Contests:
         if dropped := [built for built in self._builds if dict(built.shapes) == shapes and built not in lineups]:
             self._builds = {lineup: build for lineup, build in self._builds.items() if lineup not in dropped}
             self._once_built([], lambda: self._call(ModelBench.forget, dropped))
+
+    @contextmanager
+    def surviving(self, what: str, notes: list[str]) -> Iterator[None]:
+        """The untuned model runs, so a fault in here belongs to what is being tried. Only the end of time passes."""
+        try:
+            yield
+        except NoMachineError:
+            raise
+        except (WorkerError, TilewrightError) as error:
+            if isinstance(error, WorkerError) and error.status == "timeout" and self._budget.left_at_most <= 0:
+                raise
+            notes.append(f"{what} failed and is not used: {error.message.splitlines()[-1]}")
 
     def _once_built(self, lineups: Sequence[Lineup], work: Callable[[], R]) -> R:
         while True:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,6 +37,7 @@ CONTEST_SHARE = 0.004  # Of the budget.
 LEAST_CONTEST_SECONDS, MOST_CONTEST_SECONDS = 0.4, 2.0
 LEAST_SAVING = 0.03  # Of a layer's time, or the model's.
 NEGLIGIBLE_SHARE = 0.1  # Of the bound.
+MOST_LOSSES = 2  # Mixtures that are no faster than float32.
 MOST_POINTS = 8
 
 
@@ -93,6 +95,7 @@ class FormatSearch:
         self._squared_errors: dict[tuple[str, str], float] = {}
         self._rounds: list[tuple[float, dict[str, str]]] = []  # Those that gained, each with its relative time.
         self._is_settled = True
+        self.notes: list[str] = []
 
     def points(self) -> Iterator[Point]:
         """Mixtures within the bound that are faster than float32, as they are found."""
@@ -101,11 +104,13 @@ class FormatSearch:
         self._measure_options(self._end - self._budget.elapsed)
         if not self._squared_errors:
             return
+        losses = 0
         for chosen, error in self._mixtures():
             found = [self._point(chosen, error, shapes) for shapes in self._sizes]
-            if not any(point.is_gain for point in found):
+            if any(point.is_gain for point in found):
+                yield from found
+            elif (losses := losses + 1) == MOST_LOSSES:
                 return
-            yield from found
 
     def _measure_options(self, seconds: float) -> None:
         end, longest = self._budget.elapsed + OPTIONS_SHARE * seconds, 0.0
@@ -122,17 +127,17 @@ class FormatSearch:
             if self._squared_errors and start + longest > end:
                 self._is_settled = False
             elif formats and all(formats != earlier for _, earlier in self._rounds):
-                self._measure(formats, PROBING_SHARE * seconds)
+                with self._contests.surviving(f"The format {_names(formats)}", self.notes):
+                    self._measure(formats, PROBING_SHARE * seconds)
                 longest = self._budget.elapsed - start
 
     def _measure(self, formats: dict[str, str], seconds: float) -> None:
         """All layers are timed in one build, so neighbours share their conversions as they would in a plan."""
-        self._tell(f"trying {'; '.join(dict.fromkeys(map(format_in, formats.values())))}")
+        self._tell(f"trying {_names(formats)}")
         untuned, entrant = self._timed(formats, self._sizes[0])
         before, after = self._by_layer(untuned), self._by_layer(entrant)
         relative = min(entrant.timing.runs) / min(untuned.timing.runs)
-        if is_gain := relative < 1 - LEAST_SAVING:
-            self._rounds.append((relative, formats))
+        is_gain = relative < 1 - LEAST_SAVING
         unknown = {}
         for name, text in formats.items():
             self._savings[name, text].append(before[name] - after[name])
@@ -144,6 +149,8 @@ class FormatSearch:
         if unknown:
             errors = self._contests.on_formats(FormatBench.probe, unknown, NEGLIGIBLE_SHARE * self._goal.bound, seconds)
             self._squared_errors |= {(name, text): errors[name] for name, text in unknown.items()}
+        if is_gain:
+            self._rounds.append((relative, formats))
 
     def _option(self, layer: str, text: str) -> Option:
         return Option(text, statistics.mean(self._savings[layer, text]), self._squared_errors[layer, text])
@@ -186,7 +193,7 @@ class FormatSearch:
         longest, kept = 0.0, 0
         while kept < MOST_POINTS and (chosen := aim.next()):
             start = self._budget.elapsed
-            if kept and start + longest > self._end:
+            if start + longest > self._end and kept:
                 return
             choosing, judging = self._errors(chosen, exact)
             is_kept = choosing.at_most <= bound and judging.mean <= bound
@@ -199,7 +206,11 @@ class FormatSearch:
     def _errors(self, chosen: Mixture, exact: Sequence[Sequence[Outputs]]) -> list[MeasuredError]:
         """On the samples to choose by, and on those to judge by."""
         self._tell(f"judging {len(chosen)} of {len(self._layers)} layers in narrow formats")
-        outputs = self._contests.on_formats(FormatBench.outputs, _recipes(chosen))
+        outputs = None
+        with self._contests.surviving("A mixture of formats", self.notes):
+            outputs = self._contests.on_formats(FormatBench.outputs, _recipes(chosen))
+        if outputs is None:
+            return [MeasuredError(math.inf, 0)] * len(exact)
         return [measured_error(*pair, self._goal.metric) for pair in zip(outputs, exact, strict=True)]
 
     def _point(self, chosen: Mixture, error: float, shapes: Shapes) -> Point:
@@ -215,6 +226,10 @@ class FormatSearch:
         goal = self._goal
         sought = goal.bound, goal.samples, name_of(goal.metric), self._is_settled
         return Point(Accuracy(error, goal.weights, *sought, layers), untuned, entrant)
+
+
+def _names(formats: Mapping[str, str]) -> str:
+    return "; ".join(dict.fromkeys(map(format_in, formats.values())))
 
 
 def _recipes(chosen: Mixture) -> dict[str, str]:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from tilewright.base.errors import TilewrightError
 from tilewright.base.paired import interval, ratio
 from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.passes.formats.recipe import formats_in
@@ -17,7 +16,6 @@ from tilewright.records.picking import stored_schedule
 from tilewright.tuner.budget import Budget
 from tilewright.tuner.measure.model_bench import LEAST_ROUNDS
 from tilewright.tuner.measure.race import cautious_ratio
-from tilewright.tuner.measure.runner import NoMachineError
 from tilewright.tuner.measure.worker import WorkerError
 from tilewright.tuner.plan.algorithms import Election
 from tilewright.tuner.plan.contests import Contests
@@ -189,16 +187,10 @@ class Workload:
 
     @contextmanager
     def _surviving(self, what: str) -> Iterator[None]:
-        """The untuned model runs, so a fault in here belongs to what is being tried. Only the end of time passes."""
         self._contests.patience = HANG_SECONDS + HANG_PROFILES * self._profiling_seconds
         try:
-            yield
-        except NoMachineError:
-            raise
-        except (WorkerError, TilewrightError) as error:
-            if isinstance(error, WorkerError) and error.status == "timeout" and self._budget.left_at_most <= 0:
-                raise
-            self.notes.append(f"{what} failed and is not used: {error.message.splitlines()[-1]}")
+            with self._contests.surviving(what, self.notes):
+                yield
         finally:
             self._contests.patience = math.inf
 

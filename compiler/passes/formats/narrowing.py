@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -19,7 +20,7 @@ from tilewright.compiler.passes.formats.layers import Attention, Dense, Layer, P
 from tilewright.compiler.passes.formats.offers import formats_for
 from tilewright.compiler.passes.formats.ranges import Levels
 from tilewright.compiler.passes.formats.recipe import Format, Recipe, formats_in
-from tilewright.compiler.passes.formats.rows import by_rows
+from tilewright.compiler.passes.formats.rows import QuantizedRows, by_rows
 from tilewright.compiler.passes.formats.stored import with_narrow_weights
 from tilewright.compiler.passes.formats.words import Dot
 from tilewright.compiler.passes.narrow_weights import in_bfloat16, keep_weights_packed
@@ -66,6 +67,7 @@ class _Narrowing:
         self._projections = {each.tensor: (layer, each) for layer in dense for each in layer.projections}
         self._stored = {layer.data: layer for layer in dense if recipes[layer.name].format is Format.INT8_STORED}
         self._levels: dict[str, Levels] = {}
+        self._rows: dict[str, dict[Tensor, QuantizedRows]] = defaultdict(dict)
         self._exact: dict[Tensor, Tensor] = {}  # Each old tensor, over the new graph's operands.
         self._rough: set[Tensor] = set()  # Of the old graph: those that follow pointwise from a product of bytes.
         self._is_blending = blend is not None
@@ -107,9 +109,9 @@ class _Narrowing:
                 result = self._levels_of(layer, context.now(layer.data), context).projected(projection)
             case Format.INT8_ROWS | Format.INT8_ROTATED:
                 self._mark_rough(projection.tensor)
-                result = by_rows(layer, projection, recipe, _dot(context, 8))
+                result = by_rows(layer, projection, recipe, _dot(context, 8), self._rows[layer.name])
             case Format.INT16:
-                result = by_rows(layer, projection, recipe, _dot(context, 16))
+                result = by_rows(layer, projection, recipe, _dot(context, 16), self._rows[layer.name])
             case Format.BFLOAT16:
                 return in_bfloat16(self._exact[projection.tensor], context)
             case _:

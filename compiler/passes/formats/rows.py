@@ -109,12 +109,17 @@ def _affine(x: Expr, recipe: Recipe, channel: Dim) -> Expr:
     return x * scale + offset if isinstance(offset, Const) else x.fma(scale, offset)
 
 
-def by_rows(layer: Dense, projection: Projection, recipe: Recipe, dot: Dot) -> Tensor:
-    """sum(x * W)  ->  dot(levels(x), levels(W)) * the row's step * the column's step."""
+def by_rows(
+    layer: Dense, projection: Projection, recipe: Recipe, dot: Dot, shared: dict[Tensor, QuantizedRows]
+) -> Tensor:
+    """sum(x * W)  ->  dot(levels(x), levels(W)) * the row's step * the column's step.
+
+    `shared` has the rows that the layer's other projections have quantized.
+    """
     (summed,) = projection.product.reduce.axes
     count = rotation_axes(layer.channels) if recipe.format is Format.INT8_ROTATED else 0
     read = over([*real_axes(projection.tensor.axes), summed], projection.read)
-    data = QuantizedRows.of(_transformed(loaded(read), recipe, count), dot)
+    data = shared.setdefault(loaded(read), QuantizedRows.of(_transformed(loaded(read), recipe, count), dot))
 
     def convert() -> tuple[Array, ...]:
         scaled = matrix_of(projection) / recipe.scales
