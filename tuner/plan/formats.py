@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.base.paired import interval
+from tilewright.compiler.ir.kernel import Kernel
 from tilewright.compiler.passes.formats.recipe import SITE_PREFIX, Format, format_in
 from tilewright.compiler.passes.patterns import points
 from tilewright.db.rows import Accuracy, LayerFormat, Shapes
@@ -163,20 +164,22 @@ class FormatSearch:
         return entrants
 
     def _by_layer(self, entrant: Entrant) -> dict[str, float]:
-        """The layers that have a part in a launch share its time: if any give results as large as its own, those alone.
-
-        A launch in which none has a part counts like the next.
-        """
+        """A launch that belongs to no layer counts like the next."""
         seconds = dict.fromkeys(self._layers, 0.0)
         owners = list(self._layers)[-1:]
         for call, laps in reversed(list(zip(entrant.timing.calls, entrant.timing.laps, strict=True))):
-            sizes = {points(stage.axes) for stage in entrant.build.kernels[call.kernel].stages if stage.reduce_axes}
-            parts = [name for name, layer in self._layers.items() if layer.nodes & call.nodes]
-            fitting = ([name for name in parts if size in self._layers[name].sizes] for size in sorted(sizes)[::-1])
-            owners = next(filter(None, fitting), parts or owners)
+            owners = self._owners(entrant.build.kernels[call.kernel], call.nodes) or owners
             for name in owners:
                 seconds[name] += min(laps) / len(owners)
         return seconds
+
+    def _owners(self, kernel: Kernel, nodes: frozenset[str]) -> list[str]:
+        """A product that converts its result has a part in the next layer too. Its size tells which is its own."""
+        parts = [name for name, layer in self._layers.items() if layer.nodes & nodes]
+        sizes = [points(stage.axes) for stage in kernel.stages if stage.reduce_axes]
+        fitting = [name for name in parts if self._layers[name].sizes.intersection(sizes)]
+        attentions = [name for name in fitting if self._layers[name].is_attention]
+        return attentions or (fitting if fitting and len(sizes) == 1 else parts)
 
     def _mixtures(self) -> Iterator[tuple[Mixture, float]]:
         """Those within the bound, with their errors."""
