@@ -78,7 +78,7 @@ SEEDS ?= $(SEED):$(shell expr $(SEED) + $(GRAPHS))
 fuzz: $(READY) ## Check new random graphs against ONNX Runtime, and new random schedules (SEED= repeats a run; GRAPHS=, DEPTH=)
 	@echo "SEED=$(SEED)"
 	cd tests && TILEWRIGHT_VERIFY=1 "$(abspath $(BIN))/python" -m fuzz $(SEEDS) $(ARGS)
-	FUZZ_DEPTH=$(DEPTH) $(BIN)/python -m pytest --numprocesses 2 --hypothesis-profile fuzz --hypothesis-seed $(SEED) \
+	FUZZ_DEPTH=$(DEPTH) $(BIN)/python -m pytest --numprocesses 2 --hypothesis-profile fuzz --hypothesis-seed $(SEED) -m '' \
 		tests/lower/test_schedules_agree.py tests/lower/test_narrow_products.py
 
 install-check: $(READY) ## Install the last commit from a wheel and from git, and run an example with each

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -293,3 +294,17 @@ def assert_right(case, output):
     else:
         bound = 2e-5 * max(1, abs(case.expected).max())
         np.testing.assert_allclose(output.view(np.float32), case.expected.ravel(), rtol=0, atol=bound)
+
+
+def in_turns(families, targets, name):
+    """Every pair. Each family takes one target in turn, and its other pairs are slow tests."""
+    return [
+        pytest.param(
+            family,
+            target,
+            id=f"{family.__name__}-{name(target)}",
+            marks=[pytest.mark.slow] * (number % len(targets) != at),
+        )
+        for number, family in enumerate(families)
+        for at, target in enumerate(targets)
+    ]

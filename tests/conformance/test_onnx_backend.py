@@ -15,7 +15,10 @@ SHARE = sorted(
 )
 
 
-@pytest.mark.parametrize("module", SHARE)
+LONG = {"col2im"}  # One of its cases has six sizes from data, and a long compile.
+
+
+@pytest.mark.parametrize("module", [pytest.param(each, marks=[pytest.mark.slow] * (each in LONG)) for each in SHARE])
 def test_node_tests_give_no_wrong_value(module):
     cases = cases_of(module)
     verdicts = [judge(case) for case in random.Random(0).sample(cases, min(len(cases), 3))]

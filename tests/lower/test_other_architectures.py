@@ -4,7 +4,7 @@ import pytest
 from emulators import launch_emulated
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_cases import FAMILIES, assert_right, cases, run, schedules
+from kernel_cases import FAMILIES, assert_right, cases, in_turns, run, schedules
 
 from tilewright.compiler.presets import typical_target
 from tilewright.compiler.schedule.default import default_schedule
@@ -20,8 +20,7 @@ def check_emulated(family, target, data):
     assert_right(case, run(case, launch))
 
 
-@pytest.mark.parametrize("name", ["neon", "rvv", "simd128"])
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+@pytest.mark.parametrize(("family", "name"), in_turns(FAMILIES, ["neon", "rvv", "simd128"], str))
 @settings(max_examples=3)
 @given(data=st.data())
 def test_kernels_are_right_under_emulation(family, name, data):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_cases import FAMILIES, assert_right, cases, examples, run, schedules
+from kernel_cases import FAMILIES, assert_right, cases, examples, in_turns, run, schedules
 
 from tilewright.compiler.build.kernel import CompiledKernel
 from tilewright.compiler.runtime.host import runnable_targets
@@ -41,8 +41,7 @@ def run_fenced(case, target, schedule_for):
     assert_right(case, run(case, launch))
 
 
-@pytest.mark.parametrize("target", runnable_targets(), ids=lambda target: target.name)
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+@pytest.mark.parametrize(("family", "target"), in_turns(FAMILIES, runnable_targets(), lambda target: target.name))
 @examples(6)
 @given(data=st.data())
 def test_any_legal_schedule_is_right_and_stays_in_bounds(family, target, data):

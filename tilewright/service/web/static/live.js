@@ -46,7 +46,11 @@ async function refresh() {
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   localize(fresh);
+  const focused = document.querySelector("[data-live] :focus");
+  const top = focused?.getBoundingClientRect().top;
   for (const part of fresh.querySelectorAll("[data-live]")) update(document.getElementById(part.id), part);
+  // The browser holds what is at the top of the window, which may lie above a new row.
+  if (focused?.isConnected && top >= 0 && top < innerHeight) scrollBy(0, focused.getBoundingClientRect().top - top);
 }
 
 export async function stayFresh() {
