@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
 from tilewright.base.errors import InputError
@@ -40,6 +40,10 @@ class SearchOptions:
         for name, value in (("early_stop", self.early_stop), ("force", self.force)):
             if not isinstance(value, bool):
                 raise InputError(f"`{name}` must be True or False, not {value!r}")
+
+
+# Those of `tune` that the commands and the service hand on as they are.
+JOB_KEYWORDS = ("threads", "precision", "max_error", *(field.name for field in fields(SearchOptions)))
 
 
 def threads_for(objective: Objective, threads: int | None) -> int | None:

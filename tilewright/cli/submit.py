@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Context, Exit, Option
 
 from tilewright.base.errors import ModelError, TilewrightError
-from tilewright.base.options import SearchOptions
+from tilewright.base.options import JOB_KEYWORDS, SearchOptions
 from tilewright.cli import tune as flags
 from tilewright.cli.options import Inputs, Json, MaxError, ModelPath, Precision, parse_shapes
 from tilewright.cli.output import print_json, print_text, tell
@@ -33,19 +33,7 @@ from tilewright.tuner.sizes import sizes_to_tune
 NOT_FINISHED = 1  # The exit status, if the job failed or was cancelled.
 
 _EVENTS: dict[str, type[Event]] = {"phase": PhaseStarted, "trial": TrialFinished, "notice": Notice}
-_PASSED_ON = (
-    "budget",
-    "threads",
-    "target",
-    "precision",
-    "max_error",
-    "trials",
-    "seed",
-    "strategy",
-    "early_stop",
-    "force",
-    "objective",
-)
+_PASSED_ON = ("budget", "target", *JOB_KEYWORDS)
 _TARGET_HELP = "An instruction set that the service can measure, or all for each of them."
 
 

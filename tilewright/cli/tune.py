@@ -9,7 +9,7 @@ from typer import Argument, Context, Exit, Option
 
 from tilewright import api
 from tilewright.base.errors import InputError
-from tilewright.base.options import Objective, Strategy
+from tilewright.base.options import JOB_KEYWORDS, Objective, Strategy
 from tilewright.base.text import printable
 from tilewright.cli.cluster_options import ClusterAddress, Insecure, TlsCa, TlsCert, TlsKey, cluster_of
 from tilewright.cli.options import Db, Inputs, Json, MaxError, Precision, Threads, parse_shapes
@@ -38,20 +38,7 @@ SearchObjective = Annotated[Objective, Option(help="throughput: one thread, time
 Force = Annotated[bool, Option("--force", help="Also search kernels that the log shows as settled.")]
 
 _TARGET_HELP = "An instruction set, such as avx2. Left out, this CPU's widest. With --cluster, also a key or 'all'."
-_KEYWORDS = (
-    "db",
-    "budget",
-    "threads",
-    "target",
-    "precision",
-    "max_error",
-    "trials",
-    "seed",
-    "strategy",
-    "early_stop",
-    "force",
-    "objective",
-)
+_KEYWORDS = ("db", "budget", "target", *JOB_KEYWORDS)
 
 
 def tune(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
+from tilewright.base.options import JOB_KEYWORDS
 from tilewright.base.text import printable, show_duration
 from tilewright.db.errors import LogError
 from tilewright.db.job_queue import OPEN, JobQueue, Json, Submission
@@ -33,18 +34,7 @@ _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 3.0, 300.0
 _GLANCE_SECONDS = 1.0  # Within this, an idle service takes its lock back from a database that has restarted.
 _TIDYING_SECONDS = 3600.0
 _OVERTIME_SHARE, _OVERTIME_SECONDS = 0.25, 300.0  # Beyond its budget, before a job counts as hung.
-_PASSED_ON = {
-    "shapes",
-    "threads",
-    "precision",
-    "max_error",
-    "trials",
-    "seed",
-    "strategy",
-    "early_stop",
-    "force",
-    "objective",
-}
+_PASSED_ON = {"shapes", *JOB_KEYWORDS}
 
 
 @dataclass(frozen=True)
