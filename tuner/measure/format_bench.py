@@ -90,7 +90,8 @@ class FormatBench:
             for layer, data in zip(dense, taps.run(sample), strict=True):
                 observed[layer.name].add(data)
         usable = [each for each in self._layers if each.name not in observed or observed[each.name].is_usable]
-        return {layer.name: self._offer(layer, observed.get(layer.name), _reach(samples)) for layer in usable}
+        reach = _reach(samples)
+        return {layer.name: self._offer(layer, observed.get(layer.name), reach) for layer in usable}
 
     def probe(self, texts: Mapping[str, str], negligible: float, seconds: float) -> dict[str, float]:
         """For each layer, the squared error at the outputs if it alone takes its recipe.

@@ -142,10 +142,8 @@ class FormatSearch:
         unknown = {}
         for name, text in formats.items():
             self._savings[name, text].append(before[name] - after[name])
-            if (is_gain or after[name] < (1 - LEAST_SAVING) * before[name]) and (
-                name,
-                text,
-            ) not in self._squared_errors:
+            is_wanted = is_gain or after[name] < (1 - LEAST_SAVING) * before[name]
+            if is_wanted and (name, text) not in self._squared_errors:
                 unknown[name] = text
         if unknown:
             errors = self._contests.on_formats(FormatBench.probe, unknown, NEGLIGIBLE_SHARE * self._goal.bound, seconds)

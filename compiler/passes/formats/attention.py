@@ -11,10 +11,11 @@ from tilewright.compiler.ir.dtype import DType
 from tilewright.compiler.ir.expr import Call, Expr, Load, Reduce, as_expr, const
 from tilewright.compiler.ir.graph import Alias, Tensor, ancestors, axes_of, compute, reduction
 from tilewright.compiler.ir.term import replaced
+from tilewright.compiler.lower.levels import ROUNDER
 from tilewright.compiler.passes.formats.functions import rough_exp_factors
 from tilewright.compiler.passes.formats.layers import Attention
 from tilewright.compiler.passes.formats.rows import QuantizedRows
-from tilewright.compiler.passes.formats.words import NORM, ROUNDER, Dot
+from tilewright.compiler.passes.formats.words import NORM, Dot
 from tilewright.compiler.passes.patterns import (
     Contraction,
     inlined,

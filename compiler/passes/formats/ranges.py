@@ -8,6 +8,7 @@ from tilewright.compiler.ir.dim import Dims
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.expr import Expr, Reduce, call, const
 from tilewright.compiler.ir.graph import Assemble, Piece, Tensor, compute, full
+from tilewright.compiler.lower.levels import ROUNDER
 from tilewright.compiler.passes.formats.gain import Gain
 from tilewright.compiler.passes.formats.layers import Dense, Projection
 from tilewright.compiler.passes.formats.recipe import Recipe
@@ -20,7 +21,7 @@ from tilewright.compiler.passes.formats.weights import (
     remembered,
     with_sum,
 )
-from tilewright.compiler.passes.formats.words import ROUNDER, ROUNDER_BITS, Dot
+from tilewright.compiler.passes.formats.words import ROUNDER_BITS, Dot
 from tilewright.compiler.passes.patterns import loaded
 
 TOP_LEVEL = 255

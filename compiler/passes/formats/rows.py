@@ -13,6 +13,7 @@ from tilewright.compiler.ir.dim import Axis, Dim, Dims
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.expr import Const, Expr, Reduce, choose
 from tilewright.compiler.ir.graph import Tensor, compute, reduction
+from tilewright.compiler.lower.levels import ROUNDER
 from tilewright.compiler.passes.formats.layers import Dense, Projection
 from tilewright.compiler.passes.formats.recipe import Format, Recipe
 from tilewright.compiler.passes.formats.weights import (
@@ -23,7 +24,7 @@ from tilewright.compiler.passes.formats.weights import (
     remembered,
     with_sum,
 )
-from tilewright.compiler.passes.formats.words import ROUNDER, TINY, Dot
+from tilewright.compiler.passes.formats.words import TINY, Dot
 from tilewright.compiler.passes.patterns import loaded, over, real_axes
 from tilewright.compiler.passes.toom_cook import by_lines
 

@@ -18,10 +18,10 @@ from tilewright.compiler.ir.dim import Dim
 from tilewright.compiler.ir.dtype import Array, DType
 from tilewright.compiler.ir.expr import Expr, as_expr, const
 from tilewright.compiler.ir.ops import LaneProduct
+from tilewright.compiler.lower.levels import ROUNDER
 from tilewright.compiler.passes.lanes import lane_products
 from tilewright.compiler.target import Target
 
-ROUNDER = 1.5 * 2**23  # Adding it rounds a float to an integer, which the low bits of the sum then hold.
 ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 TINY = 1e-18  # The least that a row's size counts as. Its square is a normal number.
 # 16-bit rows are scaled to this Euclidean norm, so by Cauchy and Schwarz no sum of their products passes 2**31.

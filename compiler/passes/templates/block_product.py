@@ -20,8 +20,9 @@ from tilewright.compiler.ir.evaluate import evaluate
 from tilewright.compiler.ir.expr import Expr, Source, const
 from tilewright.compiler.ir.graph import Alias, Tensor, compute
 from tilewright.compiler.ir.loops import Across, Builder, Prefetch, Register, Template
+from tilewright.compiler.lower.levels import ROUNDER
 from tilewright.compiler.lower.tiling import Span, Tile, lanes, tiles
-from tilewright.compiler.passes.formats.words import ROUNDER, TINY, Dot
+from tilewright.compiler.passes.formats.words import TINY, Dot
 from tilewright.compiler.passes.templates.operands import as_loads, output, results, store, update, vectors, whole
 from tilewright.compiler.schedule.work import CACHE_LINE
 from tilewright.compiler.target import Target
